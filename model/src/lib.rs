@@ -1,0 +1,17 @@
+//! Turnpoint's vocabulary: ids, manifests, journal entries and the verdict rule. No I/O.
+
+mod changes;
+mod ids;
+mod journal;
+mod manifest;
+mod name;
+mod text;
+mod verdict;
+
+pub use changes::*;
+pub use ids::*;
+pub use journal::*;
+pub use manifest::*;
+pub use name::*;
+pub use text::*;
+pub use verdict::*;

@@ -1,0 +1,22 @@
+//! The `turnpoint.v1` API: its generated types, its limits, and how a client reaches a daemon.
+
+mod connect;
+
+pub use connect::{Client, ConnectError, SOCKET_NAME, connect};
+
+pub mod v1 {
+    #![allow(clippy::allow_attributes_without_reason, reason = "generated code")]
+    tonic::include_proto!("turnpoint.v1");
+}
+
+/// The encoded `FileDescriptorSet`, for server reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The most state that an agent may give to `EndTurn`.
+pub const MAX_AGENT_STATE_BYTES: usize = 64 << 20;
+/// The largest message either way: an agent's state, and room for the fields around it.
+pub const MAX_MESSAGE_BYTES: usize = MAX_AGENT_STATE_BYTES + (1 << 20);
+/// The most data in one message of `WriteInput` or `Upload`.
+pub const MAX_CHUNK_BYTES: usize = 1 << 20;
+/// The trailer that names an error's kind for programs.
+pub const REASON_KEY: &str = "turnpoint-reason";
