@@ -1,0 +1,69 @@
+//! The journal's entries. The journal lives outside the sandbox and is never rolled back.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, CommandId, Name, TurnNumber, Verdict};
+
+/// Stored as a JSON object whose `kind` is the variant's name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Entry {
+    Created { rootfs: String },
+    Forked { from: Name, turn: TurnNumber },
+    CommandStarted { command: CommandId, agent: AgentId, action: Action },
+    CommandEnded { command: CommandId, result: CommandResult },
+    /// Its instance went away first.
+    CommandLost { command: CommandId },
+    Input { command: CommandId, bytes: u64, close: bool },
+    Signal { command: CommandId, signal: i32 },
+    TurnEnded { turn: TurnNumber, agent: AgentId },
+    TurnDurable { turn: TurnNumber, verdict: Verdict },
+    TurnFailed { turn: TurnNumber, error: String },
+    /// A call came to the gate before this turn was durable, and began to wait.
+    GateHeld { turn: TurnNumber, agent: AgentId },
+    GateWaived { turn: TurnNumber, agent: AgentId },
+    Crashed { killed: bool },
+    Restored { turn: TurnNumber, left_behind: Option<TurnNumber> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Exec {
+        argv: Vec<Word>,
+        directory: Option<String>,
+        environment: BTreeMap<String, String>,
+        user: Option<String>,
+        session: Option<Name>,
+        timeout_ms: Option<u64>,
+        background: bool,
+        terminal: bool,
+    },
+    Upload { path: String },
+    Download { path: String },
+}
+
+/// An argument, kept exactly.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Word {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl From<Vec<u8>> for Word {
+    fn from(bytes: Vec<u8>) -> Self {
+        String::from_utf8(bytes).map_or_else(|error| Self::Bytes(error.into_bytes()), Self::Text)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommandResult {
+    pub code: i32,
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    pub input_bytes: u64,
+    pub output_bytes: u64,
+}

@@ -1,0 +1,149 @@
+//! A checkpoint's manifest. It is stored as JSON beside the BLAKE3 digest of those bytes:
+//!
+//! ```text
+//! {"format": 1, "turn": 3, "parent": 2, "snapshot": ID, "image": {…} or null, "sessions": {…},
+//!  "jobs": […], "agents": {…}, "journal_position": 17, "rule": …}
+//! ```
+//!
+//! A part that did not change is named by the same id or digest as in the parent.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, CommandId, Digest, ImageId, JournalPosition, Rule, SnapshotId, TurnNumber};
+
+pub const MANIFEST_FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub turn: TurnNumber,
+    pub parent: Option<TurnNumber>,
+    #[serde(flatten)]
+    pub state: SavedState,
+    /// Each agent's own state, as of its last turn that gave any.
+    pub agents: BTreeMap<AgentId, Digest>,
+    /// The journal's last entry before the cut.
+    pub journal_position: JournalPosition,
+    pub rule: Rule,
+}
+
+/// All that it takes to make an instance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedState {
+    pub snapshot: SnapshotId,
+    /// `None` when nothing was alive but init.
+    pub image: Option<Image>,
+    pub sessions: BTreeMap<String, Digest>,
+    pub jobs: Vec<Job>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    pub id: ImageId,
+    /// Of all its files.
+    pub digest: Digest,
+    /// It needs a link that its dump left in the snapshot, so it fits no other snapshot.
+    pub linked: bool,
+}
+
+/// A background job, or a command that was still running at the cut.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub command: CommandId,
+    /// Rises whenever the job's input, output or state moves on.
+    pub version: u64,
+    /// Whether init still had its process or its streams.
+    pub open: bool,
+    /// What was left of its timeout.
+    pub remaining_ms: Option<u64>,
+    /// Of the blob that holds the rest, with the end of its output.
+    pub record: Digest,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum ManifestError {
+    #[error("its manifest has format {0}, from a newer Turnpoint; upgrade to use it")]
+    Newer(u32),
+    #[error("its manifest is corrupt: {0}")]
+    Corrupt(String),
+}
+
+impl Manifest {
+    pub fn encode(&self) -> (Vec<u8>, Digest) {
+        let bytes = serde_json::to_vec(self).expect("every map in a manifest has string keys");
+        let digest = Digest::of(&bytes);
+        (bytes, digest)
+    }
+
+    pub fn decode(bytes: &[u8], digest: Digest) -> Result<Self, ManifestError> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+
+        let corrupt = |error: serde_json::Error| ManifestError::Corrupt(error.to_string());
+        if Digest::of(bytes) != digest {
+            return Err(ManifestError::Corrupt("it does not match its digest".into()));
+        }
+        match serde_json::from_slice::<Header>(bytes).map_err(corrupt)?.format {
+            format if format > MANIFEST_FORMAT => Err(ManifestError::Newer(format)),
+            _ => serde_json::from_slice(bytes).map_err(corrupt),
+        }
+    }
+
+    /// Every blob that it names.
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        let jobs = self.state.jobs.iter().map(|job| job.record);
+        self.agents.values().chain(self.state.sessions.values()).copied().chain(jobs)
+    }
+}
+
+/// What is fixed when a sandbox is created, and is the same in its forks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub hostname: String,
+    /// The host's user and group id for the sandbox's root; the next 65,535 follow it.
+    pub id_base: u32,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub cpus: Option<f64>,
+    pub memory_bytes: Option<u64>,
+    pub pids: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Stir;
+
+    /// Format 1, spelled out: a change that breaks this test needs a new format and a migration.
+    const STORED: &str = concat!(
+        r#"{"format":1,"turn":3,"parent":2,"snapshot":"010101010101010101010101","#,
+        r#""image":null,"sessions":{},"jobs":[],"agents":{},"journal_position":17,"#,
+        r#""rule":{"both_changed":"ran"}}"#
+    );
+
+    fn decode(text: &str) -> Result<Manifest, ManifestError> {
+        Manifest::decode(text.as_bytes(), Digest::of(text.as_bytes()))
+    }
+
+    #[test]
+    fn format_1_reads_and_writes_the_same_bytes() {
+        let manifest = decode(STORED).unwrap();
+        assert_eq!(manifest.rule, Rule::BothChanged(Stir::Ran));
+        assert_eq!(manifest.encode().0, STORED.as_bytes());
+    }
+
+    #[test]
+    fn newer_is_not_corrupt() {
+        assert_eq!(decode(r#"{"format":2,"other":true}"#), Err(ManifestError::Newer(2)));
+        let altered = STORED.replace("17", "18");
+        let refused = Manifest::decode(altered.as_bytes(), Digest::of(STORED.as_bytes()));
+        assert!(matches!(refused, Err(ManifestError::Corrupt(_))));
+    }
+}

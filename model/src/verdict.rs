@@ -1,0 +1,205 @@
+//! The rule that picks the smallest checkpoint that is still exact.
+
+use serde::{Deserialize, Serialize};
+
+/// What a turn needs saved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    None,
+    Filesystem,
+    Process,
+    Full,
+}
+
+impl Verdict {
+    pub fn saves_files(self) -> bool {
+        matches!(self, Self::Filesystem | Self::Full)
+    }
+
+    pub fn saves_processes(self) -> bool {
+        matches!(self, Self::Process | Self::Full)
+    }
+}
+
+/// What the probes say of a turn's files, once their events are netted out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probed {
+    Silent,
+    /// Only things that may have come to nothing, such as files that are gone again.
+    Scratch,
+    NetChange,
+    /// Events were lost, or nothing was watching.
+    Unknown,
+}
+
+/// What the two witnesses to files say together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Testimony {
+    Unchanged,
+    Changed,
+    /// Only the filesystem's own diff can tell.
+    Unsure,
+}
+
+/// `counter_moved` is the second witness: whether the filesystem recorded any write at all.
+pub fn weigh(probed: Probed, counter_moved: bool) -> Testimony {
+    match (probed, counter_moved) {
+        (Probed::NetChange, _) => Testimony::Changed,
+        (Probed::Silent, false) => Testimony::Unchanged,
+        _ => Testimony::Unsure,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Files {
+    Same,
+    /// They were written to, but the filesystem's diff is empty.
+    SameAgain,
+    /// `held` names a changed file that the saved processes depend on, if there is one.
+    Changed { held: Option<String> },
+}
+
+/// Why the processes count as changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stir {
+    Started,
+    Ended,
+    Ran,
+    Reached,
+    /// A running command's input, output or exit moved on.
+    Streams,
+    /// There is state that a passing command could have changed unseen.
+    Opaque,
+    /// The inspector did not see all that happened since the last checkpoint.
+    Unwatched,
+}
+
+impl Stir {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Started => "a new process is still running",
+            Self::Ended => "a process ended",
+            Self::Ran => "a surviving process ran",
+            Self::Reached => "a command reached a sleeping process",
+            Self::Streams => "a running command's input or output moved",
+            Self::Opaque => "a command ran beside shared state that cannot be watched",
+            Self::Unwatched => "the processes were not watched throughout",
+        }
+    }
+}
+
+/// The rule that decided, with what it found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rule {
+    Created,
+    Forked(Verdict),
+    /// Unsaved files, kept by a restore, whose processes were gone or could not be saved.
+    Salvaged,
+    NothingChanged,
+    NoNetChange,
+    FilesChanged,
+    HeldFileChanged(String),
+    ProcessesChanged(Stir),
+    DumpLeftLink(Stir),
+    BothChanged(Stir),
+}
+
+pub fn decide(files: Files, processes: Option<Stir>) -> Rule {
+    match (files, processes) {
+        (Files::Same, None) => Rule::NothingChanged,
+        (Files::SameAgain, None) => Rule::NoNetChange,
+        (Files::Changed { held: None }, None) => Rule::FilesChanged,
+        (Files::Changed { held: Some(path) }, None) => Rule::HeldFileChanged(path),
+        (Files::Same | Files::SameAgain, Some(stir)) => Rule::ProcessesChanged(stir),
+        (Files::Changed { .. }, Some(stir)) => Rule::BothChanged(stir),
+    }
+}
+
+impl Rule {
+    /// The rule once a dump has had to leave a link in the filesystem, which its image needs.
+    pub fn with_link(self) -> Self {
+        match self {
+            Self::ProcessesChanged(stir) => Self::DumpLeftLink(stir),
+            other => other,
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Forked(verdict) => *verdict,
+            Self::NothingChanged | Self::NoNetChange => Verdict::None,
+            Self::Created | Self::Salvaged | Self::FilesChanged => Verdict::Filesystem,
+            Self::ProcessesChanged(_) => Verdict::Process,
+            Self::HeldFileChanged(_) | Self::DumpLeftLink(_) | Self::BothChanged(_) => Verdict::Full,
+        }
+    }
+
+    /// A stable name, for programs.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Forked(_) => "forked",
+            Self::Salvaged => "salvaged",
+            Self::NothingChanged => "nothing-changed",
+            Self::NoNetChange => "no-net-change",
+            Self::FilesChanged => "files-changed",
+            Self::HeldFileChanged(_) => "held-file-changed",
+            Self::ProcessesChanged(_) => "processes-changed",
+            Self::DumpLeftLink(_) => "dump-left-link",
+            Self::BothChanged(_) => "both-changed",
+        }
+    }
+
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Created => "the sandbox was created".into(),
+            Self::Forked(_) => "the sandbox was forked".into(),
+            Self::Salvaged => "unsaved files, kept by a restore without their processes".into(),
+            Self::NothingChanged => "nothing changed".into(),
+            Self::NoNetChange => "files were written, but none differs now".into(),
+            Self::FilesChanged => "files changed".into(),
+            Self::HeldFileChanged(path) => format!("a surviving process holds {path}, which changed"),
+            Self::ProcessesChanged(stir) => stir.describe().into(),
+            Self::DumpLeftLink(stir) => {
+                format!("{}, and saving it left a link to an open file", stir.describe())
+            }
+            Self::BothChanged(stir) => format!("files changed, and {}", stir.describe()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_unchanged_only_when_both_witnesses_say_so() {
+        for (probed, still, moved) in [
+            (Probed::Silent, Testimony::Unchanged, Testimony::Unsure),
+            (Probed::Scratch, Testimony::Unsure, Testimony::Unsure),
+            (Probed::Unknown, Testimony::Unsure, Testimony::Unsure),
+            (Probed::NetChange, Testimony::Changed, Testimony::Changed),
+        ] {
+            assert_eq!((weigh(probed, false), weigh(probed, true)), (still, moved), "{probed:?}");
+        }
+    }
+
+    #[test]
+    fn the_verdict_table() {
+        let held = Files::Changed { held: Some("/app/log".into()) };
+        for (files, asleep, stirred) in [
+            (Files::Same, Verdict::None, Verdict::Process),
+            (Files::SameAgain, Verdict::None, Verdict::Process),
+            (Files::Changed { held: None }, Verdict::Filesystem, Verdict::Full),
+            (held, Verdict::Full, Verdict::Full),
+        ] {
+            assert_eq!(decide(files.clone(), None).verdict(), asleep, "{files:?}");
+            let rule = decide(files.clone(), Some(Stir::Ran));
+            assert_eq!(rule.verdict(), stirred, "{files:?}");
+            assert_eq!(rule.with_link().verdict(), Verdict::Full, "{files:?}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The first witness to files: which inodes were born, got a new change time, or are gone.
+
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use turnpoint_inspector_common::kind;
+
+use crate::{
+    kernel::{offset, read},
+    watch::Sandbox,
+};
+
+const BTRFS_MAGIC: u64 = 0x9123_683e;
+const TYPE_MASK: u16 = 0o170_000;
+const REGULAR: u16 = 0o100_000;
+const SYMLINK: u16 = 0o120_000;
+
+/// On the hooks that move an inode's change time to now.
+#[raw_tracepoint]
+fn ctime_updated(ctx: RawTracePointContext) -> i32 {
+    let _ = report(&ctx, touched);
+    0
+}
+
+/// On the hook that sets a change time outright. Reading an inode from disk does that too, and is
+/// told apart by its having had none.
+#[raw_tracepoint]
+fn ctime_set(ctx: RawTracePointContext) -> i32 {
+    let _ = report(&ctx, |inode| match read(inode, offset!(inode_ctime_sec))? {
+        0i64 => None,
+        _ => touched(inode),
+    });
+    0
+}
+
+#[raw_tracepoint]
+fn inode_born(ctx: RawTracePointContext) -> i32 {
+    let _ = report(&ctx, |_| Some(kind::INODE_BORN));
+    0
+}
+
+#[raw_tracepoint]
+fn inode_evicted(ctx: RawTracePointContext) -> i32 {
+    let _ = report(&ctx, |inode| deleted(inode)?.then_some(kind::INODE_GONE));
+    0
+}
+
+#[inline(always)]
+fn deleted(inode: u64) -> Option<bool> {
+    Some(read::<u32>(inode, offset!(inode_nlink))? == 0)
+}
+
+#[inline(always)]
+fn touched(inode: u64) -> Option<u64> {
+    Some(match read::<u16>(inode, offset!(inode_mode))? & TYPE_MASK {
+        REGULAR | SYMLINK if deleted(inode)? => kind::DELETED_TOUCHED,
+        REGULAR | SYMLINK => kind::FILE_TOUCHED,
+        _ => kind::OTHER_TOUCHED,
+    })
+}
+
+/// Sends an event for the hook's inode, if it is in the current sandbox's own tree.
+#[inline(always)]
+fn report(ctx: &RawTracePointContext, classify: impl Fn(u64) -> Option<u64>) -> Option<()> {
+    let sandbox = Sandbox::current()?;
+    let inode: u64 = ctx.arg(0);
+    let kind = classify(inode)?;
+    let magic: u64 = read(read(inode, offset!(inode_sb))?, offset!(super_block_magic))?;
+    if magic != BTRFS_MAGIC {
+        return None;
+    }
+    let root = read(inode.wrapping_sub(offset!(btrfs_inode_vfs_inode)), offset!(btrfs_inode_root))?;
+    if read::<u64>(root, offset!(btrfs_root_id))? == sandbox.watch.volume {
+        sandbox.send(ctx, kind, read(inode, offset!(inode_ino))?);
+    }
+    Some(())
+}

@@ -1,0 +1,40 @@
+//! Follows fork, exec, exit, and who ran.
+
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+
+use crate::{
+    kernel::{Task, offset, read},
+    watch::Sandbox,
+};
+
+/// `JOBCTL_TRAP_FREEZE`: the task's cgroup is freezing, so it cannot get back to user space.
+const FREEZING: u64 = 1 << 23;
+
+/// On fork and exec.
+#[raw_tracepoint]
+fn spawned(_: RawTracePointContext) -> i32 {
+    if let Some(sandbox) = Sandbox::current() {
+        sandbox.spawned();
+    }
+    0
+}
+
+#[raw_tracepoint]
+fn exited(ctx: RawTracePointContext) -> i32 {
+    if let Some((sandbox, pid)) = Sandbox::of_survivor(Task(ctx.arg(0))) {
+        sandbox.ran(&ctx, pid);
+    }
+    0
+}
+
+/// A freeze wakes every sleeper to park it. That run executes none of its code, and is not counted.
+#[raw_tracepoint]
+fn switched(ctx: RawTracePointContext) -> i32 {
+    let next = Task(ctx.arg(2));
+    if let Some((sandbox, pid)) = Sandbox::of_survivor(next)
+        && read(next.0, offset!(task_jobctl)).unwrap_or(0u64) & FREEZING == 0
+    {
+        sandbox.ran(&ctx, pid);
+    }
+    0
+}
