@@ -15,7 +15,8 @@ use crate::{
 };
 
 #[map]
-static SOCKETS: HashMap<u64, SocketOwner> = HashMap::with_max_entries(MAX_SOCKETS, BPF_F_NO_PREALLOC);
+static SOCKETS: HashMap<u64, SocketOwner> =
+    HashMap::with_max_entries(MAX_SOCKETS, BPF_F_NO_PREALLOC);
 
 /// `TRACE_SIGNAL_IGNORED`: the signal was thrown away unqueued.
 const IGNORED: u32 = 1;

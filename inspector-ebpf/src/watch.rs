@@ -89,7 +89,8 @@ impl Sandbox {
             return;
         }
         // SAFETY: the pointer is to a map's value.
-        let lost_before_ns = unsafe { (&raw mut (*self.activity).lost_ns).replace(bpf_ktime_get_ns()) };
+        let lost_before_ns =
+            unsafe { (&raw mut (*self.activity).lost_ns).replace(bpf_ktime_get_ns()) };
         if lost_before_ns <= self.watch.cut_ns {
             warn!(ctx, "the ring is full: cgroup {} loses events until it drains", self.cgroup);
         }

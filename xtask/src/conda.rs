@@ -1,0 +1,28 @@
+//! Tools that Debian and rustup may lack, taken from conda-forge where micromamba is installed.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::cache;
+use crate::shell::{Run, which};
+
+pub fn is_available() -> bool {
+    which("micromamba").is_some()
+}
+
+/// Installs a package as the directory `prefix`. It must not depend on where it is installed.
+pub fn install(package: &str, prefix: &Path) -> Result<()> {
+    let micromamba = which("micromamba").context("micromamba is not installed")?;
+    println!("Installing {package} from conda-forge");
+    cache::publish(prefix, |partial| {
+        Command::new(micromamba)
+            .args(["create", "--yes", "--override-channels", "--channel", "conda-forge"])
+            .arg("--prefix")
+            .arg(partial)
+            .arg(package)
+            .read()
+            .map(drop)
+    })
+}
