@@ -1,0 +1,119 @@
+//! The verbs that are clients of the API, a file each.
+
+mod attach;
+mod create;
+mod diff;
+mod download;
+mod exec;
+mod fork;
+mod gate;
+mod jobs;
+mod journal;
+mod kill;
+mod log;
+mod ls;
+mod restore;
+mod rm;
+mod signal;
+mod status;
+mod turn;
+mod upload;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use serde::Serialize;
+use turnpoint_proto::Client;
+
+use crate::output;
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    Status(status::Status),
+    Create(create::Create),
+    Ls(ls::Ls),
+    Exec(exec::Exec),
+    Jobs(jobs::Jobs),
+    Attach(attach::Attach),
+    Signal(signal::Signal),
+    Upload(upload::Upload),
+    Download(download::Download),
+    Turn(turn::Turn),
+    Gate(gate::Gate),
+    Log(log::Log),
+    Journal(journal::Journal),
+    Diff(diff::Diff),
+    Kill(kill::Kill),
+    Restore(restore::Restore),
+    Fork(fork::Fork),
+    Rm(rm::Rm),
+}
+
+impl Verb {
+    pub async fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::Exec(verb) => return verb.run(context).await,
+            Self::Attach(verb) => return verb.run(context).await,
+            Self::Status(verb) => verb.run(context).await?,
+            Self::Create(verb) => verb.run(context).await?,
+            Self::Ls(verb) => verb.run(context).await?,
+            Self::Jobs(verb) => verb.run(context).await?,
+            Self::Signal(verb) => verb.run(context).await?,
+            Self::Upload(verb) => verb.run(context).await?,
+            Self::Download(verb) => verb.run(context).await?,
+            Self::Turn(verb) => verb.run(context).await?,
+            Self::Gate(verb) => verb.run(context).await?,
+            Self::Log(verb) => verb.run(context).await?,
+            Self::Journal(verb) => verb.run(context).await?,
+            Self::Diff(verb) => verb.run(context).await?,
+            Self::Kill(verb) => verb.run(context).await?,
+            Self::Restore(verb) => verb.run(context).await?,
+            Self::Fork(verb) => verb.run(context).await?,
+            Self::Rm(verb) => verb.run(context).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The global options.
+pub struct Context {
+    pub state_dir: PathBuf,
+    pub json: bool,
+}
+
+impl Context {
+    async fn connect(&self) -> Result<Client> {
+        Ok(turnpoint_proto::connect(&self.state_dir).await?)
+    }
+
+    /// Prints a result that is one line for people.
+    fn print(&self, json: &impl Serialize, line: &str) -> Result<()> {
+        if self.json { output::json(json) } else { output::line(line) }
+    }
+}
+
+#[derive(clap::Args)]
+struct Agent {
+    /// Which agent this is, if several share the sandbox; each has its own state and gate
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
+}
+
+impl Agent {
+    fn id(&self) -> String {
+        self.agent.clone().unwrap_or_default()
+    }
+}
+
+#[derive(clap::Args)]
+struct RequestId {
+    /// Makes this safe to repeat: a second call with the same id gets the first one's answer
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+}
+
+impl RequestId {
+    fn id(&self) -> String {
+        self.request_id.clone().unwrap_or_default()
+    }
+}

@@ -1,0 +1,90 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use turnpoint_proto::v1::{RestoreRequest, RestoreResponse};
+
+use super::{Agent, Context, RequestId};
+use crate::{local_file::LocalFile, progress::spin, view};
+
+/// Bring a sandbox back at its head, or at an earlier turn
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  turnpoint restore box
+  turnpoint restore box --to 3 --state-out conversation.json")]
+pub struct Restore {
+    /// The sandbox
+    name: String,
+    /// The turn to go back to [default: the head]
+    #[arg(long, value_name = "TURN")]
+    to: Option<u64>,
+    #[command(flatten)]
+    state: StateOut,
+    #[command(flatten)]
+    agent: Agent,
+    #[command(flatten)]
+    request: RequestId,
+}
+
+impl Restore {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        self.state.check()?;
+        let mut client = context.connect().await?;
+        let name = self.name;
+        let request = RestoreRequest {
+            sandbox: name.clone(),
+            turn: self.to,
+            agent: self.agent.id(),
+            request_id: self.request.id(),
+        };
+        let restored = spin(&format!("restoring {name}"), client.restore(request)).await?;
+        let restored = restored.get_ref();
+        self.state.save(restored)?;
+
+        let turn = restored.turn.clone().unwrap_or_default();
+        let mut line = format!("restored {name} to turn {}", turn.turn);
+        if turn.files_only {
+            line += ", with its files but no processes";
+        }
+        if let Some(left_behind) = restored.left_behind {
+            line += &format!("; its unsaved work is kept as turn {left_behind}");
+        }
+        context.print(&restored_json(restored), &line)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct StateOut {
+    /// Write the agent's state as of that turn to this file, which is left empty if it has none
+    #[arg(long, value_name = "FILE")]
+    state_out: Option<PathBuf>,
+}
+
+impl StateOut {
+    /// Fails on a path that cannot be written, while the sandbox is still untouched.
+    pub fn check(&self) -> Result<()> {
+        match &self.state_out {
+            // Opening a pipe twice would end its reader's input.
+            Some(path) if !path.exists() || path.is_file() || path.is_dir() => {
+                LocalFile::create(path).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn save(&self, restored: &RestoreResponse) -> Result<()> {
+        let Some(path) = &self.state_out else { return Ok(()) };
+        let mut file = LocalFile::create(path)?;
+        file.write(restored.agent_state())?;
+        file.finish()
+    }
+}
+
+pub fn restored_json(restored: &RestoreResponse) -> Value {
+    json!({
+        "sandbox": restored.sandbox.as_ref().map(view::sandbox_json),
+        "turn": restored.turn.as_ref().map(view::turn_json),
+        "agent_state_bytes": restored.agent_state.as_ref().map(Vec::len),
+        "left_behind": restored.left_behind,
+    })
+}

@@ -1,0 +1,145 @@
+//! How the API's messages look, to people and as JSON, wherever they are printed.
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+use turnpoint_proto::v1::{Exit, Sandbox, SandboxState, Turn, TurnState, Verdict};
+
+use crate::{output, units::show_ms};
+
+#[derive(Serialize)]
+pub struct TurnJson<'a> {
+    turn: u64,
+    verdict: Option<&'static str>,
+    state: &'static str,
+    rule: &'a str,
+    reason: &'a str,
+    parent: Option<u64>,
+    epoch: u64,
+    agent: &'a str,
+    ended_unix_ms: u64,
+    checkpoint_ms: f64,
+    frozen_ms: f64,
+    exposed_ms: f64,
+    left_behind: bool,
+    files_only: bool,
+}
+
+pub fn turn_json(turn: &Turn) -> TurnJson<'_> {
+    TurnJson {
+        turn: turn.turn,
+        verdict: verdict(turn.verdict()),
+        state: turn_state(turn.state()),
+        rule: &turn.rule,
+        reason: &turn.reason,
+        parent: turn.parent,
+        epoch: turn.epoch,
+        agent: &turn.agent,
+        ended_unix_ms: turn.ended_unix_ms,
+        checkpoint_ms: turn.checkpoint_ms,
+        frozen_ms: turn.frozen_ms,
+        exposed_ms: turn.exposed_ms,
+        left_behind: turn.left_behind,
+        files_only: turn.files_only,
+    }
+}
+
+/// Prints the array that `log --json` and `replay --json` share.
+pub fn print_log_json(turns: &[Turn]) -> Result<()> {
+    output::json(&turns.iter().map(turn_json).collect::<Vec<_>>())
+}
+
+pub fn verdict(verdict: Verdict) -> Option<&'static str> {
+    match verdict {
+        Verdict::Unspecified => None,
+        Verdict::None => Some("none"),
+        Verdict::Filesystem => Some("filesystem"),
+        Verdict::Process => Some("process"),
+        Verdict::Full => Some("full"),
+    }
+}
+
+fn turn_state(state: TurnState) -> &'static str {
+    match state {
+        TurnState::Unspecified | TurnState::Pending => "pending",
+        TurnState::Durable => "durable",
+        TurnState::Failed => "failed",
+    }
+}
+
+/// A turn's verdict, or its state while it has none.
+pub fn outcome(turn: &Turn) -> &'static str {
+    verdict(turn.verdict()).unwrap_or_else(|| turn_state(turn.state()))
+}
+
+/// A turn's reason, with what else a reader must know before restoring it.
+pub fn reason(turn: &Turn) -> String {
+    let left_behind = if turn.left_behind { "[left behind] " } else { "" };
+    let files_only = if turn.files_only { "[files only] " } else { "" };
+    format!("{left_behind}{files_only}{}", turn.reason)
+}
+
+pub fn turn_line(turn: &Turn) -> String {
+    let start = format!("turn {}: {}", turn.turn, outcome(turn));
+    match turn.state() {
+        TurnState::Unspecified | TurnState::Pending => start,
+        TurnState::Failed => format!("{start}: {}", reason(turn)),
+        TurnState::Durable => {
+            let (checkpoint, frozen) = (show_ms(turn.checkpoint_ms), show_ms(turn.frozen_ms));
+            format!("{start}: {} (checkpoint {checkpoint}, frozen {frozen})", reason(turn))
+        }
+    }
+}
+
+pub fn sandbox_state(state: SandboxState) -> &'static str {
+    match state {
+        SandboxState::Unspecified => "unknown",
+        SandboxState::Creating => "creating",
+        SandboxState::Running => "running",
+        SandboxState::Crashed => "crashed",
+    }
+}
+
+pub fn sandbox_json(sandbox: &Sandbox) -> Value {
+    let limits = sandbox.limits.unwrap_or_default();
+    json!({
+        "name": sandbox.name,
+        "state": sandbox_state(sandbox.state()),
+        "epoch": sandbox.epoch,
+        "head": sandbox.head,
+        "limits": {"cpus": limits.cpus, "memory_bytes": limits.memory_bytes, "pids": limits.pids},
+        "created_unix_ms": sandbox.created_unix_ms,
+        "init_pid": (sandbox.init_pid != 0).then_some(sandbox.init_pid),
+    })
+}
+
+pub fn exit_json(exit: &Exit) -> Value {
+    json!({"code": exit.code, "signal": exit.signal, "timed_out": exit.timed_out})
+}
+
+/// `PATH_CHANGE_KIND_ADDED` is `added`.
+pub fn kind(proto_name: &str) -> String {
+    proto_name.rsplit('_').next().unwrap_or(proto_name).to_ascii_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turns_json_keeps_the_contract() {
+        let mut turn = Turn { turn: 3, parent: Some(2), epoch: 1, ..Turn::default() };
+        turn.set_state(TurnState::Pending);
+        let mut expected = json!({
+            "turn": 3, "verdict": null, "state": "pending", "rule": "", "reason": "", "parent": 2,
+            "epoch": 1, "agent": "", "ended_unix_ms": 0, "checkpoint_ms": 0.0, "frozen_ms": 0.0,
+            "exposed_ms": 0.0, "left_behind": false, "files_only": false,
+        });
+        assert_eq!(json!(turn_json(&turn)), expected);
+
+        turn.set_state(TurnState::Durable);
+        turn.set_verdict(Verdict::None);
+        (expected["state"], expected["verdict"]) = (json!("durable"), json!("none"));
+        assert_eq!(json!(turn_json(&turn)), expected);
+    }
+}
