@@ -3,20 +3,25 @@
 //! This crate links none of the product. It drives `cargo`, the system's tools and the built
 //! `turnpoint` binary, so that it starts quickly on a machine where nothing is built yet.
 
+mod build;
 mod cache;
 mod conda;
+mod demo;
 mod digest;
 mod layout;
 mod probes;
 mod root;
 mod setup;
 mod shell;
+mod test;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+use crate::build::Profile;
 use crate::layout::Layout;
 use crate::setup::Goal;
 
@@ -29,6 +34,13 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Task {
+    /// Play a scripted agent, crash its sandbox, and recover it
+    Demo(Profile),
+    /// The part of `demo` that runs as root
+    #[command(hide = true)]
+    Play { turnpoint: PathBuf },
+    /// Run every suite, or the one named
+    Test(test::Options),
     /// Install what the demo and the tests need; they also do this by themselves
     Setup {
         /// Install only what this needs
@@ -58,6 +70,9 @@ fn run() -> Result<ExitCode> {
     let task = Arguments::parse().task;
     let layout = Layout::discover()?;
     match task {
+        Task::Demo(profile) => demo::run(&layout, profile)?,
+        Task::Play { turnpoint } => demo::play(&turnpoint)?,
+        Task::Test(options) => return test::run(&layout, &options),
         Task::Setup { goal } => {
             setup::ensure(&layout, goal)?;
             println!("All is set up.");

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, which};
 
-pub const TO_BUILD: &[&str] = &["build-essential", "pkg-config", "libseccomp-dev"];
+pub const TO_BUILD: &[&str] = &["build-essential", "pkg-config"];
 pub const TO_RUN: &[&str] = &["btrfs-progs", "iproute2", "mount", "util-linux"];
 pub const TO_TEST: &[&str] = &["procps", "python3"];
 

@@ -1,0 +1,50 @@
+//! Formatting, clippy, and the freshness of the probe object. Each check counts as one test.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::tally::Tally;
+use crate::layout::Layout;
+use crate::probes;
+use crate::shell::Run;
+
+const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
+
+pub fn run(layout: &Layout, long: bool, tally: &mut Tally) {
+    if let Err(error) = install_components(layout) {
+        return tally.fail("lint", &error);
+    }
+    tally.check("lint: rustfmt", layout.cargo().args(["fmt", "--all", "--check"]).run());
+    let mut clippy = layout.cargo();
+    clippy.args(["clippy", "--workspace", "--all-targets"]).args(DENY_WARNINGS);
+    tally.check("lint: clippy", clippy.run());
+
+    let format = probes::cargo(layout, "fmt").and_then(|mut cargo| cargo.arg("--check").run());
+    tally.check("lint: rustfmt of the probes", format);
+    // Only their release profile has the `panic = "abort"` that a `no_std` binary needs.
+    let clippy = probes::cargo(layout, "clippy")
+        .and_then(|mut cargo| cargo.args(["--locked", "--release"]).args(DENY_WARNINGS).run());
+    tally.check("lint: clippy of the probes", clippy);
+
+    tally.check("lint: the probe object is up to date", probes::check(layout));
+    if long {
+        let title = "lint: a rebuild of the probes gives the same bytes";
+        match probes::is_reproducible_here(layout) {
+            Ok(true) => tally.check(title, probes::reproduce(layout)),
+            Ok(false) => tally.skip(title, "another version of rustc built the object"),
+            Err(error) => tally.fail(title, &error),
+        }
+    }
+}
+
+fn install_components(layout: &Layout) -> Result<()> {
+    for (verb, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if !layout.cargo().args([verb, "--version"]).succeeds() {
+            println!("Installing {component} with rustup");
+            let added = Command::new("rustup").args(["component", "add", component]).run();
+            added.with_context(|| format!("{component} is missing: add it to your toolchain"))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Which suites there are.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use crate::setup::Goal;
+
+/// The directory of the package that holds the black-box suites.
+pub const PACKAGE: &str = "tests";
+
+#[derive(Debug, PartialEq)]
+pub enum Suite {
+    Lint,
+    Unit,
+    Demo,
+    /// A file in `tests/suites`, and the test target of the same name.
+    BlackBox(String),
+}
+
+impl Suite {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Lint => "lint",
+            Self::Unit => "unit",
+            Self::Demo => "demo",
+            Self::BlackBox(name) => name,
+        }
+    }
+
+    pub fn goal(&self) -> Goal {
+        match self {
+            Self::Lint => Goal::Build,
+            Self::Unit | Self::Demo => Goal::Demo,
+            Self::BlackBox(_) => Goal::Tests,
+        }
+    }
+}
+
+/// The suite of that name, or all of them in the order in which they run.
+pub fn select(repository: &Path, wanted: Option<&str>) -> Result<Vec<Suite>> {
+    let mut suites = vec![Suite::Lint, Suite::Unit, Suite::Demo];
+    suites
+        .extend(files(&repository.join(PACKAGE).join("suites"))?.into_iter().map(Suite::BlackBox));
+    if let Some(wanted) = wanted {
+        let names: Vec<&str> = suites.iter().map(Suite::name).collect();
+        if !names.contains(&wanted) {
+            bail!("there is no suite named `{wanted}`; choose from {}", names.join(", "));
+        }
+        suites.retain(|suite| suite.name() == wanted);
+    }
+    Ok(suites)
+}
+
+fn files(directory: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(|| format!("cannot list {}", directory.display()))?,
+    };
+    let mut names = Vec::new();
+    for entry in entries {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        names.extend(name.strip_suffix(".rs").filter(|n| !n.starts_with('.')).map(str::to_owned));
+    }
+    names.sort();
+    Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rust_file_is_a_suite_and_an_unknown_name_lists_them() {
+        let repository = tempfile::tempdir().unwrap();
+        let suites = repository.path().join("tests/suites");
+        fs::create_dir_all(suites.join("support")).unwrap();
+        for name in ["gate.rs", "cases.rs", "notes.md"] {
+            fs::write(suites.join(name), "").unwrap();
+        }
+        let gate = select(repository.path(), Some("gate")).unwrap();
+        assert_eq!(gate, [Suite::BlackBox("gate".into())]);
+        let error = select(repository.path(), Some("notes")).unwrap_err().to_string();
+        assert!(error.ends_with("choose from lint, unit, demo, cases, gate"), "{error}");
+    }
+}
