@@ -51,11 +51,11 @@ impl Step {
 
     fn make_and_stamp(&self) -> Result<()> {
         let (stamp, scratch) = (self.file("stamps"), self.file("scratch"));
+        let log = self.open_log()?;
         cache::remove(&stamp)?;
         cache::remove(&scratch)?;
         fs::create_dir_all(&scratch)?;
-        fs::create_dir_all(Path::new(CACHE).join("logs"))?;
-        let workshop = Workshop { scratch, log: File::create(self.file("logs"))? };
+        let workshop = Workshop { scratch, log };
         cache::publish(&self.destination, |partial| {
             (self.make)(&workshop, partial)?;
             // Or a power cut could leave a stamp that vouches for empty files.
@@ -63,6 +63,16 @@ impl Step {
         })?;
         cache::remove(&workshop.scratch)?;
         cache::publish(&stamp, |partial| Ok(fs::write(partial, digest::of_parts(&self.recipe))?))
+    }
+
+    /// The step's programs inherit the log and with it the lock, so this waits for any that a killed
+    /// run left working on the same files.
+    fn open_log(&self) -> Result<File> {
+        fs::create_dir_all(Path::new(CACHE).join("logs"))?;
+        let log = File::options().create(true).append(true).open(self.file("logs"))?;
+        log.lock()?;
+        log.set_len(0)?;
+        Ok(log)
     }
 
     fn file(&self, kind: &str) -> PathBuf {
