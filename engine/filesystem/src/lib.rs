@@ -1,7 +1,12 @@
 //! Where sandboxes' files live: a snapshotting filesystem, and the import of root trees into it.
 //!
-//! Every call blocks. The crate touches only what is inside the state directory, and the loop
+//! Every call blocks. The crate changes only what is inside the state directory, and the loop
 //! device and mount of its own pool.
+
+mod btrfs;
+mod context;
+mod import;
+mod sys;
 
 use std::{
     collections::BTreeSet,
@@ -11,6 +16,8 @@ use std::{
 };
 
 use turnpoint_model::{HeldFile, Inode, InstanceId, PathChange, SnapshotId, Tenant};
+
+pub use crate::btrfs::{Btrfs, PoolOptions, is_btrfs, purge};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -58,7 +65,13 @@ pub struct Diff {
 pub trait Filesystem: Send + Sync {
     /// Makes snapshot `to` hold a directory or tar archive, made ready to be a sandbox's root. A
     /// source that is unchanged since this tenant last imported it is not copied again.
-    fn import(&self, tenant: &Tenant, source: &Path, to: SnapshotId, progress: &Progress) -> Result<()>;
+    fn import(
+        &self,
+        tenant: &Tenant,
+        source: &Path,
+        to: SnapshotId,
+        progress: &Progress,
+    ) -> Result<()>;
 
     /// Makes an instance's tree from a snapshot. Refuses one that is missing or was made writable.
     fn clone_tree(&self, from: SnapshotId, to: InstanceId) -> Result<Tree>;
@@ -87,7 +100,12 @@ pub trait Filesystem: Send + Sync {
 
     /// The path of one of `held` that was changed, moved (itself or with a directory above it) or
     /// removed between the snapshots, if any was.
-    fn disturbed(&self, old: SnapshotId, new: SnapshotId, held: &[HeldFile]) -> Result<Option<Vec<u8>>>;
+    fn disturbed(
+        &self,
+        old: SnapshotId,
+        new: SnapshotId,
+        held: &[HeldFile],
+    ) -> Result<Option<Vec<u8>>>;
 
     /// Succeeds if it is gone already.
     fn remove_snapshot(&self, snapshot: SnapshotId) -> Result<()>;

@@ -1,0 +1,191 @@
+//! The btrfs back end. Trees, snapshots and cached imports are all subvolumes of one pool:
+//!
+//! ```text
+//! <state>/pool.img                 only if the state directory is not on btrfs
+//! <state>/pool/bases/<digest>      read-only: a root tree as imported
+//! <state>/pool/snapshots/<id>      read-only
+//! <state>/pool/trees/<instance>    writable
+//! ```
+//!
+//! A [`Mark`] is the transaction that made a snapshot. btrfs makes snapshots while it commits,
+//! with every writer shut out, so a write is either in the snapshot or in a later transaction.
+
+mod bases;
+mod diff;
+mod pool;
+mod search;
+mod subvolume;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::atomic::Ordering,
+};
+
+use turnpoint_model::{HeldFile, InstanceId, SnapshotId, Tenant};
+
+pub use self::pool::{PoolOptions, is_btrfs, purge};
+use self::{
+    bases::Bases,
+    diff::Comparison,
+    pool::{BASES, Pool, SNAPSHOTS, TREES},
+    subvolume::Subvolume,
+};
+use crate::{
+    Diff, Error, Filesystem, Mark, Progress, Result, Tree,
+    context::Context,
+    import::{Meter, Source},
+};
+
+pub struct Btrfs {
+    state_dir: PathBuf,
+    pool: Pool,
+    bases: Bases,
+}
+
+impl Btrfs {
+    /// Finds, mounts or makes the pool, and drops any import that a crash left half done. The
+    /// caller must be the state directory's only user. The pool stays mounted until [`purge`].
+    pub fn open(state_dir: &Path, options: PoolOptions) -> Result<Self> {
+        pool::make_private_directory(state_dir)?;
+        let state_dir = state_dir.canonicalize().on("find", state_dir)?;
+        let pool = Pool::open(&state_dir, options)?;
+        let bases = Bases::open(pool.path.join(BASES))?;
+        Ok(Self { state_dir, pool, bases })
+    }
+
+    fn snapshot_path(&self, snapshot: SnapshotId) -> PathBuf {
+        self.pool.path.join(SNAPSHOTS).join(snapshot.to_string())
+    }
+
+    fn tree_path(&self, instance: InstanceId) -> PathBuf {
+        self.pool.path.join(TREES).join(instance.to_string())
+    }
+
+    fn compare<T>(
+        &self,
+        old: SnapshotId,
+        new: SnapshotId,
+        question: impl FnOnce(&Comparison) -> io::Result<T>,
+    ) -> Result<T> {
+        let before = Subvolume::open_snapshot(self.snapshot_path(old))?;
+        let after = Subvolume::open_snapshot(self.snapshot_path(new))?;
+        let mark = before.info()?.created;
+        let answer = if after.info()?.created < mark {
+            Err(io::Error::new(io::ErrorKind::InvalidInput, "they are in the wrong order"))
+        } else {
+            question(&Comparison::new(&before.file, &after.file, mark))
+        };
+        answer.doing(|| format!("compare snapshot {old} with {new}"))
+    }
+}
+
+impl Filesystem for Btrfs {
+    fn import(
+        &self,
+        tenant: &Tenant,
+        source: &Path,
+        to: SnapshotId,
+        progress: &Progress,
+    ) -> Result<()> {
+        let source = Source::open(source, &[&self.state_dir, &self.pool.path.join(BASES)])?;
+        let fingerprint = source.fingerprint(tenant)?;
+        let attempt = || {
+            let imported =
+                self.bases.snapshot(fingerprint.digest, self.snapshot_path(to), |root| {
+                    fingerprint.settle();
+                    source.copy_to(root, &Meter::new(progress, &|| self.pool.keep_headroom()))
+                });
+            self.pool.explain(imported)
+        };
+        let mut imported = attempt();
+        if matches!(imported, Err(Error::NoSpace(_))) && self.bases.trim(0)? > 0 {
+            self.pool.reclaim()?;
+            progress.files.store(0, Ordering::Relaxed);
+            progress.bytes.store(0, Ordering::Relaxed);
+            imported = attempt();
+        }
+        if matches!(imported, Err(Error::NoSpace(_))) {
+            // Running sandboxes need the space that the failed copy took.
+            self.pool.reclaim()?;
+        }
+        imported
+    }
+
+    fn clone_tree(&self, from: SnapshotId, to: InstanceId) -> Result<Tree> {
+        let snapshot = Subvolume::open_snapshot(self.snapshot_path(from))?;
+        self.pool.explain(snapshot.writable_clone(self.tree_path(to)))?;
+        self.tree(to)
+    }
+
+    fn tree(&self, instance: InstanceId) -> Result<Tree> {
+        let tree = Subvolume::open(self.tree_path(instance))?;
+        Ok(Tree { volume: tree.info()?.id, path: tree.path })
+    }
+
+    fn flush(&self, instance: InstanceId) -> Result<()> {
+        self.pool.explain(Subvolume::open(self.tree_path(instance))?.sync())
+    }
+
+    fn snapshot(&self, instance: InstanceId, to: SnapshotId) -> Result<Mark> {
+        let tree = Subvolume::open(self.tree_path(instance))?;
+        Ok(self.pool.explain(tree.snapshot(self.snapshot_path(to)))?.info()?.created)
+    }
+
+    fn mark(&self, snapshot: SnapshotId) -> Result<Mark> {
+        Ok(Subvolume::open(self.snapshot_path(snapshot))?.info()?.created)
+    }
+
+    fn moved_since(&self, instance: InstanceId, mark: Mark) -> Result<bool> {
+        let tree = Subvolume::open(self.tree_path(instance))?;
+        // The counter never falls, so only a "no" has to wait for the flush.
+        if tree.info()?.changed > mark {
+            return Ok(true);
+        }
+        self.pool.explain(tree.sync())?;
+        Ok(tree.info()?.changed > mark)
+    }
+
+    fn differs(&self, old: SnapshotId, new: SnapshotId) -> Result<bool> {
+        self.compare(old, new, |pair| Ok(pair.changes().try_next()?.is_some()))
+    }
+
+    fn diff(&self, old: SnapshotId, new: SnapshotId) -> Result<Diff> {
+        self.compare(old, new, diff::list)
+    }
+
+    fn disturbed(
+        &self,
+        old: SnapshotId,
+        new: SnapshotId,
+        held: &[HeldFile],
+    ) -> Result<Option<Vec<u8>>> {
+        self.compare(old, new, |pair| diff::disturbed(pair, held))
+    }
+
+    fn remove_snapshot(&self, snapshot: SnapshotId) -> Result<()> {
+        self.pool.explain(subvolume::destroy(&self.snapshot_path(snapshot)))
+    }
+
+    fn remove_tree(&self, instance: InstanceId) -> Result<()> {
+        self.pool.explain(subvolume::destroy(&self.tree_path(instance)))
+    }
+
+    fn snapshots(&self) -> Result<Vec<SnapshotId>> {
+        subvolume::list(&self.pool.path.join(SNAPSHOTS))
+    }
+
+    fn trees(&self) -> Result<Vec<InstanceId>> {
+        subvolume::list(&self.pool.path.join(TREES))
+    }
+
+    fn keep_headroom(&self) -> Result<()> {
+        let kept = self.pool.keep_headroom();
+        if matches!(kept, Err(Error::NoSpace(_))) {
+            // The cache would keep a removed sandbox's files, and a user has no way to empty it.
+            self.bases.trim(0)?;
+            self.pool.start_reclaiming()?;
+        }
+        kept
+    }
+}

@@ -1,0 +1,37 @@
+//! Says what was being done when a system call failed.
+
+use std::{io, os::unix::ffi::OsStrExt, path::Path};
+
+use turnpoint_model::printable;
+
+use crate::{Error, Result};
+
+pub trait Context<T> {
+    /// `action` completes "cannot …".
+    fn doing(self, action: impl FnOnce() -> String) -> Result<T>;
+
+    /// For the common "cannot VERB PATH".
+    fn on(self, verb: &str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
+    fn doing(self, action: impl FnOnce() -> String) -> Result<T> {
+        self.map_err(|cause| Error::Io { action: action(), cause: cause.into() })
+    }
+
+    fn on(self, verb: &str, path: &Path) -> Result<T> {
+        self.doing(|| format!("{verb} {}", shown(path)))
+    }
+}
+
+pub fn shown(path: &Path) -> String {
+    printable(path.as_os_str().as_bytes())
+}
+
+/// For a removal, which has nothing left to do if its target is gone.
+pub fn unless_missing(removal: io::Result<()>) -> io::Result<()> {
+    match removal {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}

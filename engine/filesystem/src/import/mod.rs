@@ -1,0 +1,119 @@
+//! Copies a user's root tree, a directory or a tar archive, into an empty directory.
+//!
+//! Nothing here knows which filesystem that directory is on. The source is untrusted: all writes
+//! go through `builder`, which cannot be led out of the destination.
+
+mod archive;
+mod builder;
+mod directory;
+mod fingerprint;
+mod metadata;
+mod meter;
+mod prepare;
+mod resolve;
+mod walk;
+
+use std::{
+    fmt::Display,
+    fs::{self, File},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use turnpoint_model::{Tenant, excerpt};
+
+pub use self::meter::Meter;
+use self::{builder::Builder, fingerprint::Fingerprint, walk::Walk};
+use crate::{
+    Error, Result,
+    context::{Context, shown},
+};
+
+const CONTAINS_STATE: &str = "it contains the state directory; keep the two apart";
+
+pub struct Source {
+    path: PathBuf,
+    file: File,
+    is_directory: bool,
+    /// The device and inode numbers of the directories that it must not contain.
+    forbidden: Vec<(u64, u64)>,
+}
+
+impl Source {
+    /// Refuses a source that contains any of `state_dirs`, which must be canonical.
+    pub fn open(path: &Path, state_dirs: &[&Path]) -> Result<Self> {
+        let unreadable = |cause| format!("{cause}; give the path of a directory or a tar archive");
+        let real = path.canonicalize().map_err(|cause| refusal(path, unreadable(cause)))?;
+        let metadata = fs::metadata(&real).map_err(|cause| refusal(path, unreadable(cause)))?;
+        if !metadata.is_dir() && !metadata.is_file() {
+            return Err(refusal(
+                path,
+                "it is neither a directory nor a tar archive in a regular file",
+            ));
+        }
+        let mut forbidden = Vec::new();
+        for directory in state_dirs {
+            if directory.starts_with(&real) {
+                return Err(refusal(path, CONTAINS_STATE));
+            }
+            let metadata = fs::metadata(directory).on("inspect", directory)?;
+            forbidden.push((metadata.dev(), metadata.ino()));
+        }
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&real);
+        let file = file.map_err(|cause| refusal(path, unreadable(cause)))?;
+        Ok(Self { path: path.to_owned(), file, is_directory: metadata.is_dir(), forbidden })
+    }
+
+    pub fn fingerprint(&self, tenant: &Tenant) -> Result<Fingerprint> {
+        self.named(fingerprint::of(self.walk(), tenant))
+    }
+
+    /// Fills `root`, and makes it ready to be a sandbox's root.
+    pub fn copy_to(&self, root: &Path, meter: &Meter) -> Result<()> {
+        let copy = || {
+            let mut builder = Builder::new(root, meter)?;
+            if self.is_directory {
+                directory::copy(self.walk(), &mut builder, meter)?;
+            } else {
+                archive::unpack(&self.file, &mut builder, meter)?;
+            }
+            builder.finish()?;
+            if fs::read_dir(root).on("list", root)?.next().is_none() {
+                return Err(Error::BadRoot(
+                    "it is empty; a root tree needs programs to run".into(),
+                ));
+            }
+            prepare::make_root(root)
+        };
+        self.named(copy())
+    }
+
+    fn walk(&self) -> Walk<'_> {
+        Walk::new(&self.file, &self.forbidden)
+    }
+
+    /// Inside this module a `BadRoot` holds only the reason; this adds what it is about.
+    fn named<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| match error {
+            Error::BadRoot(why) => refusal(&self.path, why),
+            other => other,
+        })
+    }
+}
+
+fn refusal(source: &Path, why: impl Display) -> Error {
+    Error::BadRoot(format!("cannot use {} as a root tree: {why}", shown(source)))
+}
+
+/// `why` completes "its entry NAME …".
+fn bad_entry(name: &[u8], why: impl Display) -> Error {
+    Error::BadRoot(format!("its entry {} {why}", quoted(name)))
+}
+
+fn unreadable_entry(name: &[u8], cause: impl Display) -> Error {
+    bad_entry(name, format_args!("cannot be read: {cause}"))
+}
+
+fn quoted(name: &[u8]) -> String {
+    format!("\"{}\"", if name.is_empty() { "/".to_owned() } else { excerpt(name, 300) })
+}
