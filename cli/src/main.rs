@@ -50,7 +50,7 @@ enum Verb {
     #[command(flatten)]
     Host(host::Verb),
     #[command(flatten)]
-    Client(verbs::Verb),
+    Client(Box<verbs::Verb>),
 }
 
 fn main() -> ExitCode {
@@ -62,7 +62,7 @@ fn main() -> ExitCode {
     let result = match verb {
         // The shim forks and enters namespaces, so no thread may exist yet.
         Verb::Host(verb) => verb.run(&state_dir, json),
-        Verb::Client(verb) => run_client(verb, &verbs::Context { state_dir, json }),
+        Verb::Client(verb) => run_client(*verb, &verbs::Context { state_dir, json }),
     };
     result.unwrap_or_else(|error| failure::report(&error, own_failure_code().unwrap_or(1)))
 }

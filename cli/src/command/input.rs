@@ -29,7 +29,7 @@ pub fn has_input() -> bool {
         || !std::fs::metadata("/dev/null").is_ok_and(|null| null.rdev() == stat.st_rdev)
 }
 
-/// Blocks until there is something to read, and returns up to one message's worth. Empty is the end.
+/// Blocks until there is input, and returns up to one message's worth; none at the end.
 pub fn read_some(from: impl AsFd) -> io::Result<Vec<u8>> {
     let mut data = Vec::with_capacity(MAX_CHUNK_BYTES);
     loop {

@@ -12,6 +12,7 @@ mod journal;
 mod kill;
 mod log;
 mod ls;
+mod replay;
 mod restore;
 mod rm;
 mod signal;
@@ -47,6 +48,7 @@ pub enum Verb {
     Restore(restore::Restore),
     Fork(fork::Fork),
     Rm(rm::Rm),
+    Replay(replay::Replay),
 }
 
 impl Verb {
@@ -70,6 +72,7 @@ impl Verb {
             Self::Restore(verb) => verb.run(context).await?,
             Self::Fork(verb) => verb.run(context).await?,
             Self::Rm(verb) => verb.run(context).await?,
+            Self::Replay(verb) => verb.run(context).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
