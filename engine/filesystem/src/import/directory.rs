@@ -8,6 +8,7 @@ use std::{
 };
 
 use rustix::{
+    buffer::spare_capacity,
     fs::{FileType, SeekFrom, Timespec},
     io::Errno,
 };
@@ -21,6 +22,9 @@ use super::{
     walk::{Entry, Walk},
 };
 use crate::Result;
+
+/// The kernel's limit on a list of attribute names, and on one value.
+const XATTR_BUFFER_BYTES: usize = 64 << 10;
 
 pub fn copy(walk: Walk, builder: &mut Builder, meter: &Meter) -> Result<()> {
     let mut first_names = HashMap::<_, Vec<u8>>::new();
@@ -68,24 +72,19 @@ fn metadata(entry: &Entry) -> Result<Metadata> {
 }
 
 fn xattrs(path: &Path) -> rustix::io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
-    let names = match sized(|buffer| rustix::fs::llistxattr(path, buffer)) {
-        Err(Errno::OPNOTSUPP) => Vec::new(),
+    let mut names = Vec::with_capacity(XATTR_BUFFER_BYTES);
+    match rustix::fs::llistxattr(path, spare_capacity(&mut names)) {
+        Err(Errno::OPNOTSUPP) => 0,
         other => other?,
     };
-    let names = names.split(|byte| *byte == 0).filter(|name| !name.is_empty());
-    names
-        .map(|name| Ok((name.to_vec(), sized(|buffer| rustix::fs::lgetxattr(path, name, buffer))?)))
-        .collect()
-}
-
-/// Runs a call that, given an empty buffer, says how large a one it needs.
-fn sized(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::Result<Vec<u8>> {
-    let mut buffer = vec![0; call(&mut [])?];
-    if !buffer.is_empty() {
-        let length = call(&mut buffer)?;
-        buffer.truncate(length);
+    let mut xattrs = Vec::new();
+    for name in names.split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        let mut value = Vec::with_capacity(XATTR_BUFFER_BYTES);
+        rustix::fs::lgetxattr(path, name, spare_capacity(&mut value))?;
+        value.shrink_to_fit();
+        xattrs.push((name.to_vec(), value));
     }
-    Ok(buffer)
+    Ok(xattrs)
 }
 
 /// Keeps holes: `/var/log/lastlog` can be terabytes of them.

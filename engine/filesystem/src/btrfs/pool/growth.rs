@@ -6,7 +6,8 @@ use super::PoolOptions;
 const HOST_RESERVE_BYTES: u64 = 256 << 20;
 /// btrfs can do little with a smaller addition.
 const STEP_BYTES: u64 = 16 << 20;
-pub const MIN_POOL_BYTES: u64 = 128 << 20;
+/// btrfs refuses to resize to less.
+pub const MIN_POOL_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
