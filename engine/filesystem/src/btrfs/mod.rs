@@ -9,6 +9,9 @@
 //!
 //! A [`Mark`] is the transaction that made a snapshot. btrfs makes snapshots while it commits,
 //! with every writer shut out, so a write is either in the snapshot or in a later transaction.
+//!
+//! One change never reaches a transaction: a `write` that fails before its first byte sets the
+//! file's mtime in memory alone. The counter does not move, and a snapshot has the old mtime.
 
 mod bases;
 mod diff;

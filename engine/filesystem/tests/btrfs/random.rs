@@ -19,7 +19,7 @@ use turnpoint_model::{HeldFile, Inode, PathChange, PathChangeKind};
 
 use crate::{
     fixture::Pool,
-    naive::{self, Found, Identity},
+    naive::{self, Exact, Found, Identity},
 };
 
 type Walk = BTreeMap<PathBuf, Found>;
@@ -55,6 +55,7 @@ fn the_crate_agrees_with_a_naive_walk() {
         let moved = pool.moved_since(instance.id, pool.mark(head).unwrap()).unwrap();
         let snapshot = instance.save();
         let new = naive::walk(&pool.path_of(snapshot));
+        assert_eq!(exact(&new), naive::exact(&instance.path), "{context}");
 
         let expected = Expected::between(&old, &new);
         let diff = pool.diff(head, snapshot).unwrap();
@@ -62,11 +63,7 @@ fn the_crate_agrees_with_a_naive_walk() {
         assert_eq!(diff.files, expected.files, "{context}");
         let differs = pool.differs(head, snapshot).unwrap();
         assert_eq!(differs, !diff.paths.is_empty(), "{context}");
-        let same = old
-            .iter()
-            .map(|(path, file)| (path, &file.exact))
-            .eq(new.iter().map(|(path, file)| (path, &file.exact)));
-        assert!(same || (differs && moved), "{context}");
+        assert!(exact(&old) == exact(&new) || (differs && moved), "{context}");
 
         for file in old.values().filter(|file| file.is_directory || rng.u8(..8) == 0) {
             for watched in [false, true] {
@@ -82,6 +79,10 @@ fn the_crate_agrees_with_a_naive_walk() {
         old = new;
     }
     assert_eq!(outcomes, [(false, false), (true, false), (true, true)].into());
+}
+
+fn exact(walk: &Walk) -> BTreeMap<PathBuf, Exact> {
+    walk.iter().map(|(path, file)| (path.clone(), file.exact.clone())).collect()
 }
 
 fn mutate(rng: &mut Rng, root: &Path, paths: &mut Vec<PathBuf>) -> io::Result<()> {
