@@ -10,22 +10,63 @@ use crate::{AgentId, CommandId, Name, TurnNumber, Verdict};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Entry {
-    Created { rootfs: String },
-    Forked { from: Name, turn: TurnNumber },
-    CommandStarted { command: CommandId, agent: AgentId, action: Action },
-    CommandEnded { command: CommandId, result: CommandResult },
+    Created {
+        rootfs: String,
+    },
+    Forked {
+        from: Name,
+        turn: TurnNumber,
+    },
+    CommandStarted {
+        command: CommandId,
+        agent: AgentId,
+        action: Action,
+    },
+    CommandEnded {
+        command: CommandId,
+        result: CommandResult,
+    },
     /// Its instance went away first.
-    CommandLost { command: CommandId },
-    Input { command: CommandId, bytes: u64, close: bool },
-    Signal { command: CommandId, signal: i32 },
-    TurnEnded { turn: TurnNumber, agent: AgentId },
-    TurnDurable { turn: TurnNumber, verdict: Verdict },
-    TurnFailed { turn: TurnNumber, error: String },
+    CommandLost {
+        command: CommandId,
+    },
+    Input {
+        command: CommandId,
+        bytes: u64,
+        close: bool,
+    },
+    Signal {
+        command: CommandId,
+        signal: i32,
+    },
+    TurnEnded {
+        turn: TurnNumber,
+        agent: AgentId,
+    },
+    TurnDurable {
+        turn: TurnNumber,
+        verdict: Verdict,
+    },
+    TurnFailed {
+        turn: TurnNumber,
+        error: String,
+    },
     /// A call came to the gate before this turn was durable, and began to wait.
-    GateHeld { turn: TurnNumber, agent: AgentId },
-    GateWaived { turn: TurnNumber, agent: AgentId },
-    Crashed { killed: bool },
-    Restored { turn: TurnNumber, left_behind: Option<TurnNumber> },
+    GateHeld {
+        turn: TurnNumber,
+        agent: AgentId,
+    },
+    GateWaived {
+        turn: TurnNumber,
+        agent: AgentId,
+    },
+    Crashed {
+        killed: bool,
+    },
+    Restored {
+        turn: TurnNumber,
+        left_behind: Option<TurnNumber>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,8 +82,12 @@ pub enum Action {
         background: bool,
         terminal: bool,
     },
-    Upload { path: String },
-    Download { path: String },
+    Upload {
+        path: String,
+    },
+    Download {
+        path: String,
+    },
 }
 
 /// An argument, kept exactly.

@@ -7,7 +7,7 @@
 //!
 //! A part that did not change is named by the same id or digest as in the parent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,27 @@ pub struct Image {
     pub digest: Digest,
     /// It needs a link that its dump left in the snapshot, so it fits no other snapshot.
     pub linked: bool,
+}
+
+/// Stored things that checkpoints may share, even those of different sandboxes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Parts {
+    pub snapshots: BTreeSet<SnapshotId>,
+    pub images: BTreeSet<ImageId>,
+}
+
+impl SavedState {
+    /// A tree with nothing running in it.
+    pub fn of_files(snapshot: SnapshotId) -> Self {
+        Self { snapshot, image: None, sessions: BTreeMap::new(), jobs: Vec::new() }
+    }
+
+    pub fn parts(&self) -> Parts {
+        Parts {
+            snapshots: [self.snapshot].into(),
+            images: self.image.iter().map(|image| image.id).collect(),
+        }
+    }
 }
 
 /// A background job, or a command that was still running at the cut.

@@ -70,7 +70,8 @@ mod tests {
 
     #[test]
     fn hostile_names_are_refused() {
-        for text in ["", ".", "..", "../x", "a/b", "-rf", "a b", "a\n", "a\0", "é", &"a".repeat(64)] {
+        for text in ["", ".", "..", "../x", "a/b", "-rf", "a b", "a\n", "a\0", "é", &"a".repeat(64)]
+        {
             let message = text.parse::<Name>().unwrap_err().to_string();
             assert!(!message.contains(char::is_control), "{message:?}");
         }

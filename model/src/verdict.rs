@@ -57,7 +57,9 @@ pub enum Files {
     /// They were written to, but the filesystem's diff is empty.
     SameAgain,
     /// `held` names a changed file that the saved processes depend on, if there is one.
-    Changed { held: Option<String> },
+    Changed {
+        held: Option<String>,
+    },
 }
 
 /// Why the processes count as changed.
@@ -68,6 +70,8 @@ pub enum Stir {
     Ended,
     Ran,
     Reached,
+    /// System V objects, or what init passes on to its children.
+    Namespace,
     /// A running command's input, output or exit moved on.
     Streams,
     /// There is state that a passing command could have changed unseen.
@@ -83,6 +87,7 @@ impl Stir {
             Self::Ended => "a process ended",
             Self::Ran => "a surviving process ran",
             Self::Reached => "a command reached a sleeping process",
+            Self::Namespace => "the sandbox's IPC objects or inherited limits changed",
             Self::Streams => "a running command's input or output moved",
             Self::Opaque => "a command ran beside shared state that cannot be watched",
             Self::Unwatched => "the processes were not watched throughout",
@@ -133,7 +138,9 @@ impl Rule {
             Self::NothingChanged | Self::NoNetChange => Verdict::None,
             Self::Created | Self::Salvaged | Self::FilesChanged => Verdict::Filesystem,
             Self::ProcessesChanged(_) => Verdict::Process,
-            Self::HeldFileChanged(_) | Self::DumpLeftLink(_) | Self::BothChanged(_) => Verdict::Full,
+            Self::HeldFileChanged(_) | Self::DumpLeftLink(_) | Self::BothChanged(_) => {
+                Verdict::Full
+            }
         }
     }
 
@@ -161,7 +168,9 @@ impl Rule {
             Self::NothingChanged => "nothing changed".into(),
             Self::NoNetChange => "files were written, but none differs now".into(),
             Self::FilesChanged => "files changed".into(),
-            Self::HeldFileChanged(path) => format!("a surviving process holds {path}, which changed"),
+            Self::HeldFileChanged(path) => {
+                format!("a surviving process holds {path}, which changed")
+            }
             Self::ProcessesChanged(stir) => stir.describe().into(),
             Self::DumpLeftLink(stir) => {
                 format!("{}, and saving it left a link to an open file", stir.describe())

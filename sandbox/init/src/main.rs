@@ -1,1 +1,40 @@
-fn main() {}
+//! Pid 1 of a sandbox: runs commands, holds their streams and terminals, and reaps.
+//!
+//! It is static, so it works in any root tree, and has one thread, so it may run any code after a
+//! fork. It keeps nothing that outlasts its commands: with none alive, a fresh init is as good.
+
+mod child;
+mod job;
+mod serve;
+mod session;
+mod spawn;
+mod transfer;
+mod user;
+
+use std::{
+    fs::File,
+    io,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixListener},
+    },
+};
+
+use rustix::{process, stdio};
+
+fn main() -> io::Result<()> {
+    if !process::getpid().is_init() {
+        return Err(io::Error::other("this is the init of a Turnpoint sandbox, and runs as pid 1"));
+    }
+    // The sandbox's root can then neither trace init nor open its descriptors.
+    process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
+    // What it inherited belongs to mounts outside the sandbox, which a dump would refuse.
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    stdio::dup2_stdin(&null)?;
+    stdio::dup2_stdout(&null)?;
+    stdio::dup2_stderr(&null)?;
+    drop(null);
+
+    let address = SocketAddr::from_abstract_name(turnpoint_wire::init::SOCKET_NAME)?;
+    serve::Init::new(UnixListener::bind_addr(&address)?)?.run()
+}

@@ -1,0 +1,54 @@
+//! The host process of one instance. It starts or restores the container, holds its commands'
+//! output and its sessions, and freezes and dumps it on request.
+//!
+//! It outlives the daemon, so that neither a dump in progress nor any output dies with it. It
+//! touches only its instance's directory, tree, images and cgroup, and ends when init does.
+
+mod cgroup;
+mod cgroup_filters;
+mod commands;
+mod container;
+mod criu;
+mod error;
+mod freeze;
+mod jobs;
+mod link;
+mod serve;
+
+use std::{io, os::fd::AsFd, process::ExitCode};
+
+pub use cgroup::Cgroup;
+pub use criu::Criu;
+pub use error::Error;
+use error::{Context, Result};
+use turnpoint_wire::{
+    frame,
+    shim::{Launch, Reply},
+};
+
+/// The static program that is pid 1 of every new container.
+pub const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
+
+/// Runs a shim whose standard input is a socket to the daemon. The process must have one thread:
+/// libcontainer deadlocks otherwise.
+pub fn main() -> ExitCode {
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    tracing::error!(%error, "the shim stops");
+    let _ = daemon().and_then(|daemon| frame::write(daemon, &Reply::Failed(error.to_string())));
+    ExitCode::FAILURE
+}
+
+fn daemon() -> io::Result<std::fs::File> {
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
+fn run() -> Result<()> {
+    // Signals meant for the daemon's terminal must not reach it.
+    rustix::process::setsid().context("start a session")?;
+    rustix::process::umask(0o022.into());
+    let _ = rustix::thread::set_name(c"turnpoint-shim");
+    let mut launch: Launch = daemon().and_then(frame::read).context("hear from the daemon")?;
+    let book = jobs::Book::from_ledger(std::mem::take(&mut launch.ledger), launch.image.is_some())?;
+    let container = container::Container::launch(&launch)?;
+    serve::run(container, book, &launch, |ready| frame::write(daemon()?, ready))
+}

@@ -1,0 +1,119 @@
+//! A session is a shell's directory, variables and functions, kept as the script that sets them.
+//!
+//! The shell reads that record, and the command, from a file in memory, and writes the new record
+//! over it as it ends. The command is kept out of the shell's arguments, where `pkill -f` would
+//! find it and kill the shell.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, fs::FileExt, process::CommandExt},
+    },
+    path::Path,
+    process,
+};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use turnpoint_wire::{
+    ByteBuf,
+    init::{Command, MAX_SESSION_BYTES},
+};
+
+/// The scripts beside this file name it too.
+const RECORD_FD: i32 = 62;
+/// The last line of a record that was written whole.
+const END: &[u8] = b"\n#end\n";
+/// The first line of a record that needs no bash.
+const PLAIN: &[u8] = b"#sh\n";
+const RUN: &str = r#". /proc/self/fd/62; eval "$__turnpoint_run"; __turnpoint_save"#;
+
+pub fn file() -> io::Result<File> {
+    Ok(memfd_create("session", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// The shell that runs `argv` in the session of `record`.
+pub fn shell(
+    file: &File,
+    record: &[u8],
+    argv: &[ByteBuf],
+    spec: &Command,
+) -> io::Result<process::Command> {
+    let find =
+        |paths: &[&'static str]| paths.iter().copied().find(|path| Path::new(path).is_file());
+    let bash = find(&["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"]);
+    let (path, name, save) = match bash.filter(|_| !record.starts_with(PLAIN)) {
+        Some(path) => (path, "bash", include_str!("session.bash")),
+        None => {
+            let missing = || io::Error::other("the sandbox has neither bash nor /bin/sh");
+            (find(&["/bin/sh"]).ok_or_else(missing)?, "sh", include_str!("session.sh"))
+        }
+    };
+
+    let mut script = [record, save.as_bytes()].concat();
+    let mut line = |parts: &[&[u8]]| script.extend(parts.concat().into_iter().chain([b'\n']));
+    for (key, value) in spec.environment.iter().filter(|(key, _)| is_identifier(key)) {
+        line(&[b"export ", key.as_bytes(), b"=", &quote(value.as_bytes())]);
+    }
+    if let Some(directory) = &spec.directory {
+        line(&[b"cd -- ", &quote(directory.as_bytes())]);
+    }
+    let (run, arguments) = split(argv);
+    line(&[b"__turnpoint_run=", &quote(run)]);
+    line(&[b"trap __turnpoint_save EXIT"]);
+    file.write_all_at(&script, 0)?;
+
+    // SAFETY: whatever else had this number is init's, and is not used again before the `exec`.
+    let shared = unsafe {
+        libc::dup2(file.as_raw_fd(), RECORD_FD) >= 0
+            && libc::fcntl(RECORD_FD, libc::F_SETFD, 0) == 0
+    };
+    if !shared {
+        return Err(io::Error::last_os_error());
+    }
+    let mut command = process::Command::new(path);
+    command
+        .arg0(name)
+        .args(["-c", RUN, name])
+        .args(arguments.iter().map(|word| OsStr::from_bytes(word)));
+    Ok(command)
+}
+
+/// The script to run, and its arguments.
+fn split(argv: &[ByteBuf]) -> (&[u8], &[ByteBuf]) {
+    let is_shell =
+        |word: &[u8]| matches!(word.rsplit(|&c| c == b'/').next(), Some(b"bash" | b"sh"));
+    match argv {
+        [script] => (script, &[]),
+        [shell, flag, script] if is_shell(shell) && flag == b"-c" => (script, &[]),
+        words => (br#""$@""#, words),
+    }
+}
+
+/// What the shell saved, or `None` if it was killed or replaced before it could.
+pub fn saved_record(file: &File) -> io::Result<Option<ByteBuf>> {
+    let length = file.metadata()?.len() as usize;
+    let mut end = [0; END.len()];
+    let whole =
+        file.read_exact_at(&mut end, length.saturating_sub(END.len()) as u64).is_ok() && end == END;
+    let mut record = vec![0; if whole { length.min(MAX_SESSION_BYTES) } else { 0 }];
+    file.read_exact_at(&mut record, 0)?;
+    // Children that live on have inherited the file.
+    file.set_len(0)?;
+    if whole && length > MAX_SESSION_BYTES {
+        return Err(io::Error::other(format!("it is over {MAX_SESSION_BYTES} bytes")));
+    }
+    Ok(whole.then(|| record.into()))
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+}
+
+fn quote(text: &[u8]) -> Vec<u8> {
+    let inner = text.split(|&c| c == b'\'').collect::<Vec<_>>().join(&br"'\''"[..]);
+    [b"'", &inner[..], b"'"].concat()
+}

@@ -1,0 +1,158 @@
+//! An instance's cgroup. Limits go wherever the host keeps its controllers, v1 or v2; the freezer,
+//! the filters and the probes always use the v2 tree, which a hybrid host mounts beside the others.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use libcgroups::common::{CgroupConfig, CgroupManager, ControllerOpt, create_cgroup_manager};
+use libcontainer::oci_spec::runtime::LinuxResources;
+use serde_json::json;
+use turnpoint_wire::shim::Launch;
+
+use crate::{Context, Error, Result, cgroup_filters};
+
+const ROOT: &str = "/sys/fs/cgroup";
+const CPU_PERIOD_US: u64 = 100_000;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    name: String,
+    unified: PathBuf,
+}
+
+impl Cgroup {
+    /// Where the v2 tree is mounted.
+    pub fn unified_root() -> Result<PathBuf> {
+        let roots = [PathBuf::from(ROOT), Path::new(ROOT).join("unified")];
+        roots.into_iter().find(|root| root.join("cgroup.controllers").exists()).ok_or_else(|| {
+            Error::new("find cgroup v2", "boot with systemd.unified_cgroup_hierarchy=1")
+        })
+    }
+
+    /// A cgroup directly below each hierarchy's root. It need not exist.
+    pub fn named(name: &str) -> Result<Self> {
+        Ok(Self { name: name.to_owned(), unified: Self::unified_root()?.join(name) })
+    }
+
+    /// The names that start with `prefix`, in any hierarchy.
+    pub fn list(prefix: &str) -> Vec<String> {
+        let entries = hierarchies().into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let mut names: Vec<_> = entries.flat_map(|entry| entry.file_name().into_string()).collect();
+        names.retain(|name| name.starts_with(prefix));
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// Its directory in the v2 tree.
+    pub fn path(&self) -> &Path {
+        &self.unified
+    }
+
+    pub(crate) fn path_below_root(&self) -> PathBuf {
+        Path::new("/").join(&self.name)
+    }
+
+    /// Makes the cgroup, with its limits and device filter, and puts a process in it.
+    pub(crate) fn confine(&self, pid: i32, launch: &Launch) -> Result<()> {
+        let config = CgroupConfig {
+            cgroup_path: self.path_below_root(),
+            systemd_cgroup: false,
+            container_name: self.name.clone(),
+        };
+        let manager = create_cgroup_manager(config).context("find the cgroup controllers")?;
+        manager.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
+        fs::create_dir_all(&self.unified).context("make a cgroup")?;
+        fs::write(self.unified.join("cgroup.procs"), pid.to_string()).context("join a cgroup")?;
+
+        let apply = |swap: Option<u64>| {
+            let quota = launch.cpus.map(|cpus| (cpus * CPU_PERIOD_US as f64) as u64);
+            let resources: LinuxResources = serde_json::from_value(json!({
+                "cpu": quota.map(|quota| json!({"quota": quota, "period": CPU_PERIOD_US})),
+                "memory": launch.memory_bytes.map(|limit| json!({"limit": limit, "swap": swap})),
+                "pids": {"limit": launch.pids},
+            }))
+            .context("describe the limits")?;
+            let options = ControllerOpt {
+                resources: &resources,
+                disable_oom_killer: false,
+                oom_score_adj: None,
+                freezer_state: None,
+            };
+            manager.apply(&options).context("set the sandbox's limits")
+        };
+        // A kernel that does not account for swap has no file to limit it with.
+        apply(launch.memory_bytes).or_else(|_| apply(None))?;
+        cgroup_filters::filter_devices(&self.unified).context("attach the device filter")
+    }
+
+    pub(crate) fn freeze(&self) -> Result<()> {
+        let frozen = self.request_freeze(true).and_then(|()| self.wait_for("frozen 1"));
+        frozen.context("freeze the sandbox")
+    }
+
+    /// Returns before the tasks have stopped.
+    pub(crate) fn request_freeze(&self, frozen: bool) -> io::Result<()> {
+        fs::write(self.unified.join("cgroup.freeze"), if frozen { "1" } else { "0" })
+    }
+
+    /// Kills all that is in it, frozen or not, and waits until it is gone.
+    pub fn kill(&self) -> Result<()> {
+        let killed = fs::File::options()
+            .write(true)
+            .open(self.unified.join("cgroup.kill"))
+            .and_then(|mut file| io::Write::write_all(&mut file, b"1"))
+            .and_then(|()| self.wait_for("populated 0"));
+        match killed {
+            Err(_) if !self.unified.exists() => Ok(()),
+            other => other.context("kill the sandbox's processes"),
+        }
+    }
+
+    /// Kills what is in it and removes it. Succeeds if it is gone already.
+    pub fn remove(&self) -> Result<()> {
+        self.kill()?;
+        for path in hierarchies().into_iter().map(|hierarchy| hierarchy.join(&self.name)) {
+            let gone = || {
+                // A launch that failed early may have left a process in the v1 trees alone.
+                let pids = fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default();
+                for pid in
+                    pids.lines().filter_map(|pid| rustix::process::Pid::from_raw(pid.parse().ok()?))
+                {
+                    let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+                }
+                Ok(fs::remove_dir(&path).is_ok() || !path.exists())
+            };
+            wait_until(gone).context(format!("remove {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    /// Polls, since the kernel holds back this file's notifications for up to 10 ms.
+    fn wait_for(&self, event: &str) -> io::Result<()> {
+        wait_until(|| Ok(fs::read_to_string(self.unified.join("cgroup.events"))?.contains(event)))
+    }
+}
+
+fn hierarchies() -> Vec<PathBuf> {
+    if Path::new(ROOT).join("cgroup.controllers").exists() {
+        return vec![ROOT.into()];
+    }
+    fs::read_dir(ROOT).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+fn wait_until(mut done: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
+    let start = Instant::now();
+    while !done()? {
+        if start.elapsed() > PATIENCE {
+            let cause = format!("a process is still stuck in the kernel after {PATIENCE:?}");
+            return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
+        }
+        std::thread::sleep(Duration::from_micros(50) + start.elapsed() / 16);
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! A running container: started afresh by libcontainer, or restored by CRIU.
+
+mod network;
+mod seal;
+mod seccomp;
+mod spec;
+mod stage;
+
+use std::{
+    fs::File,
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::Path,
+};
+
+use libcontainer::{container::builder::ContainerBuilder, syscall::syscall::SyscallType};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use turnpoint_wire::shim::Launch;
+
+use crate::{
+    Cgroup, Context, Criu, Error, Result,
+    cgroup_filters::hold_packets,
+    criu::{Moment, Mount},
+};
+
+pub struct Container {
+    pub pid: i32,
+    /// Readable once init has exited.
+    pub pidfd: OwnedFd,
+    pub cgroup: Cgroup,
+    criu: Criu,
+}
+
+impl Container {
+    /// A restored container is left frozen. After a failure, the daemon removes the cgroup.
+    pub fn launch(launch: &Launch) -> Result<Self> {
+        let cgroup = Cgroup::named(&launch.cgroup)?;
+        let criu = Criu::unchecked(&launch.criu);
+        stage::prepare(launch)?;
+        let pid = match &launch.image {
+            Some(image) => restore(launch, image, &criu, &cgroup)?,
+            None => start(launch, &cgroup)?,
+        };
+        let process = Pid::from_raw(pid).ok_or_else(|| Error::new("find init", "it has no pid"))?;
+        let pidfd = pidfd_open(process, PidfdFlags::empty()).context("watch init")?;
+        Ok(Self { pid, pidfd, cgroup, criu })
+    }
+
+    pub fn connect_to_init(&self) -> std::io::Result<UnixStream> {
+        network::connect_to_init(self.pid)
+    }
+
+    /// Dumps a frozen container, and leaves it frozen. `dumped` is told whether the dump needs a
+    /// link that it made in the filesystem, which stays until `dumped` returns.
+    pub fn dump(&self, image: &Path, work: &Path, dumped: impl FnOnce(bool)) -> Result<()> {
+        let _held = hold_packets(self.cgroup.path()).context("hold the sandbox's packets")?;
+        self.criu.dump(self.pid, self.cgroup.path(), &mounts_from_host(), image, work, dumped)?;
+        self.cgroup.freeze()
+    }
+}
+
+fn mounts_from_host() -> Vec<Mount> {
+    let devices = spec::DEVICES.map(|path| Mount { inside: path, outside: path });
+    devices.into_iter().chain([Mount { inside: spec::INIT, outside: stage::INIT }]).collect()
+}
+
+fn start(launch: &Launch, cgroup: &Cgroup) -> Result<i32> {
+    let spec = spec::describe(launch, cgroup).to_string();
+    std::fs::write(Path::new(stage::BUNDLE).join("config.json"), spec).context("write a bundle")?;
+    let null =
+        || File::options().read(true).write(true).open("/dev/null").context("open /dev/null");
+    let mut container = ContainerBuilder::new("sandbox".into(), SyscallType::Linux)
+        .with_root_path(stage::BUNDLE)
+        .context("prepare a container")?
+        .with_executor(seal::Seal)
+        .with_stdin(null()?)
+        .with_stdout(null()?)
+        .as_init(stage::BUNDLE)
+        .with_systemd(false)
+        .build()
+        .context("make a container")?;
+    let pid = container.pid().ok_or_else(|| Error::new("make a container", "it has no init"))?;
+    cgroup.confine(pid.as_raw(), launch)?;
+    network::raise_loopback(pid.as_raw())?;
+    container.start().context("start the container")?;
+    Ok(pid.as_raw())
+}
+
+fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Result<i32> {
+    let mut held = None;
+    let mounts = mounts_from_host();
+    let pid =
+        criu.restore(stage::ROOT, &mounts, image, &launch.directory, |moment| match moment {
+            // The tree has only its root so far, and no memory or sockets yet.
+            Moment::NamespacesMade { pid } => {
+                cgroup.confine(pid, launch)?;
+                held = Some(hold_packets(cgroup.path()).context("hold the sandbox's packets")?);
+                network::raise_loopback(pid)
+            }
+            Moment::AboutToResume => cgroup.request_freeze(true).context("freeze the sandbox"),
+            Moment::Dumped => Ok(()),
+        })?;
+    cgroup.freeze()?;
+    Ok(pid)
+}

@@ -1,0 +1,50 @@
+//! Turns CRIU's log into a reason that names the process and the resource.
+
+use turnpoint_model::excerpt;
+
+/// The first errors are the cause; the rest are each caller giving up in turn.
+const SHOWN: usize = 3;
+
+pub fn errors(log: &str) -> String {
+    let mut errors: Vec<_> = log.lines().filter_map(error).collect();
+    errors.dedup();
+    let process = errors.iter().find_map(|error| process(error));
+    let shown: Vec<_> =
+        errors.iter().take(SHOWN).map(|error| excerpt(error.as_bytes(), 300)).collect();
+    let said = if shown.is_empty() { "it gave no reason".into() } else { shown.join("; ") };
+    format!("CRIU failed{}: {said}", process.unwrap_or_default())
+}
+
+/// The words of a line such as `(00.01) 7: Error (criu/files.c:12): words`.
+fn error(line: &str) -> Option<&str> {
+    let (_, rest) = line.split_once("Error")?;
+    Some(rest.split_once(": ")?.1.trim()).filter(|words| !words.is_empty())
+}
+
+/// The process that a dump's error names by its host pid.
+fn process(error: &str) -> Option<String> {
+    let pid: u32 = error.split_once("(pid: ")?.1.split(')').next()?.parse().ok()?;
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.rsplit('\t').next());
+    Some(format!(" on {} (pid {})", excerpt(field("Name:")?.as_bytes(), 64), field("NSpid:")?))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_reason_names_the_process_and_the_resource() {
+        let pid = std::process::id();
+        let log = format!(
+            "Warn  (criu/kerndat.c:1): noise\n\
+             Error (criu/files-ext.c:94): Can't dump file 3 of that type [600] (anon \x1b[0m)\n\
+             Error (criu/cr-dump.c:1): Dump files (pid: {pid}) failed with -1\n"
+        );
+        let reason = super::errors(&log);
+        assert!(
+            reason.contains(&format!("(pid {pid}): Can't dump file 3 of that type")),
+            "{reason}"
+        );
+        assert!(!reason.contains("noise") && !reason.contains('\x1b'), "{reason}");
+    }
+}

@@ -1,0 +1,94 @@
+//! One request to a `criu swrk` of its own. rust-criu's wrapper lacks options that a sandbox needs,
+//! so only its message types are used.
+
+use std::{
+    os::fd::{AsRawFd, OwnedFd},
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use protobuf::{Message, MessageField};
+use rust_criu::rust_criu_protobuf::rpc::{Criu_opts, Criu_req, Criu_req_type, Criu_resp};
+use rustix::{
+    io::{FdFlags, fcntl_setfd, retry_on_intr},
+    net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socketpair},
+};
+
+use crate::{Context, Result};
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// A point at which CRIU waits for its caller.
+pub enum Moment {
+    NamespacesMade { pid: i32 },
+    AboutToResume,
+    Dumped,
+}
+
+/// A restored pid, or CRIU's last words.
+type Outcome = std::result::Result<i32, String>;
+
+/// CRIU is never killed, since that could take the sandbox with it: it is told to give up.
+pub fn call(
+    criu: &Path,
+    kind: Criu_req_type,
+    options: Criu_opts,
+    on: impl FnMut(Moment) -> Result<()>,
+) -> Result<Outcome> {
+    let (ours, theirs) =
+        socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+            .context("make a socket for CRIU")?;
+    // The shim starts no other process meanwhile, so only CRIU inherits it.
+    fcntl_setfd(&theirs, FdFlags::empty()).context("make a socket for CRIU")?;
+    let mut child = Command::new(criu)
+        .args(["--no-default-config", "swrk", &theirs.as_raw_fd().to_string()])
+        .env_clear()
+        .env("PATH", PATH)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .spawn()
+        .context(format!("run {}", criu.display()))?;
+    drop(theirs);
+
+    let mut request = Criu_req::new();
+    request.set_type(kind);
+    request.opts = MessageField::some(options);
+    let outcome = converse(&ours, request, on);
+    drop(ours);
+    child.wait().context("wait for CRIU")?;
+    outcome
+}
+
+fn converse(
+    criu: &OwnedFd,
+    mut request: Criu_req,
+    mut on: impl FnMut(Moment) -> Result<()>,
+) -> Result<Outcome> {
+    let mut refusal = Ok(());
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        let bytes = request.write_to_bytes().context("write to CRIU")?;
+        let answer = send(criu, &bytes, SendFlags::NOSIGNAL)
+            .and_then(|_| retry_on_intr(|| recv(criu, &mut buffer[..], RecvFlags::empty())));
+        let Ok((length @ 1.., _)) = answer else {
+            return refusal.map(|()| Err("Error: CRIU ended without an answer".into()));
+        };
+        let response = Criu_resp::parse_from_bytes(&buffer[..length]).context("understand CRIU")?;
+        if response.type_() != Criu_req_type::NOTIFY {
+            return refusal.map(|()| match response.success() {
+                true => Ok(response.restore.pid()),
+                false => Err(response.cr_errmsg().to_owned()),
+            });
+        }
+        let result = match response.notify.script() {
+            "setup-namespaces" => on(Moment::NamespacesMade { pid: response.notify.pid() }),
+            "pre-resume" => on(Moment::AboutToResume),
+            "post-dump" => on(Moment::Dumped),
+            _ => Ok(()),
+        };
+        request = Criu_req::new();
+        request.set_type(Criu_req_type::NOTIFY);
+        request.set_notify_success(result.is_ok());
+        refusal = refusal.and(result);
+    }
+}

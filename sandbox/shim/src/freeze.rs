@@ -1,0 +1,70 @@
+//! The shim's side of a cut. However the daemon leaves it, any dump finishes and the sandbox thaws.
+
+use std::{path::PathBuf, sync::Arc};
+
+use tokio::{
+    net::UnixStream,
+    sync::{Mutex, oneshot},
+    task::spawn_blocking,
+};
+use turnpoint_wire::{
+    frame,
+    shim::{Reply, Step},
+};
+
+use crate::{
+    Context, Result,
+    container::Container,
+    link::{Link, Parked},
+};
+
+pub struct Freezer {
+    pub container: Arc<Container>,
+    pub directory: PathBuf,
+    /// Held for the length of a cut. A restored container starts out parked and frozen.
+    pub parked: Mutex<Option<Parked>>,
+}
+
+impl Freezer {
+    pub async fn serve(&self, daemon: &mut UnixStream, link: &Link) -> Result<Reply> {
+        let mut from_launch = self.parked.lock().await;
+        let parked = match from_launch.take() {
+            Some(parked) => parked,
+            None => link.park().await?,
+        };
+        let stepped = self.while_frozen(daemon).await;
+        self.container.cgroup.request_freeze(false).context("thaw the sandbox")?;
+        parked.resume().await.and(stepped).map(|()| Reply::Done)
+    }
+
+    async fn while_frozen(&self, daemon: &mut UnixStream) -> Result<()> {
+        let cgroup = self.container.cgroup.clone();
+        spawn_blocking(move || cgroup.freeze()).await.context("freeze the sandbox")??;
+        loop {
+            frame::send(daemon, &Reply::Done).await.context("answer the daemon")?;
+            match frame::receive(daemon).await.context("hear from the daemon")? {
+                Step::Dump { image } => self.dump(image, daemon).await?,
+                Step::FinishDump => {}
+                Step::Thaw => return Ok(()),
+            }
+        }
+    }
+
+    async fn dump(&self, image: PathBuf, daemon: &mut UnixStream) -> Result<()> {
+        let (container, work) = (self.container.clone(), self.directory.clone());
+        let ((tell, dumped), (finish, finished)) = (oneshot::channel(), oneshot::channel::<()>());
+        let dumping = spawn_blocking(move || {
+            container.dump(&image, &work, |linked| {
+                let _ = tell.send(linked);
+                let _ = finished.blocking_recv();
+            })
+        });
+        if let Ok(linked) = dumped.await
+            && frame::send(daemon, &Reply::Dumped { linked }).await.is_ok()
+        {
+            let _ = frame::receive::<Step>(daemon).await;
+        }
+        drop(finish);
+        dumping.await.context("save the processes")?
+    }
+}

@@ -1,0 +1,147 @@
+//! The connection to init. Orders keep their sequence across the gaps in which it is parked.
+
+use std::{cell::RefCell, io, rc::Rc, sync::Arc, time::Duration};
+
+use tokio::{
+    io::BufReader,
+    net::{UnixStream, unix::OwnedReadHalf},
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, timeout},
+};
+use turnpoint_wire::{
+    frame,
+    init::{FromInit, ToInit, VERSION},
+};
+
+use crate::{Context, Error, Result, container::Container, jobs::Book};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The queue is bounded by the book's limits on jobs and pending input.
+#[derive(Clone)]
+pub struct Link(mpsc::UnboundedSender<Order>);
+
+pub struct Orders(mpsc::UnboundedReceiver<Order>);
+
+enum Order {
+    Send(ToInit),
+    Park(oneshot::Sender<Parked>),
+}
+
+/// Init has hung up, and has nothing left to say. Dropping this connects again.
+pub struct Parked {
+    resume: oneshot::Sender<()>,
+    connected: oneshot::Receiver<()>,
+}
+
+/// The link's own end of a [`Parked`].
+pub struct Parking {
+    resume: oneshot::Receiver<()>,
+    connected: oneshot::Sender<()>,
+}
+
+pub fn parked() -> (Parked, Parking) {
+    let (resume, connected) = (oneshot::channel(), oneshot::channel());
+    (
+        Parked { resume: resume.0, connected: connected.1 },
+        Parking { resume: resume.1, connected: connected.0 },
+    )
+}
+
+impl Parked {
+    /// Returns once init has answered.
+    pub async fn resume(self) -> Result<()> {
+        drop(self.resume);
+        answered(self.connected).await
+    }
+}
+
+impl Link {
+    pub fn new() -> (Self, Orders) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(sender), Orders(receiver))
+    }
+
+    pub fn send(&self, order: ToInit) {
+        let _ = self.0.send(Order::Send(order));
+    }
+
+    pub async fn park(&self) -> Result<Parked> {
+        let (sender, receiver) = oneshot::channel();
+        let _ = self.0.send(Order::Park(sender));
+        answered(receiver).await
+    }
+
+    /// Runs until init cannot be reached.
+    pub async fn run(
+        self,
+        mut orders: Orders,
+        mut parking: Parking,
+        container: Arc<Container>,
+        book: Rc<RefCell<Book>>,
+    ) -> Result<()> {
+        loop {
+            let _ = parking.resume.await;
+            let (reader, mut writer) =
+                connect(&container).await.context("reach init")?.into_split();
+            let mut reader = BufReader::with_capacity(128 << 10, reader);
+            match frame::receive(&mut reader).await.context("hear from init")? {
+                hello @ FromInit::Hello { version: ..=VERSION } => {
+                    drop(book.borrow_mut().hear(hello))
+                }
+                _ => return Err(Error::new("talk to init", "it is from a newer Turnpoint")),
+            }
+            let _ = parking.connected.send(());
+
+            let speak = async {
+                while let Some(order) = orders.0.recv().await {
+                    match order {
+                        Order::Send(message) => frame::send(&mut writer, &message).await?,
+                        Order::Park(waiter) => {
+                            return frame::send(&mut writer, &ToInit::Park).await.map(|()| waiter);
+                        }
+                    }
+                }
+                Err(io::ErrorKind::BrokenPipe.into())
+            };
+            let (waiter, ()) =
+                tokio::try_join!(speak, self.listen(reader, &book)).context("talk to init")?;
+            drop(writer);
+            let ticket;
+            (ticket, parking) = parked();
+            let _ = waiter.send(ticket);
+        }
+    }
+
+    async fn listen(
+        &self,
+        mut init: BufReader<OwnedReadHalf>,
+        book: &RefCell<Book>,
+    ) -> io::Result<()> {
+        loop {
+            let news = match frame::receive(&mut init).await {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+                other => other?,
+            };
+            if let Some(answer) = book.borrow_mut().hear(news) {
+                self.send(answer);
+            }
+        }
+    }
+}
+
+async fn answered<T>(answer: oneshot::Receiver<T>) -> Result<T> {
+    timeout(PATIENCE, answer).await.context("hear from init")?.context("hear from init")
+}
+
+/// A new init takes a moment to listen.
+async fn connect(container: &Container) -> io::Result<UnixStream> {
+    let start = Instant::now();
+    loop {
+        match container.connect_to_init() {
+            Ok(stream) => return UnixStream::from_std(stream),
+            Err(error) if start.elapsed() > PATIENCE => return Err(error),
+            Err(_) => sleep(Duration::from_millis(1)).await,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Answers the daemon, until init exits.
+
+use std::{cell::RefCell, io, os::fd::AsRawFd, rc::Rc, sync::Arc};
+
+use tokio::{
+    io::{AsyncReadExt, Interest, unix::AsyncFd},
+    net::{UnixListener, UnixStream},
+    sync::Mutex,
+    task::{LocalSet, spawn_local},
+};
+use turnpoint_wire::{
+    frame,
+    init::ToInit,
+    shim::{Launch, Reply, Request, SOCKET_NAME},
+};
+
+use crate::{
+    Context, Result,
+    commands::Commands,
+    container::Container,
+    freeze::Freezer,
+    jobs::Book,
+    link::{self, Link},
+};
+
+struct Shim {
+    commands: Commands,
+    freezer: Freezer,
+}
+
+pub fn run(
+    container: Container,
+    book: Book,
+    launch: &Launch,
+    announce: impl FnOnce(&Reply) -> io::Result<()>,
+) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("start a runtime")?;
+    let container = Arc::new(container);
+    let init = container.pidfd.as_raw_fd();
+    let result = LocalSet::new().block_on(&runtime, async {
+        // SAFETY: `container` owns the descriptor, and outlives this block.
+        let init = unsafe { AsyncFd::register_with_interest(init, Interest::READABLE) };
+        let init = init.map_err(io::Error::from).context("watch init")?;
+        let ((link, orders), (parked, parking)) = (Link::new(), link::parked());
+        let book = Rc::new(RefCell::new(book));
+        let talking = link.clone().run(orders, parking, container.clone(), book.clone());
+        let serving = async {
+            let parked = match launch.image {
+                Some(_) => Some(parked),
+                None => parked.resume().await.map(|()| None)?,
+            };
+            let (container, directory) = (container.clone(), launch.directory.clone());
+            let freezer = Freezer { container, directory, parked: Mutex::new(parked) };
+            let shim = Rc::new(Shim { commands: Commands::new(book, link), freezer });
+            // A socket's address is short, and the directory's may not be.
+            std::env::set_current_dir(&launch.directory)
+                .context("enter the instance's directory")?;
+            let listener = UnixListener::bind(SOCKET_NAME).context("listen for the daemon")?;
+            announce(&shim.running()).context("answer the daemon")?;
+            loop {
+                match listener.accept().await {
+                    Ok((daemon, _)) => drop(spawn_local(shim.clone().serve(daemon))),
+                    Err(_) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = init.readable() => Ok(()),
+            result = talking => result,
+            result = serving => result,
+        }
+    });
+    // Nothing can use or save a container that has no shim.
+    let killed = container.cgroup.kill();
+    runtime.shutdown_background();
+    let _ = rustix::process::wait(rustix::process::WaitOptions::NOHANG);
+    result.and(killed)
+}
+
+impl Shim {
+    fn running(&self) -> Reply {
+        Reply::Running { init_pid: self.freezer.container.pid as u32 }
+    }
+
+    async fn serve(self: Rc<Self>, mut daemon: UnixStream) {
+        // An error here means that the daemon has gone, and wants no answer.
+        if let Ok(request) = frame::receive(&mut daemon).await
+            && let Ok(reply) = self.answer(request, &mut daemon).await
+        {
+            let _ = frame::send(&mut daemon, &reply).await;
+        }
+    }
+
+    /// Returns the last reply, having sent any before it.
+    async fn answer(&self, request: Request, daemon: &mut UnixStream) -> io::Result<Reply> {
+        let commands = &self.commands;
+        let or_failed =
+            |result: Result<Reply>| result.unwrap_or_else(|error| Reply::Failed(error.to_string()));
+        Ok(match request {
+            Request::Watch => {
+                frame::send(daemon, &self.running()).await?;
+                daemon.read_u8().await.map(|_| Reply::Done)?
+            }
+            Request::Start { command, spec, options } => {
+                commands.start(command, spec, options, daemon).await?
+            }
+            Request::Attach { command, offset, follow } => {
+                commands.attach(command, offset, follow, daemon).await?
+            }
+            Request::Wait { command } => commands.wait(command).await,
+            Request::Input { command, data, close } => {
+                commands.input(command, data, close, daemon).await?
+            }
+            Request::Signal { command, signal } => {
+                commands.order(command, ToInit::Signal { command, signal })
+            }
+            Request::Resize { command, size } => {
+                commands.order(command, ToInit::Resize { command, size })
+            }
+            Request::Jobs => commands.list(),
+            Request::Ledger { known } => {
+                or_failed(commands.book.borrow().ledger(&known).map(Reply::Ledger))
+            }
+            Request::Freeze => or_failed(self.freezer.serve(daemon, &commands.link).await),
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! Between the shim and init. All that init says is untrusted.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ByteBuf, frame::Message};
+
+/// Init's abstract Unix socket, in the sandbox's network namespace.
+pub const SOCKET_NAME: &[u8] = b"turnpoint-init";
+pub const VERSION: u32 = 1;
+pub const MAX_SESSION_BYTES: usize = 1 << 20;
+
+/// How an upload or download says why it failed. Its standard error has the words.
+pub mod transfer_code {
+    pub const REFUSED: i32 = 1;
+    pub const NOT_FOUND: i32 = 2;
+    pub const NO_SPACE: i32 = 3;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToInit {
+    Start {
+        command: u64,
+        spec: Command,
+        session_record: ByteBuf,
+    },
+    /// Answered by `InputTaken` with the same token.
+    Input {
+        command: u64,
+        token: u64,
+        data: ByteBuf,
+        close: bool,
+    },
+    Signal {
+        command: u64,
+        signal: i32,
+    },
+    Resize {
+        command: u64,
+        size: TerminalSize,
+    },
+    /// Stop or go on reading a command's output. A new connection starts with none paused.
+    Pause {
+        command: u64,
+        paused: bool,
+    },
+    /// Report all that is pending, hang up, and wait for a new connection. A dump then finds no
+    /// socket that leads out of the sandbox, and no message half sent.
+    Park,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromInit {
+    Hello {
+        version: u32,
+    },
+    Output {
+        command: u64,
+        stream: Stream,
+        data: ByteBuf,
+    },
+    InputTaken {
+        token: u64,
+        accepted: bool,
+    },
+    /// Follows all that the command wrote before it exited.
+    Exited {
+        command: u64,
+        code: i32,
+        signal: Option<i32>,
+        session_record: Option<ByteBuf>,
+    },
+    /// It has exited, and nothing holds its output any more.
+    Closed {
+        command: u64,
+    },
+}
+
+impl Message for ToInit {
+    const MAX_BYTES: usize = 8 << 20;
+}
+
+impl Message for FromInit {
+    const MAX_BYTES: usize = 2 * MAX_SESSION_BYTES;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Command {
+    pub program: Program,
+    pub directory: Option<String>,
+    pub environment: Vec<(String, String)>,
+    pub user: Option<String>,
+    pub terminal: Option<TerminalSize>,
+    pub open_input: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Program {
+    Argv(Vec<ByteBuf>),
+    /// In a shell that loads the session's record first, and saves it afterwards.
+    InSession(Vec<ByteBuf>),
+    /// Writes its input to a file.
+    Upload {
+        path: String,
+        mode: Option<u32>,
+    },
+    /// Writes a file to its output.
+    Download {
+        path: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
+}

@@ -1,0 +1,165 @@
+//! Between the daemon and a shim. Each request has a connection of its own.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ByteBuf,
+    frame::Message,
+    init::{Command, Stream, TerminalSize},
+};
+
+/// The shim's socket, in its instance's directory.
+pub const SOCKET_NAME: &str = "shim.sock";
+/// The copy of init, in an instance's directory and in each of its images.
+pub const INIT_NAME: &str = "init";
+
+/// Sent on the shim's standard input, and answered there by `Running` or `Failed`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub directory: PathBuf,
+    pub tree: PathBuf,
+    /// Its name, directly below each hierarchy's root.
+    pub cgroup: String,
+    pub criu: PathBuf,
+    pub hostname: String,
+    pub id_base: u32,
+    pub cpus: Option<f64>,
+    pub memory_bytes: Option<u64>,
+    pub pids: u32,
+    /// With an image, the instance is left frozen until a `Freeze` request thaws it.
+    pub image: Option<PathBuf>,
+    pub ledger: Ledger,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// `Running`; the connection then stays open for as long as the instance lives.
+    Watch,
+    /// `Admitted`; then, for a job that is not in the background, as `Attach` from offset 0.
+    Start {
+        command: u64,
+        spec: Command,
+        options: JobOptions,
+    },
+    /// `Admitted`, any `Output`, then `Exit` if it has ended, or else `Done`.
+    Attach {
+        command: u64,
+        offset: u64,
+        follow: bool,
+    },
+    /// `Exit`, once it has ended.
+    Wait {
+        command: u64,
+    },
+    /// `Admitted`, then `InputTaken`.
+    Input {
+        command: u64,
+        data: ByteBuf,
+        close: bool,
+    },
+    Signal {
+        command: u64,
+        signal: i32,
+    },
+    Resize {
+        command: u64,
+        size: TerminalSize,
+    },
+    Jobs,
+    /// `known` lists the commands and versions whose records the daemon has.
+    Ledger {
+        known: Vec<(u64, u64)>,
+    },
+    /// `Done` once it is frozen; [`Step`]s follow. Hanging up lets any dump finish, and thaws.
+    Freeze,
+}
+
+/// What may be done to a frozen instance.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Step {
+    /// `Dumped`, while any link that the dump needs is still in the filesystem.
+    Dump { image: PathBuf },
+    /// Lets the dump clean up. `Done` once the instance is frozen again.
+    FinishDump,
+    /// `Done` once init has answered, which shows that it was alive throughout.
+    Thaw,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Running {
+        init_pid: u32,
+    },
+    /// Init will see this request before any later one, and before any later cut.
+    Admitted,
+    Output {
+        stream: Stream,
+        offset: u64,
+        data: ByteBuf,
+    },
+    Exit(Exit),
+    InputTaken {
+        accepted: bool,
+    },
+    Jobs(Vec<JobStatus>),
+    Ledger(Ledger),
+    Dumped {
+        linked: bool,
+    },
+    Done,
+    NoSuchCommand,
+    /// A limit was reached.
+    Refused(String),
+    Failed(String),
+}
+
+impl Message for Launch {}
+impl Message for Request {}
+impl Message for Step {}
+impl Message for Reply {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct JobOptions {
+    pub summary: String,
+    pub session: Option<String>,
+    pub timeout_ms: Option<u64>,
+    pub background: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub code: i32,
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    pub input_bytes: u64,
+    pub output_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub command: u64,
+    pub summary: String,
+    pub background: bool,
+    pub terminal: bool,
+    pub exit: Option<Exit>,
+    pub output_bytes: u64,
+}
+
+/// The part of a checkpoint that the shim holds.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    pub sessions: Vec<(String, ByteBuf)>,
+    pub jobs: Vec<SavedJob>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SavedJob {
+    pub command: u64,
+    pub version: u64,
+    pub open: bool,
+    pub remaining_ms: Option<u64>,
+    /// `None` if the daemon has it already.
+    pub record: Option<ByteBuf>,
+}
