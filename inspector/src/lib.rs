@@ -1,0 +1,17 @@
+//! Tells what a turn changed in a container.
+//!
+//! The probes say which inodes were touched, and whether any survivor ran or was reached. A survey
+//! of `/proc` adds what a command can alter in a process without waking it. The crate only looks:
+//! it changes nothing in a sandbox, and believes nothing that init says.
+
+mod events;
+mod layout;
+mod probes;
+mod sleepers;
+mod stir;
+mod survey;
+mod tracker;
+
+pub use probes::{Error, Inspector};
+pub use sleepers::Waits;
+pub use tracker::{Findings, Target, Tracker};

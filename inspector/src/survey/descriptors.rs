@@ -1,0 +1,150 @@
+//! What is behind a process's descriptors. Any command can open a survivor's pipes, terminals and
+//! deleted files through `/proc`, and change them while it sleeps.
+
+use std::{
+    fs::{self, File, Metadata},
+    io::{self, Read},
+    os::{
+        fd::{AsRawFd, FromRawFd},
+        unix::fs::{FileExt, FileTypeExt, MetadataExt},
+    },
+};
+
+use blake3::Hasher;
+use rustix::{
+    io::ioctl_fionread,
+    pipe::{self, SpliceFlags},
+    process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
+    termios,
+};
+use turnpoint_model::Inode;
+
+use super::{Devices, Survey, procfs};
+
+/// A larger file in memory is opaque.
+const MAX_HASHED_BYTES: u64 = 1 << 20;
+/// Opens the file that a Unix socket is bound to, wherever it has been moved.
+const SIOCUNIXFILE: libc::Ioctl = 0x89e0;
+/// The majors of `/dev/tty` and `/dev/ptmx`, and of `/dev/pts/*`.
+const TERMINAL_MAJORS: [u32; 2] = [5, 136];
+
+impl Survey {
+    pub(super) fn visit_descriptors(
+        &mut self,
+        pid: u32,
+        inner_pid: u32,
+        devices: &Devices,
+        hasher: &mut Hasher,
+    ) -> io::Result<()> {
+        let process = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidInput)?;
+        let process = pidfd_open(process, PidfdFlags::empty())?;
+        for fd in procfs::numbered_entries(pid, "fd")? {
+            let file = fs::metadata(format!("/proc/{pid}/fd/{fd}"))?;
+            // A copy of the descriptor, since opening the file again could wake someone.
+            let copy =
+                || pidfd_getfd(&process, fd as i32, PidfdGetfdFlags::empty()).map(File::from);
+            let info = || procfs::read(pid, &format!("fdinfo/{fd}"));
+            let (kind, in_tree) = (file.file_type(), file.dev() == devices.tree);
+            if in_tree {
+                self.hold(file.ino(), false);
+                self.unnamed.extend((file.nlink() == 0).then_some(Inode(file.ino())));
+            }
+            if !in_tree || file.nlink() == 0 {
+                hash(hasher, [fd, file.mode(), file.uid(), file.gid()].map(u64::from));
+            }
+
+            if kind.is_fifo() {
+                self.opaque |= hash_pipe(&copy()?, hasher).is_err();
+            } else if kind.is_socket() && !in_tree {
+                self.holds_unknown |= procfs::last_number(&info()?, "scm_fds:").unwrap_or(0) > 0;
+                self.sockets.insert(file.ino(), inner_pid);
+                self.visit_socket(&copy()?, devices, hasher)?;
+            } else if kind.is_char_device()
+                && TERMINAL_MAJORS.contains(&rustix::fs::major(file.rdev()))
+            {
+                hash_terminal(&copy()?, hasher);
+            } else if kind.is_file() && file.nlink() == 0 {
+                self.opaque |= hash_unnamed(&copy()?, &file, in_tree, hasher).is_err();
+            } else if !in_tree && !kind.is_char_device() {
+                for (device, inode) in info()?.lines().filter_map(procfs::watched_file) {
+                    if device == devices.filesystem {
+                        self.hold(inode, true);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_socket(
+        &mut self,
+        socket: &File,
+        devices: &Devices,
+        hasher: &mut Hasher,
+    ) -> io::Result<()> {
+        hash(hasher, ioctl_fionread(socket));
+        if rustix::net::sockopt::socket_domain(socket) != Ok(rustix::net::AddressFamily::UNIX) {
+            return Ok(());
+        }
+        // SAFETY: this ioctl takes no argument, and returns a new descriptor.
+        let bound = match unsafe { libc::ioctl(socket.as_raw_fd(), SIOCUNIXFILE) } {
+            -1 => Err(io::Error::last_os_error()),
+            // SAFETY: nothing else owns it.
+            fd => unsafe { File::from_raw_fd(fd) }.metadata(),
+        };
+        match bound {
+            Ok(file) if file.dev() == devices.tree => self.hold(file.ino(), false),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => self.holds_unknown = true,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn hash(hasher: &mut Hasher, values: impl IntoIterator<Item = u64>) {
+    for value in values {
+        hasher.update(&value.to_le_bytes());
+    }
+}
+
+/// Fails if there is content that cannot be copied, as at a pipe's writing end.
+fn hash_pipe(end: &File, hasher: &mut Hasher) -> io::Result<()> {
+    let (waiting, capacity) = (ioctl_fionread(end)?, pipe::fcntl_getpipe_size(end)?);
+    hash(hasher, [waiting, capacity as u64]);
+    if waiting > 0 {
+        let (reader, writer) = io::pipe()?;
+        pipe::fcntl_setpipe_size(&writer, capacity)?;
+        if pipe::tee(end, &writer, capacity, SpliceFlags::NONBLOCK)? as u64 != waiting {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        hasher.update_reader(reader.take(waiting))?;
+    }
+    Ok(())
+}
+
+/// A terminal that has hung up answers none of these, which is a state too.
+fn hash_terminal(terminal: &File, hasher: &mut Hasher) {
+    let (settings, size) = (termios::tcgetattr(terminal), termios::tcgetwinsize(terminal));
+    hasher.update(format!("{settings:?} {size:?} {:?}", ioctl_fionread(terminal)).as_bytes());
+}
+
+/// In the tree, every write moves the change time. In memory, a store through a mapping does not.
+fn hash_unnamed(
+    file: &File,
+    metadata: &Metadata,
+    in_tree: bool,
+    hasher: &mut Hasher,
+) -> io::Result<()> {
+    hash(hasher, [metadata.len(), metadata.ctime() as u64, metadata.ctime_nsec() as u64]);
+    if !in_tree {
+        if metadata.len() > MAX_HASHED_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        let mut content = vec![0; metadata.len() as usize];
+        file.read_exact_at(&mut content, 0)?;
+        hasher
+            .update(&content)
+            .update(format!("{:?}", rustix::fs::fcntl_get_seals(file)).as_bytes());
+    }
+    Ok(())
+}

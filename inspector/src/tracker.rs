@@ -1,0 +1,243 @@
+//! Follows one container from cut to cut.
+//!
+//! ```text
+//! running ─ is_still? ─ prepare ─► frozen ─ inspect ─ (dump, snapshot) ─ reset ─► thawed ─ settle
+//! ```
+
+use std::{collections::BTreeSet, fs, io, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc};
+
+use turnpoint_inspector_common::{Activity, SocketOwner, Watch};
+use turnpoint_model::{Digest, HeldFile, Inode, Probed, ProcessChange, Stir};
+
+use crate::{
+    Inspector, Waits,
+    events::Events,
+    probes::Subject,
+    sleepers::{self, Sleeper},
+    stir::{Baseline, changes, stir},
+    survey::Survey,
+};
+
+pub struct Target {
+    /// Its directory in the v2 tree.
+    pub cgroup: PathBuf,
+    /// The btrfs subvolume that is its tree.
+    pub volume: u64,
+    pub init_pid: u32,
+}
+
+pub struct Tracker {
+    inspector: Arc<Inspector>,
+    target: Target,
+    cgroup_id: u64,
+    /// The container as of the last cut. Without one, everything counts as changed.
+    baseline: Option<Baseline>,
+    /// Who slept just before this freeze, and the activity then.
+    prepared: Option<(Waits, Activity)>,
+    /// Who may be excused after this thaw.
+    sleepers: Option<Vec<Sleeper>>,
+    /// The sockets that it has put in the kernel's map.
+    sockets: Vec<u64>,
+}
+
+/// What has happened since the baseline.
+pub struct Findings {
+    pub files: Probed,
+    pub stir: Option<Stir>,
+    pub processes: Vec<ProcessChange>,
+    /// Where every thread slept, if all did, right up to the freeze.
+    pub waits: Option<Waits>,
+    /// A process that no dump would include.
+    pub stranger: Option<String>,
+    survey: Survey,
+    events: Events,
+}
+
+impl Findings {
+    /// Whether anything is alive but init, or held by its namespaces.
+    pub fn has_survivors(&self) -> bool {
+        !self.survey.processes.is_empty() || self.survey.ipc.is_some()
+    }
+
+    /// A digest of the limits and priorities that init passes on to commands.
+    pub fn inherited(&self) -> Option<Digest> {
+        self.survey.inherited
+    }
+
+    /// The files that survivors depend on, or `None` if they cannot all be known.
+    pub fn held(&self) -> Option<Vec<HeldFile>> {
+        (!self.survey.holds_unknown).then(|| self.survey.held.iter().copied().collect())
+    }
+
+    /// Whether the probes saw a write to a file that a survivor depends on.
+    pub fn altered_held(&self) -> bool {
+        self.survey.held.iter().any(|file| self.events.altered(file.inode))
+    }
+
+    /// How many of these changed files the probes should have seen, and did not.
+    pub fn missed(&self, changed: &BTreeSet<Inode>) -> u64 {
+        let missed = changed.iter().filter(|&&inode| !self.events.saw(inode));
+        if self.files == Probed::Unknown { 0 } else { missed.count() as u64 }
+    }
+}
+
+impl Tracker {
+    /// It has no baseline until the first [`Self::reset`].
+    pub fn new(inspector: &Arc<Inspector>, target: Target) -> io::Result<Self> {
+        let cgroup_id = fs::metadata(&target.cgroup)?.ino();
+        let inspector = inspector.clone();
+        let tracker = Self {
+            inspector,
+            target,
+            cgroup_id,
+            baseline: None,
+            prepared: None,
+            sleepers: None,
+            sockets: Vec::new(),
+        };
+        tracker
+            .inspector
+            .shared()
+            .activity
+            .insert(cgroup_id, Activity::default(), 0)
+            .map_err(io::Error::other)?;
+        tracker.start_period().map(|()| tracker)
+    }
+
+    pub fn forget_baseline(&mut self) {
+        self.baseline = None;
+    }
+
+    /// Whether, with no freeze, there was an instant during this call at which the processes were
+    /// provably as at the baseline and the probes had seen no file change.
+    pub fn is_still(&self) -> bool {
+        let still = || {
+            let (before, baseline) = (self.activity().ok()?, self.baseline.as_ref()?);
+            if (before.ran_ns, before.reached_ns)
+                != (baseline.activity.ran_ns, baseline.activity.reached_ns)
+            {
+                return None;
+            }
+            let findings = self.findings().ok()?;
+            // With no fork or exec meanwhile, the survey cannot have missed a process.
+            let steady = self.inspector.sees(Subject::Processes) && self.activity().ok()? == before;
+            Some(steady && findings.stir.is_none() && findings.files == Probed::Silent)
+        };
+        still().unwrap_or(false)
+    }
+
+    /// Call just before a freeze. From here on every task counts as a survivor.
+    pub fn prepare(&mut self) -> io::Result<()> {
+        self.start_period()?;
+        let activity = self.activity()?;
+        self.prepared = Waits::observe(&self.target).map(|waits| (waits, activity));
+        Ok(())
+    }
+
+    /// Call while frozen.
+    pub fn inspect(&mut self) -> io::Result<Findings> {
+        let activity = self.activity()?;
+        let undisturbed = self.prepared.take().filter(|(_, before)| *before == activity);
+        Ok(Findings { waits: undisturbed.map(|(waits, _)| waits), ..self.findings()? })
+    }
+
+    /// Makes what `findings` saw the baseline, and leaves them only their account of the turn.
+    /// Call while frozen, and after any dump.
+    pub fn reset(&mut self, findings: &mut Findings) -> io::Result<()> {
+        self.baseline = None;
+        let survey = std::mem::take(&mut findings.survey);
+        self.forget_sockets();
+        for (&socket, &pid) in &survey.sockets {
+            let owner = SocketOwner { cgroup: self.cgroup_id, pid: pid.into() };
+            self.inspector.shared().sockets.insert(socket, owner, 0).map_err(io::Error::other)?;
+            self.sockets.push(socket);
+        }
+        self.start_period()?;
+        self.inspector.drained().events.insert(self.cgroup_id, Events::default());
+        self.baseline = Some(Baseline { survey, activity: self.activity()? });
+        self.sleepers = findings.waits.as_ref().and_then(|waits| waits.sleepers(&self.target));
+        Ok(())
+    }
+
+    /// Call just after the thaw, before any command may start.
+    pub fn settle(&mut self, image_is_of_this_cut: bool) {
+        let Some(sleepers) = self.sleepers.take().filter(|sleepers| !sleepers.is_empty()) else {
+            return;
+        };
+        let settled = || sleepers::settled(&sleepers, image_is_of_this_cut);
+        // The second look shows that the stamp is from the stir, and not from a run after it.
+        let (true, Ok(now), true) = (settled(), self.activity(), settled()) else { return };
+        let mut shared = self.inspector.drained();
+        if let (Some(baseline), Some(events)) =
+            (&mut self.baseline, shared.events.get_mut(&self.cgroup_id))
+            && (Activity { ran_ns: now.ran_ns, ..baseline.activity }) == now
+            && events.net(&BTreeSet::new()) == Probed::Silent
+        {
+            baseline.activity = now;
+            events.ran.clear();
+            drop(shared);
+            // A failure costs only the names of the processes that run next.
+            let _ = self.start_period();
+        }
+    }
+
+    fn findings(&self) -> io::Result<Findings> {
+        let survey = Survey::take(&self.target)?;
+        let events =
+            self.inspector.drained().events.get(&self.cgroup_id).cloned().unwrap_or_default();
+        let activity = self.activity()?;
+        let whole = |baseline: &&Baseline| baseline.activity.lost_ns == activity.lost_ns;
+        let files = match self.baseline.as_ref().filter(whole) {
+            Some(_) if self.inspector.sees(Subject::Files) => events.net(&survey.unnamed),
+            _ => Probed::Unknown,
+        };
+        let (stir, processes) = match &self.baseline {
+            Some(baseline) => {
+                let changes = changes(&baseline.survey, &survey, &events);
+                let watched = self.inspector.sees(Subject::Processes).then_some(activity);
+                (stir(baseline, &survey, watched, &changes), changes)
+            }
+            None => (Some(Stir::Unwatched), Vec::new()),
+        };
+        let stranger = survey.stranger(self.target.init_pid).map(|process| process.name.clone());
+        Ok(Findings { files, stir, processes, waits: None, stranger, survey, events })
+    }
+
+    fn activity(&self) -> io::Result<Activity> {
+        self.inspector.shared().activity.get(&self.cgroup_id, 0).map_err(io::Error::other)
+    }
+
+    /// Tasks that exist now become survivors, and events that were sent once are sent again.
+    fn start_period(&self) -> io::Result<()> {
+        let watch = Watch { volume: self.target.volume, cut_ns: kernel_time_ns() };
+        self.inspector.shared().watches.insert(self.cgroup_id, watch, 0).map_err(io::Error::other)
+    }
+
+    fn forget_sockets(&mut self) {
+        let mut shared = self.inspector.shared();
+        self.sockets.drain(..).for_each(|socket| _ = shared.sockets.remove(&socket));
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        self.forget_sockets();
+        let mut shared = self.inspector.shared();
+        let _ = shared.watches.remove(&self.cgroup_id);
+        let _ = shared.activity.remove(&self.cgroup_id);
+        shared.events.remove(&self.cgroup_id);
+    }
+}
+
+/// The clock that the probes read, which no time namespace shifts.
+fn kernel_time_ns() -> u64 {
+    let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let offset =
+        offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
+    let offset_ns = offset
+        .split_whitespace()
+        .flat_map(str::parse::<i64>)
+        .fold(0, |sum, part| sum * 1_000_000_000 + part);
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    (now.tv_sec * 1_000_000_000 + now.tv_nsec - offset_ns) as u64
+}
