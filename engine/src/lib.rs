@@ -1,0 +1,81 @@
+//! The mechanism: runs, cuts and restores instances, and stores what a cut saves.
+//!
+//! It decides nothing about when, and knows nothing of the catalog. It touches the state directory,
+//! and the cgroups whose names come from that directory's path.
+
+mod container;
+mod doctor;
+mod error;
+mod runtime;
+mod shim;
+mod state_dir;
+mod store;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub use container::SHIM_VERB;
+pub use doctor::{Finding, Health, examine};
+pub use error::Error;
+use error::{Context, Result};
+pub use runtime::{Cut, Instance, Plan, Runtime, Unstored};
+pub use shim::{Replies, Shim};
+pub use state_dir::StateDir;
+pub use store::{Blobs, Store};
+use tokio::sync::Semaphore;
+use turnpoint_filesystem::{Btrfs, Filesystem};
+pub use turnpoint_filesystem::{PoolOptions, Progress};
+use turnpoint_inspector::Inspector;
+use turnpoint_shim::Criu;
+
+pub struct Config {
+    pub criu: Option<PathBuf>,
+    pub pool: PoolOptions,
+    /// How many cuts may run at once.
+    pub workers: usize,
+    pub without_hooks: Vec<String>,
+}
+
+/// Every call into its parts blocks, except those to a [`Shim`].
+pub struct Engine {
+    pub runtime: Box<dyn Runtime>,
+    pub store: Arc<Store>,
+    pub inspector: Arc<Inspector>,
+    /// A cut holds one of these from before its freeze until its data is on disk.
+    pub workers: Semaphore,
+}
+
+impl Engine {
+    /// Checks the host before it makes anything.
+    pub fn open(state_dir: &std::path::Path, config: Config) -> Result<Self> {
+        let (criu, _) = Criu::find(config.criu.as_deref())?;
+        turnpoint_shim::Cgroup::unified_root()?;
+        let inspector = Inspector::load(&config.without_hooks)?;
+        let state = StateDir::lock(state_dir)?;
+        let files: Box<dyn Filesystem> = Box::new(Btrfs::open(state.path(), config.pool)?);
+        let store = Arc::new(Store { state, files });
+        let runtime = Box::new(container::Containers {
+            store: store.clone(),
+            inspector: inspector.clone(),
+            criu,
+        });
+        Ok(Self { runtime, store, inspector, workers: Semaphore::new(config.workers) })
+    }
+}
+
+/// Removes every sandbox, cgroup, mount and loop device of a state directory whose daemon has
+/// stopped. Files that Turnpoint did not make stay.
+pub fn purge(state_dir: &std::path::Path) -> Result<()> {
+    let state = StateDir::lock_to_empty(state_dir)?;
+    container::remove_cgroups(&state)?;
+    turnpoint_filesystem::purge(state.path())?;
+    state.empty()
+}
+
+/// Bytes for a new id.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    let flags = rustix::rand::GetRandomFlags::empty();
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes[..], flags))
+        .expect("the kernel fills a short buffer with random bytes");
+    bytes
+}

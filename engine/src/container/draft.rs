@@ -1,0 +1,119 @@
+//! A cut between its thaw and its commit.
+
+use std::{collections::BTreeSet, fs, path::PathBuf, sync::Arc, time::Duration};
+
+use turnpoint_filesystem::Mark;
+use turnpoint_inspector::Findings;
+use turnpoint_model::{
+    Changes, Image, ImageId, InstanceId, Parts, Rule, SandboxId, SavedState, SnapshotId,
+};
+use turnpoint_wire::shim::Ledger;
+
+use super::ledger;
+use crate::{Context, Cut, Result, Store, random, store::images};
+
+/// Snapshots and images that a cut has made. Those that it does not keep go when this is dropped.
+pub struct NewParts {
+    store: Arc<Store>,
+    parts: Parts,
+}
+
+impl NewParts {
+    pub fn new(store: &Arc<Store>) -> Self {
+        Self { store: store.clone(), parts: Parts::default() }
+    }
+
+    pub fn snapshot(&mut self, instance: InstanceId) -> Result<(SnapshotId, Mark)> {
+        let id = SnapshotId::from(random());
+        self.parts.snapshots.insert(id);
+        Ok((id, self.store.files.snapshot(instance, id)?))
+    }
+
+    /// An empty folder for a dump.
+    pub fn image(&mut self) -> Result<(ImageId, PathBuf)> {
+        use std::os::unix::fs::PermissionsExt;
+
+        let id = ImageId::from(random());
+        self.parts.images.insert(id);
+        let path = self.store.state.image(id);
+        // Restored tasks read it as the sandbox's root, through a descriptor that CRIU gives them.
+        let made = fs::create_dir(&path)
+            .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)));
+        made.context("make a folder for the process image").map(|()| (id, path))
+    }
+
+    pub fn keep(&mut self, state: &SavedState) {
+        let kept = state.parts();
+        self.parts.snapshots =
+            BTreeSet::from_iter(self.parts.snapshots.difference(&kept.snapshots).copied());
+        self.parts.images =
+            BTreeSet::from_iter(self.parts.images.difference(&kept.images).copied());
+    }
+}
+
+impl Drop for NewParts {
+    fn drop(&mut self) {
+        if let Err(error) = self.store.remove(&self.parts) {
+            tracing::warn!(%error, "unused parts stay until the daemon next starts");
+        }
+    }
+}
+
+pub enum Processes {
+    AsInParent,
+    /// Nothing is alive but init.
+    None,
+    Dumped {
+        id: ImageId,
+        linked: bool,
+    },
+}
+
+pub struct Draft {
+    pub sandbox: SandboxId,
+    pub parent: SavedState,
+    pub parts: NewParts,
+    pub rule: Rule,
+    pub snapshot: SnapshotId,
+    pub processes: Processes,
+    pub ledger: Ledger,
+    /// `None` if there was no freeze.
+    pub findings: Option<Findings>,
+    pub frozen: Duration,
+}
+
+impl Draft {
+    pub fn image(&self) -> Option<ImageId> {
+        match self.processes {
+            Processes::AsInParent => self.parent.image.map(|image| image.id),
+            Processes::None => None,
+            Processes::Dumped { id, .. } => Some(id),
+        }
+    }
+
+    /// Puts it all on disk, and lists what changed.
+    pub fn store(mut self) -> Result<Cut> {
+        let store = &self.parts.store;
+        let image = match self.processes {
+            Processes::AsInParent => self.parent.image,
+            Processes::None => None,
+            Processes::Dumped { id, linked } => {
+                Some(Image { id, digest: images::seal(&store.state.image(id))?, linked })
+            }
+        };
+        let (sessions, jobs) =
+            ledger::store(self.ledger, &self.parent.jobs, &store.blobs(self.sandbox))?;
+        let mut changes = Changes::default();
+        if let Some(findings) = self.findings {
+            if self.snapshot != self.parent.snapshot {
+                let diff = store.files.diff(self.parent.snapshot, self.snapshot)?;
+                changes.missed_by_probes = findings.missed(&diff.files);
+                (changes.paths, changes.paths_omitted) = (diff.paths, diff.paths_omitted);
+            }
+            changes.processes = findings.processes;
+        }
+        let state = SavedState { snapshot: self.snapshot, image, sessions, jobs };
+        self.parts.keep(&state);
+        Ok(Cut { state, rule: self.rule, changes, frozen: self.frozen })
+    }
+}

@@ -1,0 +1,126 @@
+//! Starts a shim on a clone of a checkpoint, and begins to track its container.
+
+use std::{
+    fs::{self, File},
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::Path,
+    process::Stdio,
+    sync::Mutex,
+};
+
+use turnpoint_inspector::{Target, Tracker};
+use turnpoint_model::SavedState;
+use turnpoint_shim::Cgroup;
+use turnpoint_wire::shim::{INIT_NAME, Launch, Reply, Request, Step};
+
+use super::{Container, Containers, Tracking, ledger, notes::Notes};
+use crate::{Context, Error, Plan, Result, Shim, shim::Dialogue, store::images};
+
+/// The running program, given this one argument, must run `turnpoint_shim::main`.
+pub const SHIM_VERB: &str = "shim";
+
+impl Containers {
+    pub(super) fn start(&self, plan: &Plan, from: &SavedState) -> Result<Container> {
+        let (state, files) = (&self.store.state, &self.store.files);
+        let image = from.image.map(|image| {
+            let path = state.image(image.id);
+            images::verify(&path, image.digest).map(|()| path)
+        });
+        let image = image.transpose()?;
+        let ledger = ledger::load(from, &self.store.blobs(plan.sandbox))?;
+        let tree = files.clone_tree(from.snapshot, plan.instance)?;
+
+        let directory = state.instance(plan.instance);
+        fs::create_dir(&directory).context("make a folder for the instance")?;
+        // A process image fits only the very init that it was dumped from.
+        let init = directory.join(INIT_NAME);
+        match &image {
+            Some(image) => share_init(image, &directory)?,
+            None => fs::write(init, turnpoint_shim::INIT).context("write the sandbox's init")?,
+        }
+        let notes = image.as_deref().map(Notes::read);
+        let limits = plan.spec.limits;
+        spawn_shim(&Launch {
+            directory: directory.clone(),
+            tree: tree.path,
+            cgroup: self.cgroup_name(plan.instance),
+            criu: self.criu.path().to_owned(),
+            hostname: plan.spec.hostname.clone(),
+            id_base: plan.spec.id_base,
+            cpus: limits.cpus,
+            memory_bytes: limits.memory_bytes,
+            pids: limits.pids,
+            image,
+            ledger,
+        })?;
+
+        let mut container = self.attach(plan)?;
+        let tracking =
+            container.tracking.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+        // A fresh init runs nothing, so only a restored container has to be frozen for this.
+        let frozen = notes.as_ref().map(|_| super::cut::freeze(&container.shim)).transpose()?;
+        let mut findings = tracking.tracker.inspect().context("inspect the sandbox")?;
+        let notes = notes.unwrap_or(Notes { pristine: findings.inherited(), waits: None });
+        notes.write(&directory)?;
+        (container.pristine, findings.waits) = (notes.pristine, notes.waits);
+        tracking.tracker.reset(&mut findings).context("track the sandbox")?;
+        if let Some(mut frozen) = frozen {
+            frozen.ask(&Step::Thaw)?;
+            tracking.tracker.settle(true);
+        }
+        tracking.since =
+            Some((from.snapshot, from.image.map(|image| image.id), files.mark(from.snapshot)?));
+        Ok(container)
+    }
+
+    /// Finds a running instance. All that it has done so far is unseen.
+    pub(super) fn attach(&self, plan: &Plan) -> Result<Container> {
+        let directory = self.store.state.instance(plan.instance);
+        let shim = Shim::in_directory(&directory)?;
+        let init_pid = match shim.dial()?.ask(&Request::Watch)? {
+            Reply::Running { init_pid } => init_pid,
+            other => return Err(Error::unexpected(&other)),
+        };
+        let cgroup = Cgroup::named(&self.cgroup_name(plan.instance))?.path().to_owned();
+        let target =
+            Target { cgroup, volume: self.store.files.tree(plan.instance)?.volume, init_pid };
+        let tracker = Tracker::new(&self.inspector, target).context("track the sandbox")?;
+        Ok(Container {
+            plan: plan.clone(),
+            store: self.store.clone(),
+            shim,
+            init_pid,
+            pristine: Notes::read(&directory).pristine,
+            tracking: Mutex::new(Tracking { tracker, since: None }),
+        })
+    }
+}
+
+pub fn share_init(from: &Path, to: &Path) -> Result<()> {
+    let (from, to) = (from.join(INIT_NAME), to.join(INIT_NAME));
+    fs::hard_link(&from, &to)
+        .or_else(|_| fs::copy(&from, &to).map(drop))
+        .context("copy the sandbox's init")
+}
+
+fn spawn_shim(launch: &Launch) -> Result<()> {
+    let (ours, theirs) = UnixStream::pair().context("start a shim")?;
+    let log = File::create(launch.directory.join("shim.log")).context("start a shim")?;
+    // Tokio reaps a child whose handle was dropped.
+    tokio::process::Command::new("/proc/self/exe")
+        .arg0("turnpoint")
+        .arg(SHIM_VERB)
+        .env_clear()
+        .current_dir("/")
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .stderr(log)
+        .spawn()
+        .context("start a shim")?;
+    match Dialogue(ours).ask(launch) {
+        Err(Error::Gone) => {
+            Err(Error::Shim("the sandbox ended as it started; is its memory limit too low?".into()))
+        }
+        other => other.map(drop),
+    }
+}

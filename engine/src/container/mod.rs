@@ -1,0 +1,121 @@
+//! The container runtime: libcontainer and CRIU behind a shim, on a snapshotting filesystem.
+
+mod cut;
+mod draft;
+mod launch;
+mod ledger;
+mod notes;
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+pub use launch::SHIM_VERB;
+use turnpoint_filesystem::Mark;
+use turnpoint_inspector::{Inspector, Tracker};
+use turnpoint_model::{Changes, Digest, ImageId, InstanceId, Rule, SavedState, SnapshotId};
+use turnpoint_shim::{Cgroup, Criu};
+
+use self::draft::NewParts;
+use crate::{
+    Cut, Instance, Plan, Result, Runtime, Shim, StateDir, Store,
+    state_dir::{self, INSTANCES},
+};
+
+pub struct Containers {
+    pub store: Arc<Store>,
+    pub inspector: Arc<Inspector>,
+    pub criu: Criu,
+}
+
+struct Container {
+    plan: Plan,
+    store: Arc<Store>,
+    shim: Shim,
+    init_pid: u32,
+    /// What a fresh init passes on to commands. One that has been altered needs an image.
+    pristine: Option<Digest>,
+    tracking: Mutex<Tracking>,
+}
+
+struct Tracking {
+    tracker: Tracker,
+    /// What the tracker's baseline was saved as, and the filesystem's counter then.
+    since: Option<(SnapshotId, Option<ImageId>, Mark)>,
+}
+
+impl Containers {
+    fn cgroup_name(&self, instance: InstanceId) -> String {
+        format!("{}{instance}", self.store.state.cgroup_prefix())
+    }
+}
+
+impl Runtime for Containers {
+    fn launch(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>> {
+        let launched = self.start(plan, from).inspect_err(|_| {
+            if let Err(error) = self.discard(plan.instance) {
+                tracing::warn!(instance = %plan.instance, %error, "a failed launch was not cleaned up");
+            }
+        });
+        Ok(Arc::new(launched?))
+    }
+
+    fn adopt(&self, plan: &Plan) -> Result<Arc<dyn Instance>> {
+        Ok(Arc::new(self.attach(plan)?))
+    }
+
+    fn kill(&self, instance: InstanceId) -> Result<()> {
+        Ok(Cgroup::named(&self.cgroup_name(instance))?.remove()?)
+    }
+
+    fn salvage(&self, instance: InstanceId, parent: &SavedState) -> Result<Option<Cut>> {
+        let files = &self.store.files;
+        // With either of them gone there is nothing to compare, and only a tree is worth keeping.
+        let mark = files.mark(parent.snapshot).ok();
+        if !files.trees()?.contains(&instance)
+            || mark.map(|mark| files.moved_since(instance, mark)).transpose()? == Some(false)
+        {
+            return Ok(None);
+        }
+        let mut parts = NewParts::new(&self.store);
+        let (snapshot, _) = parts.snapshot(instance)?;
+        let diff = mark.map(|_| files.diff(parent.snapshot, snapshot)).transpose()?;
+        if diff.as_ref().is_some_and(|diff| diff.paths.is_empty() && diff.paths_omitted == 0) {
+            return Ok(None);
+        }
+        let diff = diff.unwrap_or_default();
+        let state = SavedState { snapshot, image: None, ..parent.clone() };
+        parts.keep(&state);
+        let changes =
+            Changes { paths: diff.paths, paths_omitted: diff.paths_omitted, ..Changes::default() };
+        Ok(Some(Cut { state, rule: Rule::Salvaged, changes, frozen: Duration::ZERO }))
+    }
+
+    fn discard(&self, instance: InstanceId) -> Result<()> {
+        self.kill(instance)?;
+        self.store.files.remove_tree(instance)?;
+        state_dir::remove(&self.store.state.instance(instance))
+    }
+
+    fn instances(&self) -> Result<Vec<InstanceId>> {
+        let prefix = self.store.state.cgroup_prefix();
+        let mut instances = self.store.state.list(INSTANCES)?;
+        instances.extend(self.store.files.trees()?);
+        instances.extend(
+            Cgroup::list(&prefix)
+                .iter()
+                .flat_map(|name| name[prefix.len()..].parse::<InstanceId>()),
+        );
+        instances.sort();
+        instances.dedup();
+        Ok(instances)
+    }
+}
+
+/// Each shim ends with its cgroup's processes.
+pub fn remove_cgroups(state: &StateDir) -> Result<()> {
+    Ok(Cgroup::list(&state.cgroup_prefix())
+        .iter()
+        .try_for_each(|name| Cgroup::named(name)?.remove())?)
+}

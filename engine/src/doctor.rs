@@ -1,0 +1,135 @@
+//! Checks whether a host can run the engine. It leaves nothing behind.
+
+use std::{fs, path::Path};
+
+use serde::Serialize;
+use turnpoint_inspector::Inspector;
+use turnpoint_shim::{Cgroup, Criu};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Ok,
+    /// The engine runs, but not at its best.
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub health: Health,
+    /// What was found and, for a lack, how to mend it.
+    pub detail: String,
+}
+
+type Outcome = Result<String, (Health, String)>;
+
+pub fn examine(state_dir: &Path, criu: Option<&Path>) -> Vec<Finding> {
+    let is_root = rustix::process::geteuid().is_root();
+    let unchecked = || Err((Health::Warning, "only root can check this".into()));
+    let outcomes = [
+        (
+            "root",
+            if is_root {
+                Ok("yes".into())
+            } else {
+                failed("the daemon needs root; run it with sudo")
+            },
+        ),
+        ("cgroups", cgroups()),
+        ("namespaces", namespaces()),
+        ("probes", if is_root { probes() } else { unchecked() }),
+        ("criu", fit_criu(criu, is_root)),
+        ("filesystem", filesystem(state_dir)),
+    ];
+    let findings = outcomes.into_iter().map(|(check, outcome)| {
+        let (health, detail) = outcome.map_or_else(|lack| lack, |detail| (Health::Ok, detail));
+        Finding { check, health, detail }
+    });
+    findings.collect()
+}
+
+fn failed<T>(why: impl ToString) -> Result<T, (Health, String)> {
+    Err((Health::Failed, why.to_string()))
+}
+
+fn cgroups() -> Outcome {
+    let root = Cgroup::unified_root().or_else(failed)?;
+    let unified = fs::read_to_string(root.join("cgroup.controllers")).unwrap_or_default();
+    for controller in ["cpu", "memory", "pids"] {
+        let on_v1 = root.ends_with("unified") && root.with_file_name(controller).exists();
+        if !on_v1 && !unified.split_whitespace().any(|name| name == controller) {
+            return failed(format!(
+                "there is no {controller} controller; boot with cgroup_enable={controller}"
+            ));
+        }
+    }
+    Ok(if root.ends_with("unified") { "hybrid, v1 and v2" } else { "v2" }.into())
+}
+
+/// Sandboxes are dumped inside a user namespace, so root need not have `CAP_SYS_RESOURCE`.
+fn namespaces() -> Outcome {
+    for kind in ["user", "pid", "mnt", "net", "ipc", "uts", "cgroup", "time"] {
+        let setting = format!("user/max_{kind}_namespaces");
+        match fs::read_to_string(Path::new("/proc/sys").join(&setting)).as_deref().map(str::trim) {
+            Err(_) => {
+                return failed(format!("the kernel has no {kind} namespaces; boot one that does"));
+            }
+            Ok("0") => {
+                return failed(format!(
+                    "{kind} namespaces are turned off; run `sysctl {setting}=10000`"
+                ));
+            }
+            Ok(_) => {}
+        }
+    }
+    Ok("all are available".into())
+}
+
+fn probes() -> Outcome {
+    let inspector = Inspector::load(&[]).or_else(failed)?;
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    match inspector.missing_hooks() {
+        [] => Ok(format!("Linux {release} has all {} hooks", inspector.hooks().count())),
+        missing => Err((
+            Health::Warning,
+            format!(
+                "Linux {release} lacks {}, so checkpoints stay exact but cost more; use Linux 6.13 \
+                 or later, with btrfs loaded",
+                missing.join(", ")
+            ),
+        )),
+    }
+}
+
+fn fit_criu(chosen: Option<&Path>, is_root: bool) -> Outcome {
+    let (criu, version) = Criu::find(chosen).or_else(failed)?;
+    if is_root {
+        criu.check().or_else(|error| {
+            failed(format!("{error}; boot a kernel with CONFIG_CHECKPOINT_RESTORE"))
+        })?;
+    }
+    Ok(format!("{version}, at {}", criu.path().display()))
+}
+
+fn filesystem(state_dir: &Path) -> Outcome {
+    if turnpoint_filesystem::is_btrfs(state_dir) {
+        return Ok(format!("{} is on btrfs", state_dir.display()));
+    }
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    if !std::env::split_paths(&search).any(|directory| directory.join("mkfs.btrfs").is_file()) {
+        return failed(
+            "mkfs.btrfs is not on PATH; install btrfs-progs, or keep the state on btrfs",
+        );
+    }
+    if !Path::new("/dev/loop-control").exists() {
+        return failed(
+            "there are no loop devices; run `modprobe loop`, or keep the state on btrfs",
+        );
+    }
+    if !fs::read_to_string("/proc/filesystems").is_ok_and(|known| known.contains("\tbtrfs")) {
+        return Err((Health::Warning, "btrfs is not loaded; run `modprobe btrfs`".into()));
+    }
+    Ok(format!("{} will hold a btrfs image", state_dir.display()))
+}

@@ -1,0 +1,62 @@
+//! What a kind of sandbox must be able to do. A runtime owns the whole cut, because how files and
+//! memory are caught at one instant is different for each.
+
+use std::{sync::Arc, time::Duration};
+
+use turnpoint_model::{Changes, InstanceId, Rule, SandboxId, SavedState, Spec};
+
+use crate::{Result, Shim};
+
+#[derive(Clone)]
+pub struct Plan {
+    pub sandbox: SandboxId,
+    pub instance: InstanceId,
+    pub spec: Spec,
+}
+
+/// A checkpoint's content, all of it on disk.
+pub struct Cut {
+    pub state: SavedState,
+    pub rule: Rule,
+    pub changes: Changes,
+    pub frozen: Duration,
+}
+
+/// The rest of a cut, which can be done while the sandbox runs on. If it fails or is dropped,
+/// nothing of the cut is left.
+pub type Unstored = Box<dyn FnOnce() -> Result<Cut> + Send>;
+
+pub trait Runtime: Send + Sync {
+    /// Verifies a saved state and runs a copy of it. A failure leaves nothing behind.
+    fn launch(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>>;
+
+    /// Takes over an instance that an earlier daemon left running.
+    fn adopt(&self, plan: &Plan) -> Result<Arc<dyn Instance>>;
+
+    /// Ends an instance's processes at once, as a crash would. Its files stay.
+    fn kill(&self, instance: InstanceId) -> Result<()>;
+
+    /// Saves the files of an instance that was launched or last cut at `parent`, if they differ.
+    fn salvage(&self, instance: InstanceId, parent: &SavedState) -> Result<Option<Cut>>;
+
+    /// Removes all that there is of an instance. Succeeds if it is gone already.
+    fn discard(&self, instance: InstanceId) -> Result<()>;
+
+    /// Every instance of which anything is left.
+    fn instances(&self) -> Result<Vec<InstanceId>>;
+}
+
+/// In both kinds of cut, `parent` is the state that the instance was launched from, or that of one
+/// of its own cuts. No command may be admitted during either.
+pub trait Instance: Send + Sync {
+    fn init_pid(&self) -> u32;
+
+    /// The way to its commands.
+    fn shim(&self) -> &Shim;
+
+    /// A `none` cut, if that can be proved with no freeze.
+    fn cut_if_unchanged(&self, parent: &SavedState) -> Result<Option<Unstored>>;
+
+    /// Freezes, settles the verdict, saves what it calls for, and thaws.
+    fn cut(&self, parent: &SavedState) -> Result<Unstored>;
+}

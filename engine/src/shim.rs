@@ -1,0 +1,93 @@
+//! The daemon's end of the protocol with a shim. A shim lives exactly as long as its instance, so a
+//! broken connection means that the sandbox has crashed.
+
+use std::{fs::File, io, os::fd::AsRawFd, os::unix::net::UnixStream, path::Path, sync::Arc};
+
+use tokio::io::BufReader;
+use turnpoint_wire::{
+    frame::{self, Message},
+    shim::{Reply, Request, SOCKET_NAME},
+};
+
+use crate::{Error, Result};
+
+/// Holds its instance's directory, whose path may be too long for a socket's address.
+#[derive(Clone)]
+pub struct Shim(Arc<File>);
+
+/// The replies to one request. Dropping it hangs up.
+pub struct Replies(BufReader<tokio::net::UnixStream>);
+
+/// A conversation in which each message has one reply, and which blocks.
+pub(crate) struct Dialogue(pub UnixStream);
+
+impl Shim {
+    pub(crate) fn in_directory(directory: &Path) -> Result<Self> {
+        Ok(Self(Arc::new(File::open(directory).map_err(broken)?)))
+    }
+
+    fn address(&self) -> String {
+        format!("/proc/self/fd/{}/{SOCKET_NAME}", self.0.as_raw_fd())
+    }
+
+    pub async fn request(&self, request: &Request) -> Result<Replies> {
+        let mut stream = tokio::net::UnixStream::connect(self.address()).await.map_err(broken)?;
+        frame::send(&mut stream, request).await.map_err(broken)?;
+        Ok(Replies(BufReader::new(stream)))
+    }
+
+    /// Returns when the instance has ended.
+    pub async fn ended(&self) {
+        loop {
+            let watched = async {
+                let mut replies = self.request(&Request::Watch).await?;
+                replies.next().await?;
+                replies.next().await
+            };
+            if let Err(Error::Gone) = watched.await {
+                return;
+            }
+            // The daemon is short of something, which says nothing about the sandbox.
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    }
+
+    pub(crate) fn dial(&self) -> Result<Dialogue> {
+        UnixStream::connect(self.address()).map(Dialogue).map_err(broken)
+    }
+}
+
+impl Replies {
+    /// Not safe to cancel and call again.
+    pub async fn next(&mut self) -> Result<Reply> {
+        accept(frame::receive(&mut self.0).await)
+    }
+}
+
+impl Dialogue {
+    pub fn ask(&mut self, message: &impl Message) -> Result<Reply> {
+        frame::write(&self.0, message).map_err(broken)?;
+        accept(frame::read(&self.0))
+    }
+}
+
+impl Error {
+    pub fn unexpected(reply: &Reply) -> Self {
+        Self::Shim(format!("the shim gave an answer out of turn: {:.80}", format!("{reply:?}")))
+    }
+}
+
+fn accept(reply: io::Result<Reply>) -> Result<Reply> {
+    match reply.map_err(broken)? {
+        Reply::Failed(why) => Err(Error::Shim(why)),
+        reply => Ok(reply),
+    }
+}
+
+fn broken(cause: io::Error) -> Error {
+    use io::ErrorKind::*;
+    match cause.kind() {
+        NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof => Error::Gone,
+        _ => Error::Io { action: "talk to the sandbox's shim".into(), cause },
+    }
+}

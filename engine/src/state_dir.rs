@@ -1,0 +1,129 @@
+//! The state directory, which only root may read, and only one daemon may serve.
+//!
+//! ```text
+//! turnpoint.lock           marks the directory as ours, and is locked by the daemon
+//! turnpoint.sock           the API
+//! catalog.db               sandboxes, manifests and journals
+//! pool/, pool.img          trees and snapshots
+//! images/IMAGE/            process images
+//! blobs/SANDBOX/DIGEST     agents' states, sessions and jobs
+//! instances/INSTANCE/      a shim's socket and logs
+//! ```
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use turnpoint_model::{Digest, ImageId, InstanceId, SandboxId};
+
+use crate::{Context, Error, Result};
+
+const LOCK: &str = "turnpoint.lock";
+pub const IMAGES: &str = "images";
+pub const BLOBS: &str = "blobs";
+pub const INSTANCES: &str = "instances";
+const CATALOG: [&str; 3] = ["catalog.db", "catalog.db-wal", "catalog.db-shm"];
+/// In a directory without the mark, these are somebody else's, and must not be purged.
+const RESERVED: [&str; 6] = [IMAGES, BLOBS, INSTANCES, CATALOG[0], "pool", "pool.img"];
+
+pub struct StateDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl StateDir {
+    /// Makes it if need be.
+    pub fn lock(path: &Path) -> Result<Self> {
+        let action = || format!("make the state directory {}", path.display());
+        let make = |path: &Path| fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+        path.parent()
+            .map(fs::create_dir_all)
+            .transpose()
+            .and_then(|_| make(path))
+            .context(action())?;
+        if fs::metadata(path).context(action())?.permissions().mode() & 0o002 != 0 {
+            return Err(Error::Exposed(path.to_owned()));
+        }
+        // A directory that exists keeps its mode, so each thing in it is closed by itself.
+        let state = Self::lock_to_empty(path)?;
+        for name in [IMAGES, BLOBS, INSTANCES] {
+            make(&path.join(name)).context(action())?;
+        }
+        open_private(&state.catalog()).context(action())?;
+        sync(path).context(action())?;
+        Ok(state)
+    }
+
+    pub(crate) fn lock_to_empty(path: &Path) -> Result<Self> {
+        let action = || format!("lock the state directory {}", path.display());
+        if !path.join(LOCK).exists() && RESERVED.iter().any(|name| path.join(name).exists()) {
+            return Err(Error::Foreign(path.to_owned()));
+        }
+        let path = path.canonicalize().context(action())?;
+        let lock = open_private(&path.join(LOCK)).context(action())?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked(path)),
+            Err(TryLockError::Error(cause)) => Err(cause).context(action()),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn catalog(&self) -> PathBuf {
+        self.path.join(CATALOG[0])
+    }
+
+    pub(crate) fn image(&self, image: ImageId) -> PathBuf {
+        self.path.join(IMAGES).join(image.to_string())
+    }
+
+    pub(crate) fn blobs(&self, sandbox: SandboxId) -> PathBuf {
+        self.path.join(BLOBS).join(sandbox.to_string())
+    }
+
+    pub(crate) fn instance(&self, instance: InstanceId) -> PathBuf {
+        self.path.join(INSTANCES).join(instance.to_string())
+    }
+
+    /// The ids that name entries of one of the folders.
+    pub(crate) fn list<Id: FromStr>(&self, folder: &str) -> Result<Vec<Id>> {
+        let entries = fs::read_dir(self.path.join(folder)).context(format!("list {folder}"))?;
+        Ok(entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+    }
+
+    /// What keeps this directory's cgroups apart from those of others.
+    pub(crate) fn cgroup_prefix(&self) -> String {
+        format!("turnpoint-{:.12}-", Digest::of(self.path.as_os_str().as_bytes()).to_string())
+    }
+
+    pub(crate) fn empty(self) -> Result<()> {
+        let names = [&[IMAGES, BLOBS, INSTANCES][..], &CATALOG, &["turnpoint.sock", LOCK]].concat();
+        names.into_iter().try_for_each(|name| remove(&self.path.join(name)))
+    }
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path)
+}
+
+/// Removes a file or a whole directory. Succeeds if it is gone already.
+pub fn remove(path: &Path) -> Result<()> {
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.context(format!("remove {}", path.display())),
+    }
+}
+
+pub fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}

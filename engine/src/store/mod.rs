@@ -1,0 +1,41 @@
+//! Where the parts of checkpoints are kept. Which of them are still needed is the catalog's to say.
+
+mod blobs;
+pub(crate) mod images;
+
+pub use blobs::Blobs;
+use turnpoint_filesystem::Filesystem;
+use turnpoint_model::{Parts, SandboxId};
+
+use crate::{
+    Result, StateDir,
+    state_dir::{self, BLOBS, IMAGES},
+};
+
+pub struct Store {
+    pub state: StateDir,
+    pub files: Box<dyn Filesystem>,
+}
+
+impl Store {
+    pub fn blobs(&self, sandbox: SandboxId) -> Blobs {
+        Blobs(self.state.blobs(sandbox))
+    }
+
+    pub fn sandboxes_with_blobs(&self) -> Result<Vec<SandboxId>> {
+        self.state.list(BLOBS)
+    }
+
+    pub fn parts(&self) -> Result<Parts> {
+        let (snapshots, images) = (self.files.snapshots()?, self.state.list(IMAGES)?);
+        Ok(Parts {
+            snapshots: snapshots.into_iter().collect(),
+            images: images.into_iter().collect(),
+        })
+    }
+
+    pub fn remove(&self, parts: &Parts) -> Result<()> {
+        parts.images.iter().try_for_each(|&image| state_dir::remove(&self.state.image(image)))?;
+        Ok(parts.snapshots.iter().try_for_each(|&snapshot| self.files.remove_snapshot(snapshot))?)
+    }
+}
