@@ -1,0 +1,130 @@
+//! Sandboxes, checkpoints and the journal. Each method is one durable transaction.
+//!
+//! The crate touches only its database.
+
+mod records;
+mod sqlite;
+
+use async_trait::async_trait;
+pub use records::*;
+pub use sqlite::Sqlite;
+use turnpoint_model::{
+    Action, AgentId, Changes, CommandId, CommandResult, Digest, Entry, InstanceId, JournalPosition,
+    Manifest, ManifestError, Name, Parts, Tenant, TurnNumber,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is a sandbox called {0} already")]
+    Exists(Name),
+    #[error("the sandbox was restored or removed meanwhile")]
+    Stale,
+    #[error("turn {0} cannot be used: {1}")]
+    Manifest(TurnNumber, ManifestError),
+    #[error("the catalog was written by a newer Turnpoint; upgrade to open it")]
+    Newer,
+    #[error("cannot write the catalog: no space is left on the state directory's disk")]
+    NoSpace,
+    #[error("the catalog failed: {0}")]
+    Database(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A method that takes a [`Lease`] does nothing, and fails with `Stale`, under an old epoch. One
+/// that takes a [`Ticket`] records its answer in the same transaction.
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    /// Of every tenant, for a daemon that is starting.
+    async fn sandboxes(&self) -> Result<Vec<SandboxRecord>>;
+
+    /// Adds a running sandbox, whose first checkpoint is turn 0.
+    async fn create_sandbox(&self, birth: Birth, ticket: Option<&Ticket>) -> Result<()>;
+
+    /// Returns the parts that its checkpoints named.
+    async fn remove_sandbox(&self, key: &Key, ticket: Option<&Ticket>) -> Result<Parts>;
+
+    /// Records that `instance` has stopped, and its commands with it, unless that is known already.
+    async fn mark_crashed(
+        &self,
+        key: &Key,
+        instance: InstanceId,
+        killed: bool,
+        ticket: Option<&Ticket>,
+    ) -> Result<()>;
+
+    /// Moves the head and starts the next epoch. Returns the number given to what was left behind.
+    async fn restore(
+        &self,
+        lease: &Lease,
+        restoration: Restoration,
+        ticket: Option<&Ticket>,
+    ) -> Result<Option<TurnNumber>>;
+
+    /// Gives a turn its number. It is pending until it is committed or fails.
+    async fn end_turn(
+        &self,
+        lease: &Lease,
+        agent: &AgentId,
+        state: Option<Digest>,
+        ticket: Option<&Ticket>,
+    ) -> Result<Turn>;
+
+    /// Makes a turn durable, and the head.
+    async fn commit_turn(&self, lease: &Lease, checkpoint: &Checkpoint) -> Result<()>;
+
+    async fn fail_turn(&self, lease: &Lease, turn: TurnNumber, error: &str) -> Result<()>;
+
+    async fn waive_turn(&self, lease: &Lease, turn: TurnNumber, agent: &AgentId) -> Result<()>;
+
+    /// Keeps the longest wait, since waits at one gate overlap.
+    async fn record_exposed(&self, lease: &Lease, turn: TurnNumber, exposed_ms: f64) -> Result<()>;
+
+    async fn turn(&self, key: &Key, turn: TurnNumber) -> Result<Option<Turn>>;
+
+    /// Oldest first.
+    async fn turns(&self, key: &Key) -> Result<Vec<Turn>>;
+
+    /// Verified against its digest.
+    async fn manifest(&self, key: &Key, turn: TurnNumber) -> Result<Option<Manifest>>;
+
+    async fn changes(&self, key: &Key, turn: TurnNumber) -> Result<Option<Changes>>;
+
+    /// Those of `parts` that no checkpoint names.
+    async fn unreferenced(&self, parts: Parts) -> Result<Parts>;
+
+    async fn start_command(
+        &self,
+        lease: &Lease,
+        agent: &AgentId,
+        action: Action,
+        ticket: Option<&Ticket>,
+    ) -> Result<CommandId>;
+
+    /// Records a result, or with `None` a loss, unless one is on record already.
+    async fn end_command(
+        &self,
+        lease: &Lease,
+        command: CommandId,
+        result: Option<CommandResult>,
+    ) -> Result<()>;
+
+    async fn command_result(&self, key: &Key, command: CommandId) -> Result<Option<CommandResult>>;
+
+    async fn running_commands(&self, key: &Key) -> Result<Vec<CommandId>>;
+
+    async fn append(&self, lease: &Lease, entry: Entry, ticket: Option<&Ticket>) -> Result<()>;
+
+    /// A page of bounded size, which is empty only at the end.
+    async fn journal(&self, key: &Key, after: JournalPosition) -> Result<Vec<JournalRecord>>;
+
+    async fn journal_end(&self, key: &Key) -> Result<JournalPosition>;
+
+    /// The fingerprint of the request that had this id, and its answer.
+    async fn receipt(
+        &self,
+        tenant: &Tenant,
+        scope: &Scope,
+        request_id: &str,
+    ) -> Result<Option<(Digest, Answer)>>;
+}

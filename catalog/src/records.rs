@@ -1,0 +1,116 @@
+//! What goes into the catalog, and comes out.
+
+use serde::{Deserialize, Serialize};
+use turnpoint_model::{
+    AgentId, Changes, CommandId, Digest, Entry, Epoch, InstanceId, JournalPosition, Manifest, Name,
+    Rule, SandboxId, Spec, Tenant, TurnNumber,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub tenant: Tenant,
+    pub id: SandboxId,
+}
+
+/// The right to change a sandbox, which lasts for one epoch.
+#[derive(Clone, Debug)]
+pub struct Lease {
+    pub key: Key,
+    pub epoch: Epoch,
+}
+
+#[derive(Clone, Debug)]
+pub struct SandboxRecord {
+    pub key: Key,
+    pub name: Name,
+    pub spec: Spec,
+    pub created_unix_ms: u64,
+    pub epoch: Epoch,
+    pub head: TurnNumber,
+    pub instance: InstanceId,
+    pub running: bool,
+}
+
+pub struct Checkpoint {
+    pub manifest: Manifest,
+    pub changes: Changes,
+    pub checkpoint_ms: f64,
+    pub frozen_ms: f64,
+}
+
+pub struct Birth {
+    pub sandbox: SandboxRecord,
+    pub checkpoint: Checkpoint,
+    pub entry: Entry,
+    /// Commands that are running from the start, as in a fork.
+    pub resumed: Vec<CommandId>,
+}
+
+pub struct Restoration {
+    pub turn: TurnNumber,
+    pub instance: InstanceId,
+    /// The old instance's unsaved work. The catalog fills in its turn number.
+    pub left_behind: Option<Checkpoint>,
+    pub resumed: Vec<CommandId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Turn {
+    pub number: TurnNumber,
+    pub epoch: Epoch,
+    pub agent: AgentId,
+    pub agent_state: Option<Digest>,
+    pub ended_unix_ms: u64,
+    pub outcome: Outcome,
+    pub exposed_ms: f64,
+    pub waived: bool,
+    pub left_behind: bool,
+}
+
+/// Enough to list a turn without reading its manifest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Pending,
+    Failed(String),
+    Durable { parent: Option<TurnNumber>, rule: Rule, checkpoint_ms: f64, frozen_ms: f64 },
+}
+
+pub struct JournalRecord {
+    pub position: JournalPosition,
+    pub unix_ms: u64,
+    pub epoch: Epoch,
+    pub entry: Entry,
+}
+
+/// Among which requests an id is unique, and so how long it is remembered.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    /// Those that make or remove a sandbox of this name, for a week.
+    Name(Name),
+    Sandbox(SandboxId),
+    Epoch(SandboxId, Epoch),
+}
+
+/// A request that has an id.
+#[derive(Clone, Debug)]
+pub struct Ticket {
+    pub scope: Scope,
+    pub request_id: String,
+    /// Of its method and arguments.
+    pub fingerprint: Digest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Done,
+    Sandbox(SandboxId),
+    Turn(TurnNumber),
+    Command(CommandId),
+    Restored { turn: TurnNumber, left_behind: Option<TurnNumber> },
+}
+
+pub fn unix_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

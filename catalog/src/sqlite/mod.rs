@@ -1,0 +1,338 @@
+//! The catalog of a single host.
+
+mod change;
+mod open;
+mod rows;
+
+use async_trait::async_trait;
+use sqlx::{Row, SqlitePool, sqlite::SqliteRow};
+use turnpoint_model::{
+    Action, AgentId, Changes, CommandId, CommandResult, Digest, Entry, InstanceId, JournalPosition,
+    Manifest, Parts, Tenant, TurnNumber,
+};
+
+use self::{
+    change::Change,
+    rows::{about, int, json, optional, parsed, scope_text, to_json},
+};
+use crate::{
+    Answer, Birth, Catalog, Checkpoint, Error, JournalRecord, Key, Lease, Outcome, Restoration,
+    Result, SandboxRecord, Scope, Ticket, Turn, unix_ms,
+};
+
+const NAME_RECEIPT_MS: u64 = 7 * 24 * 3600 * 1000;
+
+pub struct Sqlite {
+    /// One connection, so that writers queue in order and never find the database busy.
+    writer: SqlitePool,
+    readers: SqlitePool,
+}
+
+impl Sqlite {
+    /// The row with this key and number, which is `?3`.
+    async fn find(&self, key: &Key, number: u64, sql: &'static str) -> Result<Option<SqliteRow>> {
+        Ok(about(key, sql).bind(int(number)).fetch_optional(&self.readers).await?)
+    }
+
+    async fn is_named(&self, part: String) -> Result<bool> {
+        let query =
+            sqlx::query("SELECT 1 FROM checkpoints WHERE snapshot = ?1 OR image = ?1 LIMIT 1");
+        Ok(query.bind(part).fetch_optional(&self.readers).await?.is_some())
+    }
+}
+
+#[async_trait]
+impl Catalog for Sqlite {
+    async fn sandboxes(&self) -> Result<Vec<SandboxRecord>> {
+        sqlx::query("SELECT * FROM sandboxes")
+            .fetch_all(&self.readers)
+            .await?
+            .iter()
+            .map(rows::sandbox)
+            .collect()
+    }
+
+    async fn create_sandbox(&self, birth: Birth, ticket: Option<&Ticket>) -> Result<()> {
+        let Birth { sandbox, checkpoint, entry, resumed } = birth;
+        let mut change = Change::begin(&self.writer, &sandbox.key).await?;
+        let last_command = checkpoint.manifest.state.jobs.iter().map(|job| job.command.0).max();
+        let insert = change
+            .sql("INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0, ?7, TRUE, -1, ?8, 0) ON CONFLICT DO NOTHING RETURNING 1")
+            .bind(sandbox.name.to_string())
+            .bind(to_json(&sandbox.spec))
+            .bind(int(sandbox.created_unix_ms))
+            .bind(int(sandbox.epoch.0))
+            .bind(sandbox.instance.to_string())
+            .bind(int(last_command.unwrap_or(0)));
+        if change.run(insert).await?.is_empty() {
+            return Err(Error::Exists(sandbox.name));
+        }
+        change.add_turn(&AgentId::default(), None, false).await?;
+        change.add_checkpoint(&checkpoint).await?;
+        change.add_commands(&resumed).await?;
+        change.append(&entry).await?;
+        change.commit_with(ticket, Answer::Sandbox(sandbox.key.id)).await
+    }
+
+    async fn remove_sandbox(&self, key: &Key, ticket: Option<&Ticket>) -> Result<Parts> {
+        let mut change = Change::begin(&self.writer, key).await?;
+        let mut parts = Parts::default();
+        let named = change.sql(
+            "SELECT DISTINCT snapshot, image FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2",
+        );
+        for row in change.run(named).await? {
+            parts.snapshots.insert(parsed(&row, "snapshot")?);
+            parts.images.extend(optional(&row, "image", parsed::<turnpoint_model::ImageId>)?);
+        }
+        change
+            .one(change.sql("DELETE FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2 RETURNING 1"))
+            .await?;
+        change.forget_requests(None).await?;
+        let expired = sqlx::query(
+            "DELETE FROM receipts WHERE tenant = ? AND scope GLOB 'name/*' AND unix_ms < ?",
+        );
+        change
+            .run(
+                expired
+                    .bind(key.tenant.0.to_string())
+                    .bind(int(unix_ms().saturating_sub(NAME_RECEIPT_MS))),
+            )
+            .await?;
+        change.commit_with(ticket, Answer::Done).await.map(|()| parts)
+    }
+
+    async fn mark_crashed(
+        &self,
+        key: &Key,
+        instance: InstanceId,
+        killed: bool,
+        ticket: Option<&Ticket>,
+    ) -> Result<()> {
+        let mut change = Change::begin(&self.writer, key).await?;
+        let update = change.sql(
+            "UPDATE sandboxes SET running = FALSE
+             WHERE tenant = ?1 AND sandbox = ?2 AND instance = ?3 AND running RETURNING 1",
+        );
+        if !change.run(update.bind(instance.to_string())).await?.is_empty() {
+            change.append(&Entry::Crashed { killed }).await?;
+            change.lose_commands().await?;
+        }
+        change.commit_with(ticket, Answer::Done).await
+    }
+
+    async fn restore(
+        &self,
+        lease: &Lease,
+        restoration: Restoration,
+        ticket: Option<&Ticket>,
+    ) -> Result<Option<TurnNumber>> {
+        let Restoration { turn, instance, left_behind: unsaved, resumed } = restoration;
+        let mut change = Change::under(&self.writer, lease).await?;
+        let mut left_behind = None;
+        if let Some(mut checkpoint) = unsaved {
+            checkpoint.manifest.turn =
+                change.add_turn(&AgentId::default(), None, true).await?.number;
+            change.add_checkpoint(&checkpoint).await?;
+            left_behind = Some(checkpoint.manifest.turn);
+        }
+        change.lose_commands().await?;
+        change.run(change.sql("DELETE FROM commands WHERE tenant = ?1 AND sandbox = ?2")).await?;
+        change.add_commands(&resumed).await?;
+        change.forget_requests(Some(lease.epoch)).await?;
+        let update = change.sql(
+            "UPDATE sandboxes SET epoch = epoch + 1, head = ?3, instance = ?4, running = TRUE
+             WHERE tenant = ?1 AND sandbox = ?2",
+        );
+        change.run(update.bind(int(turn.0)).bind(instance.to_string())).await?;
+        change.append(&Entry::Restored { turn, left_behind }).await?;
+        change
+            .commit_with(ticket, Answer::Restored { turn, left_behind })
+            .await
+            .map(|()| left_behind)
+    }
+
+    async fn end_turn(
+        &self,
+        lease: &Lease,
+        agent: &AgentId,
+        state: Option<Digest>,
+        ticket: Option<&Ticket>,
+    ) -> Result<Turn> {
+        let mut change = Change::under(&self.writer, lease).await?;
+        let turn = change.add_turn(agent, state, false).await?;
+        change.append(&Entry::TurnEnded { turn: turn.number, agent: agent.clone() }).await?;
+        change.commit_with(ticket, Answer::Turn(turn.number)).await.map(|()| turn)
+    }
+
+    async fn commit_turn(&self, lease: &Lease, checkpoint: &Checkpoint) -> Result<()> {
+        let Manifest { turn, parent, rule, .. } = &checkpoint.manifest;
+        let mut change = Change::under(&self.writer, lease).await?;
+        change.add_checkpoint(checkpoint).await?;
+        let update = change.sql("UPDATE sandboxes SET head = ?3 WHERE tenant = ?1 AND sandbox = ?2 AND head = ?4 RETURNING 1");
+        change.one(update.bind(int(turn.0)).bind(parent.map(|parent| int(parent.0)))).await?;
+        change.append(&Entry::TurnDurable { turn: *turn, verdict: rule.verdict() }).await?;
+        change.commit().await
+    }
+
+    async fn fail_turn(&self, lease: &Lease, turn: TurnNumber, error: &str) -> Result<()> {
+        let mut change = Change::under(&self.writer, lease).await?;
+        change.set_outcome(turn, &Outcome::Failed(error.to_owned())).await?;
+        change.append(&Entry::TurnFailed { turn, error: error.to_owned() }).await?;
+        change.commit().await
+    }
+
+    async fn waive_turn(&self, lease: &Lease, turn: TurnNumber, agent: &AgentId) -> Result<()> {
+        let mut change = Change::under(&self.writer, lease).await?;
+        let update = change
+            .sql("UPDATE turns SET waived = TRUE WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3");
+        change.run(update.bind(int(turn.0))).await?;
+        change.append(&Entry::GateWaived { turn, agent: agent.clone() }).await?;
+        change.commit().await
+    }
+
+    async fn record_exposed(&self, lease: &Lease, turn: TurnNumber, exposed_ms: f64) -> Result<()> {
+        let mut change = Change::under(&self.writer, lease).await?;
+        let update = change.sql("UPDATE turns SET exposed_ms = max(exposed_ms, ?4) WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3");
+        change.run(update.bind(int(turn.0)).bind(exposed_ms)).await?;
+        change.commit().await
+    }
+
+    async fn turn(&self, key: &Key, turn: TurnNumber) -> Result<Option<Turn>> {
+        let sql = "SELECT * FROM turns WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3";
+        self.find(key, turn.0, sql).await?.as_ref().map(rows::turn).transpose()
+    }
+
+    async fn turns(&self, key: &Key) -> Result<Vec<Turn>> {
+        let query =
+            about(key, "SELECT * FROM turns WHERE tenant = ?1 AND sandbox = ?2 ORDER BY turn");
+        query.fetch_all(&self.readers).await?.iter().map(rows::turn).collect()
+    }
+
+    async fn manifest(&self, key: &Key, turn: TurnNumber) -> Result<Option<Manifest>> {
+        let sql = "SELECT digest, manifest FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3";
+        let Some(row) = self.find(key, turn.0, sql).await? else { return Ok(None) };
+        let manifest = Manifest::decode(row.try_get("manifest")?, parsed(&row, "digest")?);
+        manifest.map(Some).map_err(|error| Error::Manifest(turn, error))
+    }
+
+    async fn changes(&self, key: &Key, turn: TurnNumber) -> Result<Option<Changes>> {
+        let sql =
+            "SELECT changes FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3";
+        self.find(key, turn.0, sql).await?.map(|row| json(&row, "changes")).transpose()
+    }
+
+    async fn unreferenced(&self, parts: Parts) -> Result<Parts> {
+        let mut unused = Parts::default();
+        for snapshot in parts.snapshots {
+            unused.snapshots.extend((!self.is_named(snapshot.into()).await?).then_some(snapshot));
+        }
+        for image in parts.images {
+            unused.images.extend((!self.is_named(image.into()).await?).then_some(image));
+        }
+        Ok(unused)
+    }
+
+    async fn start_command(
+        &self,
+        lease: &Lease,
+        agent: &AgentId,
+        action: Action,
+        ticket: Option<&Ticket>,
+    ) -> Result<CommandId> {
+        let mut change = Change::under(&self.writer, lease).await?;
+        let next = change.sql(
+            "UPDATE sandboxes SET last_command = last_command + 1
+             WHERE tenant = ?1 AND sandbox = ?2 RETURNING last_command",
+        );
+        let command = CommandId(change.one(next).await?.try_get(0)?);
+        change.add_commands(&[command]).await?;
+        change.append(&Entry::CommandStarted { command, agent: agent.clone(), action }).await?;
+        change.commit_with(ticket, Answer::Command(command)).await.map(|()| command)
+    }
+
+    async fn end_command(
+        &self,
+        lease: &Lease,
+        command: CommandId,
+        result: Option<CommandResult>,
+    ) -> Result<()> {
+        let mut change = Change::under(&self.writer, lease).await?;
+        let update = change.sql(
+            "UPDATE commands SET running = FALSE, result = ?4
+             WHERE tenant = ?1 AND sandbox = ?2 AND command = ?3 AND running RETURNING 1",
+        );
+        if !change
+            .run(update.bind(int(command.0)).bind(result.as_ref().map(to_json)))
+            .await?
+            .is_empty()
+        {
+            let ended = result.map(|result| Entry::CommandEnded { command, result });
+            change.append(&ended.unwrap_or(Entry::CommandLost { command })).await?;
+        }
+        change.commit().await
+    }
+
+    async fn command_result(&self, key: &Key, command: CommandId) -> Result<Option<CommandResult>> {
+        let sql = "SELECT result FROM commands WHERE tenant = ?1 AND sandbox = ?2 AND command = ?3 AND result NOT NULL";
+        self.find(key, command.0, sql).await?.map(|row| json(&row, "result")).transpose()
+    }
+
+    async fn running_commands(&self, key: &Key) -> Result<Vec<CommandId>> {
+        let query = about(
+            key,
+            "SELECT command FROM commands WHERE tenant = ?1 AND sandbox = ?2 AND running",
+        );
+        query
+            .fetch_all(&self.readers)
+            .await?
+            .iter()
+            .map(|row| Ok(CommandId(row.try_get(0)?)))
+            .collect()
+    }
+
+    async fn append(&self, lease: &Lease, entry: Entry, ticket: Option<&Ticket>) -> Result<()> {
+        let mut change = Change::under(&self.writer, lease).await?;
+        change.append(&entry).await?;
+        change.commit_with(ticket, Answer::Done).await
+    }
+
+    async fn journal(&self, key: &Key, after: JournalPosition) -> Result<Vec<JournalRecord>> {
+        // Up to 1,000 entries, and none that starts past the first megabyte.
+        let query = about(
+            key,
+            "SELECT * FROM (
+                 SELECT *, sum(octet_length(entry)) OVER (ORDER BY position) - octet_length(entry) AS before
+                 FROM journal WHERE tenant = ?1 AND sandbox = ?2 AND position > ?3 AND position <= ?3 + 1000
+             ) WHERE before < 1 << 20 ORDER BY position",
+        );
+        query
+            .bind(int(after.0))
+            .fetch_all(&self.readers)
+            .await?
+            .iter()
+            .map(rows::journal_record)
+            .collect()
+    }
+
+    async fn journal_end(&self, key: &Key) -> Result<JournalPosition> {
+        let query =
+            about(key, "SELECT last_position FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2");
+        Ok(JournalPosition(
+            query.fetch_optional(&self.readers).await?.ok_or(Error::Stale)?.try_get(0)?,
+        ))
+    }
+
+    async fn receipt(
+        &self,
+        tenant: &Tenant,
+        scope: &Scope,
+        request_id: &str,
+    ) -> Result<Option<(Digest, Answer)>> {
+        let query = sqlx::query(
+            "SELECT fingerprint, answer FROM receipts WHERE tenant = ? AND scope = ? AND request_id = ?",
+        );
+        let query = query.bind(tenant.0.as_str()).bind(scope_text(scope)).bind(request_id);
+        let row = query.fetch_optional(&self.readers).await?;
+        row.map(|row| Ok((parsed(&row, "fingerprint")?, json(&row, "answer")?))).transpose()
+    }
+}

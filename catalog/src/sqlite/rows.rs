@@ -1,0 +1,92 @@
+//! Between the model's types and columns.
+
+use std::str::FromStr;
+
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{
+    Row,
+    sqlite::{SqliteArguments, SqliteRow},
+};
+use turnpoint_model::{AgentId, Epoch, JournalPosition, Tenant, TurnNumber};
+
+use crate::{Error, JournalRecord, Key, Result, SandboxRecord, Scope, Turn};
+
+pub type Query = sqlx::query::Query<'static, sqlx::Sqlite, SqliteArguments>;
+
+/// A statement in which `?1` is the tenant and `?2` the sandbox.
+pub fn about(key: &Key, sql: &'static str) -> Query {
+    sqlx::query(sql).bind(key.tenant.0.to_string()).bind(key.id.to_string())
+}
+
+/// A number too large for a column names no row.
+pub fn int(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+pub fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("every map that is stored has string keys")
+}
+
+pub fn scope_text(scope: &Scope) -> String {
+    match scope {
+        Scope::Name(name) => format!("name/{name}"),
+        Scope::Sandbox(id) => format!("{id}/"),
+        Scope::Epoch(id, epoch) => format!("{id}/{epoch}"),
+    }
+}
+
+pub fn json<T: DeserializeOwned>(row: &SqliteRow, column: &str) -> Result<T> {
+    serde_json::from_str(row.try_get(column)?).map_err(|cause| corrupt(column, cause))
+}
+
+pub fn parsed<T: FromStr<Err: ToString>>(row: &SqliteRow, column: &str) -> Result<T> {
+    row.try_get::<&str, _>(column)?.parse().map_err(|cause| corrupt(column, cause))
+}
+
+pub fn optional<T>(
+    row: &SqliteRow,
+    column: &str,
+    read: fn(&SqliteRow, &str) -> Result<T>,
+) -> Result<Option<T>> {
+    row.try_get::<Option<&str>, _>(column)?.map(|_| read(row, column)).transpose()
+}
+
+fn corrupt(column: &str, cause: impl ToString) -> Error {
+    Error::Database(format!("a stored {column} is corrupt: {}", cause.to_string()))
+}
+
+pub fn sandbox(row: &SqliteRow) -> Result<SandboxRecord> {
+    Ok(SandboxRecord {
+        key: Key { tenant: Tenant(parsed(row, "tenant")?), id: parsed(row, "sandbox")? },
+        name: parsed(row, "name")?,
+        spec: json(row, "spec")?,
+        created_unix_ms: row.try_get("created_unix_ms")?,
+        epoch: Epoch(row.try_get("epoch")?),
+        head: TurnNumber(row.try_get("head")?),
+        instance: parsed(row, "instance")?,
+        running: row.try_get("running")?,
+    })
+}
+
+pub fn turn(row: &SqliteRow) -> Result<Turn> {
+    Ok(Turn {
+        number: TurnNumber(row.try_get("turn")?),
+        epoch: Epoch(row.try_get("epoch")?),
+        agent: AgentId(row.try_get("agent")?),
+        agent_state: optional(row, "agent_state", parsed)?,
+        ended_unix_ms: row.try_get("ended_unix_ms")?,
+        outcome: json(row, "outcome")?,
+        exposed_ms: row.try_get("exposed_ms")?,
+        waived: row.try_get("waived")?,
+        left_behind: row.try_get("left_behind")?,
+    })
+}
+
+pub fn journal_record(row: &SqliteRow) -> Result<JournalRecord> {
+    Ok(JournalRecord {
+        position: JournalPosition(row.try_get("position")?),
+        unix_ms: row.try_get("unix_ms")?,
+        epoch: Epoch(row.try_get("epoch")?),
+        entry: json(row, "entry")?,
+    })
+}
