@@ -1,0 +1,52 @@
+//! The policy: when to cut, who waits for it, and how a sandbox comes back. It serves that as
+//! `turnpoint.v1`, and touches the host only through the engine and the catalog.
+
+mod api;
+mod commands;
+mod error;
+mod lifecycle;
+mod registry;
+mod requests;
+mod sandbox;
+mod turns;
+
+use std::sync::Arc;
+
+pub use api::serve;
+pub use error::Error;
+use error::Result;
+use tokio::sync::RwLock;
+use turnpoint_catalog::Catalog;
+use turnpoint_engine::Engine;
+use turnpoint_model::Tenant;
+
+use crate::{registry::Registry, requests::Requests};
+
+pub struct Coordinator {
+    engine: Engine,
+    catalog: Box<dyn Catalog>,
+    /// Whoever can open the socket acts for this tenant.
+    tenant: Tenant,
+    registry: Registry,
+    requests: Requests,
+    /// Shared by a fork until it has named the parts that it borrows; exclusive to a removal.
+    borrowing: RwLock<()>,
+}
+
+impl Coordinator {
+    /// Runs a call into the engine, which blocks, on a thread of its own.
+    async fn engine<T: Send + 'static>(
+        self: &Arc<Self>,
+        call: impl FnOnce(&Engine) -> std::result::Result<T, turnpoint_engine::Error> + Send + 'static,
+    ) -> Result<T> {
+        let this = self.clone();
+        Ok(tokio::task::spawn_blocking(move || call(&this.engine)).await??)
+    }
+}
+
+/// Runs work that must not stop half done when its caller hangs up.
+async fn to_the_end<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(work).await?
+}

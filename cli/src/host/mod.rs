@@ -1,18 +1,53 @@
 //! The verbs that work on the host itself, and are not clients of the API.
 
-use std::{path::Path, process::ExitCode};
+mod doctor;
+mod purge;
+mod serve;
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Result, ensure};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    Serve,
+    Serve(serve::Serve),
+    Doctor(doctor::Doctor),
+    Purge(purge::Purge),
+    /// The daemon runs one of these for each instance
+    #[command(name = turnpoint_engine::SHIM_VERB, hide = true)]
+    Shim,
+}
+
+#[derive(clap::Args)]
+struct CriuChoice {
+    /// The CRIU to use [default: /usr/local/lib/turnpoint/criu, or else the one on PATH]
+    #[arg(long, value_name = "PATH", env = "TURNPOINT_CRIU")]
+    criu: Option<PathBuf>,
 }
 
 impl Verb {
     pub fn is_daemon(&self) -> bool {
-        matches!(self, Self::Serve)
+        matches!(self, Self::Serve(_))
     }
 
-    pub fn run(self, _state_dir: &Path, _json: bool) -> anyhow::Result<ExitCode> {
-        anyhow::bail!("not written yet")
+    pub fn run(self, state_dir: &Path, json: bool) -> Result<ExitCode> {
+        match self {
+            Self::Serve(serve) => serve.run(state_dir),
+            Self::Doctor(doctor) => doctor.run(state_dir, json),
+            Self::Purge(purge) => purge.run(state_dir, json),
+            Self::Shim => return Ok(turnpoint_shim::main()),
+        }
+        .map(|()| ExitCode::SUCCESS)
     }
+}
+
+fn require_root(verb: &str) -> Result<()> {
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "`turnpoint {verb}` needs root; run it with sudo"
+    );
+    Ok(())
 }

@@ -1,0 +1,77 @@
+use std::{num::NonZeroUsize, path::Path};
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use turnpoint_catalog::Sqlite;
+use turnpoint_coordinator::Coordinator;
+use turnpoint_engine::{Config, Engine, PoolOptions};
+
+use super::{CriuChoice, require_root};
+use crate::units;
+
+/// Run the daemon in the foreground; sandboxes keep running when it stops
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  turnpoint serve
+  turnpoint serve --state-dir /srv/turnpoint --pool-size 20G --pool-max 200G")]
+pub struct Serve {
+    #[command(flatten)]
+    criu: CriuChoice,
+    /// How many checkpoints may be taken at once [default: the number of cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    checkpoint_workers: Option<u16>,
+    /// The first size of the btrfs image, if the state directory is not on btrfs [default: 4G]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    pool_size: Option<u64>,
+    /// The size past which that image never grows [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    pool_max: Option<u64>,
+    /// Do without a kernel hook, as on a kernel that lacks it; may be repeated
+    #[arg(long, value_name = "HOOK")]
+    without_hook: Vec<String>,
+}
+
+impl Serve {
+    pub fn run(self, state_dir: &Path) -> Result<()> {
+        require_root("serve")?;
+        // Each running command takes a few descriptors.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let usual_bytes =
+            PoolOptions::default().initial_bytes.min(self.pool_max.unwrap_or(u64::MAX));
+        let config = Config {
+            criu: self.criu.criu,
+            pool: PoolOptions {
+                initial_bytes: self.pool_size.unwrap_or(usual_bytes),
+                max_bytes: self.pool_max,
+            },
+            workers: self.checkpoint_workers.map_or(cores, usize::from),
+            without_hooks: self.without_hook,
+        };
+        let engine = Engine::open(state_dir, config)?;
+        let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
+        let served = runtime.block_on(serve(engine));
+        // The next start finishes or undoes whatever this cuts short.
+        runtime.shutdown_background();
+        served
+    }
+}
+
+async fn serve(engine: Engine) -> Result<()> {
+    let catalog = Sqlite::open(&engine.store.state.catalog()).await?;
+    let coordinator = Coordinator::start(engine, Box::new(catalog)).await?;
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    };
+    turnpoint_coordinator::serve(coordinator, stop).await?;
+    tracing::info!("stopped; sandboxes keep running, and `turnpoint purge --yes` removes them");
+    Ok(())
+}

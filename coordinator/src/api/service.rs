@@ -1,0 +1,315 @@
+//! Each call checks its request, hands it to the coordinator, and shows the answer.
+
+use std::sync::Arc;
+
+use tonic::{Request, Response, Status, Streaming};
+use turnpoint_model::{CommandId, Digest, JournalPosition, TurnNumber};
+use turnpoint_proto::{
+    MAX_AGENT_STATE_BYTES,
+    v1::{self, turnpoint_server::Turnpoint},
+};
+
+use super::{
+    check,
+    streams::{self, Stream},
+    view,
+};
+use crate::{
+    Coordinator, Error,
+    commands::{self, Caller, Input},
+    lifecycle::Restored,
+    registry::Slot,
+    requests::Stamp,
+    to_the_end,
+    turns::AgentState,
+};
+
+pub struct Service(pub Arc<Coordinator>);
+
+type Answer<T> = Result<Response<T>, Status>;
+
+impl Service {
+    fn caller(&self, sandbox: &str, agent: &str) -> crate::Result<Caller> {
+        let sandbox = self.0.registry.find(sandbox)?;
+        Ok(Caller { run: sandbox.run(), sandbox, agent: check::agent(agent)? })
+    }
+
+    async fn restored(&self, restored: Restored) -> Answer<v1::RestoreResponse> {
+        let Restored { sandbox, turn, agent_state, left_behind } = restored;
+        Ok(Response::new(v1::RestoreResponse {
+            turn: Some(view::turn(self.0.turn(&sandbox, turn).await?)),
+            sandbox: Some(view::sandbox(&sandbox)),
+            agent_state,
+            left_behind: left_behind.map(|turn| turn.0),
+        }))
+    }
+}
+
+#[tonic::async_trait]
+impl Turnpoint for Service {
+    type ExecStream = Stream<v1::CommandEvent>;
+    type AttachStream = Stream<v1::CommandEvent>;
+    type DownloadStream = Stream<v1::DownloadResponse>;
+
+    async fn status(&self, _: Request<v1::StatusRequest>) -> Answer<v1::StatusResponse> {
+        let (slots, inspector) = (self.0.registry.list(), &self.0.engine.inspector);
+        let is_running =
+            |slot: &&Slot| matches!(slot, Slot::Ready(sandbox) if sandbox.run().running().is_ok());
+        Ok(Response::new(v1::StatusResponse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            sandboxes: slots.len() as u32,
+            running: slots.values().filter(is_running).count() as u32,
+            hooks: inspector.hooks().map(Into::into).collect(),
+            missing_hooks: inspector.missing_hooks().iter().map(|&hook| hook.into()).collect(),
+        }))
+    }
+
+    async fn create(&self, request: Request<v1::CreateRequest>) -> Answer<v1::Sandbox> {
+        let request = request.into_inner();
+        let stamp = Stamp::of(&request.request_id, &request)?;
+        let (name, rootfs) =
+            (check::name(&request.name)?, check::path("the root tree", request.rootfs)?);
+        let sandbox = self.0.create(name, rootfs, check::limits(request.limits)?, stamp).await?;
+        Ok(Response::new(view::sandbox(&sandbox)))
+    }
+
+    async fn get_sandbox(&self, request: Request<v1::GetSandboxRequest>) -> Answer<v1::Sandbox> {
+        let name = check::name(&request.get_ref().sandbox)?;
+        Ok(Response::new(view::slot(&name, &self.0.registry.slot(&name)?)))
+    }
+
+    async fn list_sandboxes(
+        &self,
+        _: Request<v1::ListSandboxesRequest>,
+    ) -> Answer<v1::ListSandboxesResponse> {
+        let sandboxes =
+            self.0.registry.list().iter().map(|(name, slot)| view::slot(name, slot)).collect();
+        Ok(Response::new(v1::ListSandboxesResponse { sandboxes }))
+    }
+
+    async fn kill(&self, request: Request<v1::KillRequest>) -> Answer<v1::Sandbox> {
+        let request = request.into_inner();
+        let sandbox = self.0.registry.find(&request.sandbox)?;
+        self.0.kill(&sandbox, Stamp::of(&request.request_id, &request)?).await?;
+        Ok(Response::new(view::sandbox(&sandbox)))
+    }
+
+    async fn restore(&self, request: Request<v1::RestoreRequest>) -> Answer<v1::RestoreResponse> {
+        let request = request.into_inner();
+        let Caller { sandbox, agent, .. } = self.caller(&request.sandbox, &request.agent)?;
+        let stamp = Stamp::of(&request.request_id, &request)?;
+        self.restored(self.0.restore(sandbox, request.turn.map(TurnNumber), agent, stamp).await?)
+            .await
+    }
+
+    async fn fork(&self, request: Request<v1::ForkRequest>) -> Answer<v1::RestoreResponse> {
+        let request = request.into_inner();
+        let stamp = Stamp::of(&request.request_id, &request)?;
+        let (name, agent) = (check::name(&request.name)?, check::agent(&request.agent)?);
+        self.restored(
+            self.0.fork(request.sandbox, name, request.turn.map(TurnNumber), agent, stamp).await?,
+        )
+        .await
+    }
+
+    async fn remove(&self, request: Request<v1::RemoveRequest>) -> Answer<v1::RemoveResponse> {
+        let request = request.into_inner();
+        self.0
+            .remove(check::name(&request.sandbox)?, Stamp::of(&request.request_id, &request)?)
+            .await?;
+        Ok(Response::new(v1::RemoveResponse {}))
+    }
+
+    async fn end_turn(&self, request: Request<v1::EndTurnRequest>) -> Answer<v1::Turn> {
+        let mut request = request.into_inner();
+        let Caller { sandbox, agent, .. } = self.caller(&request.sandbox, &request.agent)?;
+        let state = match request.agent_state.take() {
+            Some(bytes) => Some(agent_state(bytes).await?),
+            None => None,
+        };
+        // Its digest stands for it, so that a large state is hashed only once.
+        request.agent_state = state.as_ref().map(|state| state.digest.to_string().into_bytes());
+        let turn = self
+            .0
+            .end_turn(sandbox, agent, state, Stamp::of(&request.request_id, &request)?)
+            .await?;
+        Ok(Response::new(view::turn(turn)))
+    }
+
+    async fn begin_turn(
+        &self,
+        request: Request<v1::BeginTurnRequest>,
+    ) -> Answer<v1::BeginTurnResponse> {
+        let request = request.into_inner();
+        let Caller { sandbox, run, agent } = self.caller(&request.sandbox, &request.agent)?;
+        let passage = self.0.pass_gate(&sandbox, &run, &agent, request.waive).await?;
+        let last = match passage.last {
+            Some(turn) => Some(view::turn(self.0.turn(&sandbox, turn).await?)),
+            None => None,
+        };
+        let (held, exposed_ms) = (passage.exposed_ms.is_some(), passage.exposed_ms.unwrap_or(0.0));
+        Ok(Response::new(v1::BeginTurnResponse { last, held, exposed_ms }))
+    }
+
+    async fn get_turn(&self, request: Request<v1::GetTurnRequest>) -> Answer<v1::Turn> {
+        let request = request.into_inner();
+        let (sandbox, turn) = (self.0.registry.find(&request.sandbox)?, TurnNumber(request.turn));
+        if request.wait {
+            sandbox.run().wait_for(|board| !board.is_queued(turn)).await;
+        }
+        Ok(Response::new(view::turn(self.0.turn(&sandbox, turn).await?)))
+    }
+
+    async fn list_turns(
+        &self,
+        request: Request<v1::ListTurnsRequest>,
+    ) -> Answer<v1::ListTurnsResponse> {
+        let request = request.into_inner();
+        let turns = self.0.turns(&*self.0.registry.find(&request.sandbox)?).await?;
+        let listed =
+            turns.into_iter().filter(|turn| request.include_left_behind || !turn.left_behind);
+        Ok(Response::new(v1::ListTurnsResponse { turns: listed.map(view::turn).collect() }))
+    }
+
+    async fn diff(&self, request: Request<v1::DiffRequest>) -> Answer<v1::DiffResponse> {
+        let request = request.into_inner();
+        let (sandbox, number) = (self.0.registry.find(&request.sandbox)?, TurnNumber(request.turn));
+        sandbox.run().wait_for(|board| !board.is_queued(number)).await;
+        let turn = self.0.turn(&sandbox, number).await?;
+        let changes = self.0.catalog.changes(&sandbox.key, number).await.map_err(Error::from)?;
+        Ok(Response::new(view::diff(turn, changes.unwrap_or_default())))
+    }
+
+    async fn read_journal(
+        &self,
+        request: Request<v1::ReadJournalRequest>,
+    ) -> Answer<v1::ReadJournalResponse> {
+        let request = request.into_inner();
+        let sandbox = self.0.registry.find(&request.sandbox)?;
+        let page = self
+            .0
+            .catalog
+            .journal(&sandbox.key, JournalPosition(request.after))
+            .await
+            .map_err(Error::from)?;
+        Ok(Response::new(v1::ReadJournalResponse {
+            entries: page.into_iter().map(view::journal_entry).collect(),
+        }))
+    }
+
+    async fn exec(&self, request: Request<v1::ExecRequest>) -> Answer<Self::ExecStream> {
+        let request = request.into_inner();
+        let (caller, stamp) = (
+            self.caller(&request.sandbox, &request.agent)?,
+            Stamp::of(&request.request_id, &request)?,
+        );
+        Ok(Response::new(streams::command(
+            self.0.exec(caller, check::order(request)?, stamp).await?,
+        )))
+    }
+
+    async fn attach(&self, request: Request<v1::AttachRequest>) -> Answer<Self::AttachStream> {
+        let v1::AttachRequest { sandbox, command, offset, follow } = request.into_inner();
+        let run = self.0.registry.find(&sandbox)?.run();
+        Ok(Response::new(streams::command(
+            self.0.attach(run, CommandId(command), offset, follow).await?,
+        )))
+    }
+
+    async fn write_input(
+        &self,
+        request: Request<v1::WriteInputRequest>,
+    ) -> Answer<v1::WriteInputResponse> {
+        let request = request.into_inner();
+        let (caller, stamp) = (
+            self.caller(&request.sandbox, &request.agent)?,
+            Stamp::of(&request.request_id, &request)?,
+        );
+        let input = Input {
+            command: CommandId(request.command),
+            data: check::chunk(request.data)?,
+            close: request.close,
+        };
+        Ok(Response::new(v1::WriteInputResponse {
+            accepted: self.0.write_input(caller, input, stamp).await?,
+        }))
+    }
+
+    async fn signal(&self, request: Request<v1::SignalRequest>) -> Answer<v1::SignalResponse> {
+        let request = request.into_inner();
+        let (caller, stamp) = (
+            self.caller(&request.sandbox, &request.agent)?,
+            Stamp::of(&request.request_id, &request)?,
+        );
+        self.0
+            .signal(caller, CommandId(request.command), check::signal(request.signal)?, stamp)
+            .await?;
+        Ok(Response::new(v1::SignalResponse {}))
+    }
+
+    async fn resize(&self, request: Request<v1::ResizeRequest>) -> Answer<v1::ResizeResponse> {
+        let request = request.into_inner();
+        let size =
+            check::terminal_size(request.size.ok_or(Error::Invalid("no size was given".into()))?)?;
+        self.0
+            .resize(
+                self.caller(&request.sandbox, &request.agent)?,
+                CommandId(request.command),
+                size,
+            )
+            .await?;
+        Ok(Response::new(v1::ResizeResponse {}))
+    }
+
+    async fn list_jobs(
+        &self,
+        request: Request<v1::ListJobsRequest>,
+    ) -> Answer<v1::ListJobsResponse> {
+        let instance = self.0.registry.find(&request.get_ref().sandbox)?.run().running()?;
+        let jobs = commands::jobs(instance.shim()).await?;
+        Ok(Response::new(v1::ListJobsResponse { jobs: jobs.into_iter().map(view::job).collect() }))
+    }
+
+    async fn upload(
+        &self,
+        request: Request<Streaming<v1::UploadRequest>>,
+    ) -> Answer<v1::UploadResponse> {
+        let mut pieces = request.into_inner();
+        let mut first = streams::next_piece(&mut pieces).await?;
+        let data = std::mem::take(&mut first.data);
+        let header = v1::UploadRequest { last: false, ..first.clone() };
+        let (caller, stamp) =
+            (self.caller(&header.sandbox, &header.agent)?, Stamp::of(&header.request_id, &header)?);
+        let upload = self
+            .0
+            .upload(caller, check::path("the file", header.path)?, check::mode(header.mode)?, stamp)
+            .await?;
+        let size_bytes =
+            to_the_end(streams::upload(upload, v1::UploadRequest { data, ..first }, pieces))
+                .await?;
+        Ok(Response::new(v1::UploadResponse { size_bytes }))
+    }
+
+    async fn download(
+        &self,
+        request: Request<v1::DownloadRequest>,
+    ) -> Answer<Self::DownloadStream> {
+        let request = request.into_inner();
+        let caller = self.caller(&request.sandbox, &request.agent)?;
+        Ok(Response::new(streams::download(
+            self.0.download(caller, check::path("the file", request.path)?).await?,
+        )))
+    }
+}
+
+async fn agent_state(bytes: Vec<u8>) -> crate::Result<AgentState> {
+    if bytes.len() > MAX_AGENT_STATE_BYTES {
+        return Err(Error::Invalid(format!(
+            "an agent's state may have up to 64 MiB; this one has {} bytes",
+            bytes.len()
+        )));
+    }
+    let hash = move || AgentState { digest: Digest::of(&bytes), bytes: Some(Arc::new(bytes)) };
+    Ok(tokio::task::spawn_blocking(hash).await?)
+}

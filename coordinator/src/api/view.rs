@@ -1,0 +1,156 @@
+//! The coordinator's types, as the API shows them.
+
+use std::sync::atomic::Ordering;
+
+use turnpoint_catalog::{JournalRecord, Outcome, Turn};
+use turnpoint_model::{
+    Changes, CommandResult, Limits, Name, PathChangeKind, ProcessChangeKind, Rule, Verdict,
+    printable,
+};
+use turnpoint_proto::v1::{self, command_event};
+use turnpoint_wire::{init::Stream, shim::JobStatus};
+
+use crate::{
+    commands::{Event, result_of},
+    registry::Slot,
+    sandbox::Sandbox,
+};
+
+pub fn slot(name: &Name, slot: &Slot) -> v1::Sandbox {
+    match slot {
+        Slot::Ready(ready) => sandbox(ready),
+        Slot::Creating { limits: given, progress } => v1::Sandbox {
+            name: name.to_string(),
+            state: v1::SandboxState::Creating.into(),
+            limits: Some(limits(*given)),
+            imported_files: progress.files.load(Ordering::Relaxed),
+            imported_bytes: progress.bytes.load(Ordering::Relaxed),
+            ..Default::default()
+        },
+    }
+}
+
+pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
+    let run = sandbox.run();
+    let init_pid = run.running().ok().map(|instance| instance.init_pid());
+    v1::Sandbox {
+        name: sandbox.name.to_string(),
+        state: init_pid.map_or(v1::SandboxState::Crashed, |_| v1::SandboxState::Running).into(),
+        epoch: run.lease.epoch.0,
+        head: run.board.borrow().head.0,
+        limits: Some(limits(sandbox.spec.limits)),
+        created_unix_ms: sandbox.created_unix_ms,
+        init_pid: init_pid.unwrap_or(0),
+        ..Default::default()
+    }
+}
+
+fn limits(Limits { cpus, memory_bytes, pids }: Limits) -> v1::Limits {
+    v1::Limits { cpus, memory_bytes, pids: Some(pids) }
+}
+
+pub fn turn(turn: Turn) -> v1::Turn {
+    let pending = v1::Turn {
+        turn: turn.number.0,
+        state: v1::TurnState::Pending.into(),
+        epoch: turn.epoch.0,
+        agent: turn.agent.0,
+        ended_unix_ms: turn.ended_unix_ms,
+        exposed_ms: turn.exposed_ms,
+        left_behind: turn.left_behind,
+        ..Default::default()
+    };
+    match turn.outcome {
+        Outcome::Pending => pending,
+        Outcome::Failed(reason) => {
+            v1::Turn { state: v1::TurnState::Failed.into(), reason, ..pending }
+        }
+        Outcome::Durable { parent, rule, checkpoint_ms, frozen_ms } => v1::Turn {
+            state: v1::TurnState::Durable.into(),
+            verdict: verdict(rule.verdict()).into(),
+            rule: rule.name().into(),
+            reason: rule.reason(),
+            parent: parent.map(|parent| parent.0),
+            checkpoint_ms,
+            frozen_ms,
+            files_only: rule == Rule::Salvaged,
+            ..pending
+        },
+    }
+}
+
+fn verdict(verdict: Verdict) -> v1::Verdict {
+    match verdict {
+        Verdict::None => v1::Verdict::None,
+        Verdict::Filesystem => v1::Verdict::Filesystem,
+        Verdict::Process => v1::Verdict::Process,
+        Verdict::Full => v1::Verdict::Full,
+    }
+}
+
+pub fn diff(of: Turn, changes: Changes) -> v1::DiffResponse {
+    let paths = changes.paths.into_iter().map(|change| {
+        let kind = match change.kind {
+            PathChangeKind::Added => v1::PathChangeKind::Added,
+            PathChangeKind::Modified => v1::PathChangeKind::Modified,
+            PathChangeKind::Removed => v1::PathChangeKind::Removed,
+        };
+        v1::PathChange { kind: kind.into(), path: printable(&change.path), raw_path: change.path }
+    });
+    let processes = changes.processes.into_iter().map(|change| {
+        let kind = match change.kind {
+            ProcessChangeKind::Started => v1::ProcessChangeKind::Started,
+            ProcessChangeKind::Ran => v1::ProcessChangeKind::Ran,
+            ProcessChangeKind::Reached => v1::ProcessChangeKind::Reached,
+            ProcessChangeKind::Ended => v1::ProcessChangeKind::Ended,
+        };
+        v1::ProcessChange { kind: kind.into(), pid: change.pid, name: change.name }
+    });
+    v1::DiffResponse {
+        turn: Some(turn(of)),
+        paths: paths.collect(),
+        paths_omitted: changes.paths_omitted,
+        processes: processes.collect(),
+        missed_by_probes: changes.missed_by_probes,
+    }
+}
+
+pub fn journal_entry(record: JournalRecord) -> v1::JournalEntry {
+    let mut detail = serde_json::json!(record.entry);
+    let kind = detail.as_object_mut().and_then(|fields| fields.remove("kind")).unwrap_or_default();
+    v1::JournalEntry {
+        position: record.position.0,
+        unix_ms: record.unix_ms,
+        epoch: record.epoch.0,
+        kind: kind.as_str().unwrap_or_default().into(),
+        detail_json: detail.to_string(),
+    }
+}
+
+pub fn event(event: Event) -> v1::CommandEvent {
+    let event = match event {
+        Event::Exit(result) => command_event::Event::Exit(exit(result)),
+        Event::Output { stream, offset, data } => {
+            let stream =
+                if stream == Stream::Stdout { v1::Stream::Stdout } else { v1::Stream::Stderr };
+            command_event::Event::Output(v1::Output { stream: stream.into(), offset, data })
+        }
+    };
+    v1::CommandEvent { event: Some(event) }
+}
+
+fn exit(CommandResult { code, signal, timed_out, .. }: CommandResult) -> v1::Exit {
+    v1::Exit { code, signal, timed_out }
+}
+
+pub fn job(job: JobStatus) -> v1::Job {
+    let JobStatus { command, summary, background, terminal, output_bytes, .. } = job;
+    v1::Job {
+        command,
+        summary,
+        background,
+        terminal,
+        exit: job.exit.map(result_of).map(exit),
+        output_bytes,
+    }
+}

@@ -1,0 +1,152 @@
+//! Starts commands, and keeps the journal's record of them.
+
+mod control;
+mod events;
+mod transfer;
+
+use std::sync::Arc;
+
+pub use control::Input;
+pub use events::{Event, Events};
+pub use transfer::{Download, Upload};
+use turnpoint_catalog::Answer;
+use turnpoint_engine::{Replies, Shim};
+use turnpoint_model::{Action, AgentId, CommandId, CommandResult};
+use turnpoint_wire::{
+    init::Command,
+    shim::{Exit, JobOptions, JobStatus, Reply, Request},
+};
+
+use crate::{
+    Coordinator, Error, Result,
+    requests::{Claim, Stamp},
+    sandbox::{Run, Sandbox},
+    to_the_end,
+    turns::Admission,
+};
+
+/// An agent, and the epoch that it is calling in.
+#[derive(Clone)]
+pub struct Caller {
+    pub sandbox: Arc<Sandbox>,
+    pub run: Arc<Run>,
+    pub agent: AgentId,
+}
+
+/// A command, as the shim takes it and as the journal shows it.
+pub struct Order {
+    pub spec: Command,
+    pub options: JobOptions,
+    pub action: Action,
+}
+
+impl Coordinator {
+    pub(crate) async fn exec(
+        self: &Arc<Self>,
+        caller: Caller,
+        order: Order,
+        stamp: Stamp,
+    ) -> Result<Events> {
+        let claim = self.claim(caller.run.scope(), stamp).await?;
+        let background = order.options.background;
+        let events = match claim.earlier {
+            Some(Answer::Command(command)) => {
+                self.attach(caller.run, command, 0, !background).await?
+            }
+            _ => self.start_command(caller, order, claim).await?.0,
+        };
+        Ok(if background { events.without_output() } else { events })
+    }
+
+    /// Passes the gate. A caller that hangs up while it waits there has started nothing.
+    async fn start_command(
+        self: &Arc<Self>,
+        caller: Caller,
+        order: Order,
+        claim: Claim,
+    ) -> Result<(Events, Claim)> {
+        let Caller { sandbox, run, agent } = caller;
+        let (this, admission) = (self.clone(), self.admit(&sandbox, &run, &agent).await?);
+        to_the_end(async move {
+            let Order { spec, options, action } = order;
+            let command =
+                this.catalog.start_command(&run.lease, &agent, action, claim.ticket()).await?;
+            let shim = admission.shim.clone();
+            let replies = send(
+                &run,
+                admission,
+                command,
+                &Request::Start { command: command.0, spec, options },
+            )
+            .await;
+            tokio::spawn(this.clone().record_result(run.clone(), shim, command));
+            Ok((Events::new(this, run, command, replies?), claim))
+        })
+        .await
+    }
+
+    /// Waits for a command to end, whether or not its client does.
+    pub(crate) async fn record_result(
+        self: Arc<Self>,
+        run: Arc<Run>,
+        shim: Shim,
+        command: CommandId,
+    ) {
+        let reply =
+            async { shim.request(&Request::Wait { command: command.0 }).await?.next().await };
+        let result = match reply.await {
+            Ok(Reply::Exit(exit)) => Some(result_of(exit)),
+            Ok(_) => None,
+            // A crash marks all its commands as lost, and a new daemon waits for them again.
+            Err(_) => return,
+        };
+        self.record(&run, command, result).await;
+    }
+
+    async fn record(&self, run: &Run, command: CommandId, result: Option<CommandResult>) {
+        match self.catalog.end_command(&run.lease, command, result).await {
+            Ok(()) | Err(turnpoint_catalog::Error::Stale) => {}
+            Err(error) => tracing::warn!(%command, %error, "a command's result is not on record"),
+        }
+    }
+}
+
+/// Gives up the admission as soon as the shim has the request in its place.
+async fn send(
+    run: &Run,
+    admission: Admission,
+    command: CommandId,
+    request: &Request,
+) -> Result<Replies> {
+    let replies = ask(&admission.shim, command, request).await;
+    drop(admission);
+    match replies {
+        Err(error) => Err(run.explain(error).await),
+        replies => replies,
+    }
+}
+
+async fn ask(shim: &Shim, command: CommandId, request: &Request) -> Result<Replies> {
+    let mut replies = shim.request(request).await?;
+    match replies.next().await? {
+        Reply::Admitted => Ok(replies),
+        Reply::NoSuchCommand => Err(Error::NotFound(format!(
+            "the sandbox has no command {command}; `turnpoint jobs` lists them"
+        ))),
+        Reply::Refused(limit) => Err(Error::Refused(limit)),
+        other => Err(turnpoint_engine::Error::unexpected(&other).into()),
+    }
+}
+
+pub async fn jobs(shim: &Shim) -> Result<Vec<JobStatus>> {
+    match shim.request(&Request::Jobs).await?.next().await? {
+        Reply::Jobs(jobs) => Ok(jobs),
+        other => Err(turnpoint_engine::Error::unexpected(&other).into()),
+    }
+}
+
+pub fn result_of(
+    Exit { code, signal, timed_out, input_bytes, output_bytes }: Exit,
+) -> CommandResult {
+    CommandResult { code, signal, timed_out, input_bytes, output_bytes }
+}

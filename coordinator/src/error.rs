@@ -1,0 +1,91 @@
+use tonic::{Code, Status, metadata::MetadataValue};
+use turnpoint_model::{BadName, TurnNumber};
+
+/// Each variant is one value of the `turnpoint-reason` trailer.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Exists(String),
+    #[error("the sandbox has crashed; `turnpoint restore` brings it back")]
+    NotRunning,
+    #[error(
+        "turn {0} is not durable: {1}; try again, or go on without it with `turnpoint gate --waive`"
+    )]
+    NotDurable(TurnNumber, String),
+    #[error("{0}")]
+    NoSpace(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub(crate) fn superseded() -> Self {
+        turnpoint_catalog::Error::Stale.into()
+    }
+}
+
+impl From<turnpoint_engine::Error> for Error {
+    fn from(error: turnpoint_engine::Error) -> Self {
+        let words = error.to_string();
+        match error {
+            turnpoint_engine::Error::Gone => Self::NotRunning,
+            turnpoint_engine::Error::Corrupt(_) => Self::Refused(words),
+            _ if error.is_no_space() => Self::NoSpace(words),
+            _ if error.is_bad_root() => Self::Invalid(words),
+            _ => Self::Failed(words),
+        }
+    }
+}
+
+impl From<turnpoint_catalog::Error> for Error {
+    fn from(error: turnpoint_catalog::Error) -> Self {
+        use turnpoint_catalog::Error as Catalog;
+        let words = error.to_string();
+        match error {
+            Catalog::Exists(_) => Self::Exists(words),
+            Catalog::Stale | Catalog::Manifest(..) | Catalog::Newer => Self::Refused(words),
+            Catalog::NoSpace => Self::NoSpace(words),
+            Catalog::Database(_) => Self::Failed(words),
+        }
+    }
+}
+
+impl From<BadName> for Error {
+    fn from(error: BadName) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Failed(format!("the daemon has a bug: {error}"))
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let (code, reason) = match error {
+            Error::Invalid(_) => (Code::InvalidArgument, "INVALID"),
+            Error::NotFound(_) => (Code::NotFound, "NOT_FOUND"),
+            Error::Exists(_) => (Code::AlreadyExists, "EXISTS"),
+            Error::NotRunning => (Code::FailedPrecondition, "NOT_RUNNING"),
+            Error::NotDurable(..) => (Code::FailedPrecondition, "NOT_DURABLE"),
+            Error::NoSpace(_) => (Code::ResourceExhausted, "NO_SPACE"),
+            Error::Refused(_) => (Code::FailedPrecondition, "REFUSED"),
+            Error::Failed(_) => (Code::Internal, "FAILED"),
+        };
+        let mut status = Self::new(code, error.to_string());
+        status
+            .metadata_mut()
+            .insert(turnpoint_proto::REASON_KEY, MetadataValue::from_static(reason));
+        status
+    }
+}

@@ -1,0 +1,203 @@
+//! A new sandbox, from a root tree or from another's checkpoint. A failure leaves nothing of it.
+
+use std::{path::PathBuf, sync::Arc, time::Instant};
+
+use turnpoint_catalog::{Answer, Birth, Checkpoint, Key, Lease, SandboxRecord, Scope, unix_ms};
+use turnpoint_engine::{Plan, Progress, random};
+use turnpoint_model::{
+    AgentId, Changes, Entry, Epoch, JournalPosition, Limits, MANIFEST_FORMAT, Manifest, Name, Rule,
+    SandboxId, SavedState, Spec, TurnNumber, Verdict,
+};
+
+use super::{Restored, resumed};
+use crate::{
+    Coordinator, Error, Result,
+    requests::{Claim, Stamp},
+    sandbox::{Run, Sandbox},
+    to_the_end,
+    turns::Board,
+};
+
+const FIRST_TURN: TurnNumber = TurnNumber(0);
+const FIRST_EPOCH: Epoch = Epoch(1);
+
+/// What a new sandbox is made from.
+struct Seed {
+    spec: Spec,
+    manifest: Manifest,
+    /// The sandbox that has the blobs which the manifest names.
+    lender: Option<SandboxId>,
+    entry: Entry,
+    start: Instant,
+}
+
+impl Coordinator {
+    pub(crate) async fn create(
+        self: &Arc<Self>,
+        name: Name,
+        rootfs: String,
+        limits: Limits,
+        stamp: Stamp,
+    ) -> Result<Arc<Sandbox>> {
+        let (this, claim) = (self.clone(), self.claim(Scope::Name(name.clone()), stamp).await?);
+        if let Some(Answer::Sandbox(id)) = claim.earlier {
+            return self.made_earlier(&name, id);
+        }
+        to_the_end(async move {
+            let (start, progress) = (Instant::now(), Arc::<Progress>::default());
+            let reservation = this.registry.reserve(&name, limits, progress.clone())?;
+            let state = SavedState::of_files(random().into());
+            let (tenant, source, snapshot) =
+                (this.tenant.clone(), PathBuf::from(&rootfs), state.snapshot);
+            let made = async {
+                this.engine(move |engine| {
+                    Ok(engine.store.files.import(&tenant, &source, snapshot, &progress)?)
+                })
+                .await?;
+                let manifest = Manifest {
+                    format: MANIFEST_FORMAT,
+                    turn: FIRST_TURN,
+                    parent: None,
+                    state: state.clone(),
+                    agents: Default::default(),
+                    journal_position: JournalPosition(0),
+                    rule: Rule::Created,
+                };
+                let spec = Spec { hostname: name.to_string(), id_base: random_id_base(), limits };
+                this.bear(
+                    &name,
+                    Seed { spec, manifest, lender: None, entry: Entry::Created { rootfs }, start },
+                    &claim,
+                )
+                .await
+            };
+            let made = made.await;
+            match &made {
+                Ok(sandbox) => reservation.fill(sandbox.clone()),
+                Err(_) => this.release(state.parts()).await,
+            }
+            made
+        })
+        .await
+    }
+
+    pub(crate) async fn fork(
+        self: &Arc<Self>,
+        source: String,
+        name: Name,
+        turn: Option<TurnNumber>,
+        agent: AgentId,
+        stamp: Stamp,
+    ) -> Result<Restored> {
+        let (this, claim) = (self.clone(), self.claim(Scope::Name(name.clone()), stamp).await?);
+        if let Some(Answer::Sandbox(id)) = claim.earlier {
+            return self
+                .restored_earlier(self.made_earlier(&name, id)?, FIRST_TURN, None, &agent)
+                .await;
+        }
+        let source = self.registry.find(&source)?;
+        source.run().settled().await;
+        to_the_end(async move {
+            let start = Instant::now();
+            let reservation = this.registry.reserve(&name, source.spec.limits, Arc::default())?;
+            let _borrowing = this.borrowing.read().await;
+            let from = this.chosen_manifest(&source, turn).await?;
+            let agent_state = this.agent_state(&source, &from, &agent).await?;
+            let entry = Entry::Forked { from: source.name.clone(), turn: from.turn };
+            let rule = Rule::Forked(if from.state.image.is_some() {
+                Verdict::Full
+            } else {
+                Verdict::Filesystem
+            });
+            let manifest = Manifest {
+                turn: FIRST_TURN,
+                parent: None,
+                journal_position: JournalPosition(0),
+                rule,
+                ..from
+            };
+            let seed = Seed {
+                spec: source.spec.clone(),
+                manifest,
+                lender: Some(source.key.id),
+                entry,
+                start,
+            };
+            let sandbox = this.bear(&name, seed, &claim).await?;
+            reservation.fill(sandbox.clone());
+            Ok(Restored { sandbox, turn: FIRST_TURN, agent_state, left_behind: None })
+        })
+        .await
+    }
+
+    fn made_earlier(&self, name: &Name, id: SandboxId) -> Result<Arc<Sandbox>> {
+        let sandbox = self.registry.find(name.as_str()).ok().filter(|sandbox| sandbox.key.id == id);
+        sandbox.ok_or_else(|| {
+            Error::NotFound(format!("this request made {name}, which has been removed since"))
+        })
+    }
+
+    async fn bear(
+        self: &Arc<Self>,
+        name: &Name,
+        seed: Seed,
+        claim: &Claim,
+    ) -> Result<Arc<Sandbox>> {
+        let record = SandboxRecord {
+            key: Key { tenant: self.tenant.clone(), id: random().into() },
+            name: name.clone(),
+            spec: seed.spec.clone(),
+            created_unix_ms: unix_ms(),
+            epoch: FIRST_EPOCH,
+            head: FIRST_TURN,
+            instance: random().into(),
+            running: true,
+        };
+        match self.start_first_instance(&record, seed, claim).await {
+            Ok(run) => {
+                tracing::info!(sandbox = %name, id = %record.key.id, "a sandbox was made");
+                Ok(Sandbox::new(record, run))
+            }
+            Err(error) => {
+                self.discard(record.instance).await;
+                self.remove_blobs(record.key.id).await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn start_first_instance(
+        self: &Arc<Self>,
+        record: &SandboxRecord,
+        seed: Seed,
+        claim: &Claim,
+    ) -> Result<Arc<Run>> {
+        let Seed { spec, manifest, lender, entry, start } = seed;
+        let (plan, from) =
+            (Plan { sandbox: record.key.id, instance: record.instance, spec }, manifest.clone());
+        let instance = self.engine(move |engine| {
+            let blobs = engine.store.blobs(plan.sandbox);
+            blobs.create()?;
+            lender
+                .map(|lender| engine.store.blobs(lender).share(from.blobs(), &blobs))
+                .transpose()?;
+            engine.runtime.launch(&plan, &from.state)
+        });
+        let instance = instance.await?;
+        let resumed = resumed(&*instance, &manifest).await?;
+        let checkpoint_ms = start.elapsed().as_secs_f64() * 1e3;
+        let checkpoint =
+            Checkpoint { manifest, changes: Changes::default(), checkpoint_ms, frozen_ms: 0.0 };
+        let birth = Birth { sandbox: record.clone(), checkpoint, entry, resumed: resumed.clone() };
+        self.catalog.create_sandbox(birth, claim.ticket()).await?;
+        let lease = Lease { key: record.key.clone(), epoch: record.epoch };
+        let run = Run::new(lease, record.instance, Some(instance), Board::new(record.head));
+        self.watch(&run, resumed);
+        Ok(run)
+    }
+}
+
+/// One of 16,384 ranges of ids that start at 2^30, above those that distributions hand out.
+fn random_id_base() -> u32 {
+    (1 << 30) + (u32::from(u16::from_ne_bytes(random()) >> 2) << 16)
+}

@@ -1,0 +1,100 @@
+//! How sandboxes begin, crash, come back and go.
+
+mod create;
+mod remove;
+mod restore;
+mod startup;
+
+use std::sync::{Arc, atomic::Ordering};
+
+pub use restore::Restored;
+use turnpoint_catalog::{Key, Outcome, Ticket};
+use turnpoint_engine::Instance;
+use turnpoint_model::{CommandId, InstanceId, Manifest, Parts, TurnNumber};
+
+use crate::{
+    Coordinator, Error, Result, commands,
+    sandbox::{Run, Sandbox},
+};
+
+impl Coordinator {
+    pub(crate) async fn manifest(&self, key: &Key, turn: TurnNumber) -> Result<Manifest> {
+        self.catalog.manifest(key, turn).await?.ok_or_else(Error::superseded)
+    }
+
+    /// The checkpoint that a user asks for; `None` is the head.
+    async fn chosen_manifest(
+        &self,
+        sandbox: &Sandbox,
+        turn: Option<TurnNumber>,
+    ) -> Result<Manifest> {
+        let turn = turn.unwrap_or_else(|| sandbox.run().board.borrow().head);
+        match self.turn(sandbox, turn).await?.outcome {
+            Outcome::Durable { .. } => self.manifest(&sandbox.key, turn).await,
+            Outcome::Pending => Err(Error::Refused(format!("turn {turn} is not durable yet"))),
+            Outcome::Failed(why) => {
+                Err(Error::Refused(format!("turn {turn} has no checkpoint: {why}")))
+            }
+        }
+    }
+
+    /// Follows a running instance, and the commands that it has already, until they end.
+    fn watch(self: &Arc<Self>, run: &Arc<Run>, commands: Vec<CommandId>) {
+        let Ok(instance) = run.running() else { return };
+        let shim = instance.shim().clone();
+        for command in commands {
+            tokio::spawn(self.clone().record_result(run.clone(), shim.clone(), command));
+        }
+        let (this, run) = (self.clone(), run.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = run.stopped() => return,
+                () = shim.ended() => {}
+            }
+            if !run.killed.load(Ordering::Relaxed) && run.running().is_ok() {
+                tracing::warn!(sandbox = %run.lease.key.id, "a sandbox crashed");
+            }
+            if let Err(error) = this.end_instance(&run, None).await {
+                tracing::warn!(sandbox = %run.lease.key.id, %error, "a crash is not on record");
+                run.crash();
+            }
+        });
+    }
+
+    /// Ends whatever is left of an instance's processes, and records the crash.
+    async fn end_instance(self: &Arc<Self>, run: &Run, ticket: Option<&Ticket>) -> Result<()> {
+        let instance = run.instance;
+        self.engine(move |engine| engine.runtime.kill(instance)).await?;
+        let killed = run.killed.load(Ordering::Relaxed);
+        let recorded = self.catalog.mark_crashed(&run.lease.key, instance, killed, ticket).await;
+        run.crash();
+        Ok(recorded?)
+    }
+
+    async fn discard(self: &Arc<Self>, instance: InstanceId) {
+        if let Err(error) = self.engine(move |engine| engine.runtime.discard(instance)).await {
+            tracing::warn!(%instance, %error, "an unused instance stays until the daemon next starts");
+        }
+    }
+
+    /// Removes those of `parts` that no checkpoint names.
+    pub(crate) async fn release(self: &Arc<Self>, parts: Parts) {
+        let released = async {
+            let unused = self.catalog.unreferenced(parts).await?;
+            self.engine(move |engine| engine.store.remove(&unused)).await
+        };
+        if let Err(error) = released.await {
+            tracing::warn!(%error, "unused parts stay until the daemon next starts");
+        }
+    }
+}
+
+/// The commands that a new instance has from its checkpoint, and that had not ended at the cut.
+async fn resumed(instance: &dyn Instance, manifest: &Manifest) -> Result<Vec<CommandId>> {
+    if manifest.state.image.is_none() || !manifest.state.jobs.iter().any(|job| job.open) {
+        return Ok(Vec::new());
+    }
+    let jobs = commands::jobs(instance.shim()).await?;
+    Ok(jobs.iter().filter(|job| job.exit.is_none()).map(|job| CommandId(job.command)).collect())
+}

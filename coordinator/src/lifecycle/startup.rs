@@ -1,0 +1,144 @@
+//! The daemon is crash-only: every start takes over what the last one left, however that ended.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use turnpoint_catalog::{Catalog, Lease, Outcome, SandboxRecord, Turn};
+use turnpoint_engine::{Engine, Plan};
+use turnpoint_model::{Rule, Tenant};
+
+use crate::{
+    Coordinator, Error, Result,
+    sandbox::{Run, Sandbox},
+    turns::{AgentState, Board, Gate, Standing},
+};
+
+/// Short, since a sandbox can write a gigabyte in a second.
+const HEADROOM_PERIOD: Duration = Duration::from_millis(200);
+const INTERRUPTED: &str = "the daemon stopped before it was saved";
+
+impl Coordinator {
+    pub async fn start(engine: Engine, catalog: Box<dyn Catalog>) -> Result<Arc<Self>> {
+        let this = Arc::new(Self {
+            engine,
+            catalog,
+            tenant: Tenant::default(),
+            registry: Default::default(),
+            requests: Default::default(),
+            borrowing: Default::default(),
+        });
+        let records = this.catalog.sandboxes().await?;
+        this.sweep(&records).await?;
+        for record in records.into_iter().filter(|record| record.key.tenant == this.tenant) {
+            let name = record.name.clone();
+            let adopted = this.adopt(record).await;
+            this.registry.insert(
+                adopted
+                    .map_err(|error| Error::Failed(format!("cannot take over {name}: {error}")))?,
+            );
+        }
+        tokio::spawn(keep_headroom(Arc::downgrade(&this)));
+        Ok(this)
+    }
+
+    /// Removes what was half made, or half removed.
+    async fn sweep(self: &Arc<Self>, records: &[SandboxRecord]) -> Result<()> {
+        for instance in self.engine(|engine| engine.runtime.instances()).await? {
+            if records.iter().all(|record| record.instance != instance) {
+                self.discard(instance).await;
+            }
+        }
+        for sandbox in self.engine(|engine| engine.store.sandboxes_with_blobs()).await? {
+            if records.iter().all(|record| record.key.id != sandbox) {
+                self.remove_blobs(sandbox).await;
+            }
+        }
+        self.release(self.engine(|engine| engine.store.parts()).await?).await;
+        Ok(())
+    }
+
+    async fn adopt(self: &Arc<Self>, record: SandboxRecord) -> Result<Arc<Sandbox>> {
+        let lease = Lease { key: record.key.clone(), epoch: record.epoch };
+        let board = self.rebuild_board(&record, &lease).await?;
+        let plan =
+            Plan { sandbox: record.key.id, instance: record.instance, spec: record.spec.clone() };
+        let instance = match record.running {
+            true => self.engine(move |engine| engine.runtime.adopt(&plan)).await,
+            false => Err(Error::NotRunning),
+        };
+        let instance = match instance {
+            Err(Error::NotRunning) => None,
+            other => Some(other?),
+        };
+        tracing::info!(sandbox = %record.name, running = instance.is_some(), "a sandbox was taken over");
+        let run = Run::new(lease, record.instance, instance, board);
+        if run.running().is_ok() {
+            self.watch(&run, self.catalog.running_commands(&record.key).await?);
+        } else if record.running
+            && let Err(error) = self.end_instance(&run, None).await
+        {
+            tracing::warn!(sandbox = %record.name, %error, "a crash is not on record");
+        }
+        Ok(Sandbox::new(record, run))
+    }
+
+    async fn rebuild_board(
+        self: &Arc<Self>,
+        record: &SandboxRecord,
+        lease: &Lease,
+    ) -> Result<Board> {
+        let mut board = Board::new(record.head);
+        let mut turns = self.catalog.turns(&record.key).await?;
+        turns.retain(|turn| turn.epoch == record.epoch && is_an_agents(turn));
+        let durable = turns.iter().filter(|turn| matches!(turn.outcome, Outcome::Durable { .. }));
+        // A checkpoint has the states of all turns up to its own, even of those that failed.
+        let saved = durable.map(|turn| turn.number).max();
+        for Turn { number, agent, agent_state, outcome, waived, .. } in turns {
+            if outcome == Outcome::Pending
+                && self.catalog.fail_turn(lease, number, INTERRUPTED).await.is_err()
+            {
+                board.unrecorded.insert(number, INTERRUPTED.into());
+            }
+            let (sandbox, wanted) = (record.key.id, agent_state.filter(|_| Some(number) > saved));
+            let mut state = None;
+            if let Some(digest) = wanted
+                && self.engine(move |engine| engine.store.blobs(sandbox).get(digest)).await.is_ok()
+            {
+                state = Some(AgentState { digest, bytes: None });
+            }
+            let lost_before =
+                board.gate(&agent).is_some_and(|gate| matches!(gate.standing, Standing::Lost(_)));
+            let standing = match outcome {
+                Outcome::Durable { .. } => Standing::Durable,
+                _ if waived => Standing::Waived,
+                _ if state.is_none() && (wanted.is_some() || lost_before) => Standing::Lost(
+                    format!("{INTERRUPTED}, so the agent must end a turn with its state again"),
+                ),
+                Outcome::Failed(why) => Standing::Failed(why),
+                Outcome::Pending => Standing::Failed(INTERRUPTED.into()),
+            };
+            board.add(&agent, Gate { turn: number, standing }, state);
+        }
+        Ok(board)
+    }
+}
+
+fn is_an_agents(turn: &Turn) -> bool {
+    !turn.left_behind
+        && !matches!(turn.outcome, Outcome::Durable { rule: Rule::Created | Rule::Forked(_), .. })
+}
+
+async fn keep_headroom(coordinator: Weak<Coordinator>) {
+    let mut failing = false;
+    while let Some(this) = coordinator.upgrade() {
+        let kept = this.engine(|engine| Ok(engine.store.files.keep_headroom()?)).await;
+        if let (Err(error), false) = (&kept, failing) {
+            tracing::warn!(%error, "the pool is filling up");
+        }
+        failing = kept.is_err();
+        drop(this);
+        tokio::time::sleep(HEADROOM_PERIOD).await;
+    }
+}

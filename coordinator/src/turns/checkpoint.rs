@@ -1,0 +1,142 @@
+//! The job that makes a turn durable, while its agent waits for the model.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use turnpoint_catalog::Checkpoint;
+use turnpoint_engine::Cut;
+use turnpoint_model::{
+    AgentId, Digest, JournalPosition, MANIFEST_FORMAT, Manifest, Name, SavedState, TurnNumber,
+};
+
+use crate::{Coordinator, Error, Result, sandbox::Run};
+
+impl Coordinator {
+    /// Runs a turn that is on the board's queue.
+    pub(super) async fn checkpoint(
+        self: Arc<Self>,
+        sandbox: Name,
+        run: Arc<Run>,
+        turn: TurnNumber,
+    ) {
+        let start = Instant::now();
+        run.wait_for(|board| board.is_next(turn)).await;
+        match self.save(&run, turn, start).await {
+            Ok(Checkpoint { manifest, checkpoint_ms, frozen_ms, .. }) => {
+                run.board.send_modify(|board| board.commit(turn));
+                let (verdict, rule) = (manifest.rule.verdict(), manifest.rule.name());
+                tracing::info!(%sandbox, %turn, ?verdict, rule, checkpoint_ms, frozen_ms, "a turn is durable");
+            }
+            Err(error) => {
+                let why = match run.running().err().unwrap_or(error) {
+                    Error::NotRunning => "the sandbox crashed before it was saved".to_owned(),
+                    other => other.to_string(),
+                };
+                tracing::warn!(%sandbox, %turn, error = why, "a checkpoint failed");
+                let recorded = self.catalog.fail_turn(&run.lease, turn, &why).await.is_ok();
+                run.board.send_modify(|board| {
+                    board.unrecorded.remove(&turn);
+                    board.unrecorded.extend((!recorded).then(|| (turn, why.clone())));
+                    board.fail(turn, why);
+                });
+            }
+        }
+    }
+
+    async fn save(
+        self: &Arc<Self>,
+        run: &Arc<Run>,
+        turn: TurnNumber,
+        start: Instant,
+    ) -> Result<Checkpoint> {
+        let head = run.board.borrow().head;
+        let parent = self.manifest(&run.lease.key, head).await?;
+        // The states go to disk beside the cut, so that a large one does not delay it.
+        let (states, cut) =
+            tokio::join!(self.store_states(run, turn), self.cut(run, &parent.state));
+        let (cut, journal_position) = cut?;
+        let mut checkpoint = child_of(&parent, turn, cut, journal_position, start);
+        let committed = async {
+            checkpoint.manifest.agents.extend(states?);
+            Ok(self.catalog.commit_turn(&run.lease, &checkpoint).await?)
+        };
+        match committed.await {
+            Ok(()) => Ok(checkpoint),
+            Err(error) => {
+                self.release(checkpoint.manifest.state.parts()).await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn store_states(
+        self: &Arc<Self>,
+        run: &Run,
+        turn: TurnNumber,
+    ) -> Result<BTreeMap<AgentId, Digest>> {
+        let (sandbox, states) = (run.lease.key.id, run.board.borrow().states_for(turn));
+        self.engine(move |engine| {
+            let blobs = engine.store.blobs(sandbox);
+            let stored = states.into_iter().map(|(agent, state)| {
+                Ok((agent, state.bytes.map_or(Ok(state.digest), |bytes| blobs.put(&bytes))?))
+            });
+            stored.collect()
+        })
+        .await
+    }
+
+    /// A turn that provably changed nothing does not queue for a worker.
+    async fn cut(
+        self: &Arc<Self>,
+        run: &Run,
+        parent: &SavedState,
+    ) -> Result<(Cut, JournalPosition)> {
+        let order = run.order.write().await;
+        let (instance, state) = (run.running()?, parent.clone());
+        if let Some(unstored) = self.engine(move |_| instance.cut_if_unchanged(&state)).await? {
+            let position = self.catalog.journal_end(&run.lease.key).await?;
+            drop(order);
+            return Ok((self.engine(move |_| unstored()).await?, position));
+        }
+        drop(order);
+
+        let _worker = tokio::select! {
+            worker = self.engine.workers.acquire() => worker,
+            stopped = run.stopped() => return Err(stopped),
+        };
+        let order = run.order.write().await;
+        let position = self.catalog.journal_end(&run.lease.key).await?;
+        let (instance, state) = (run.running()?, parent.clone());
+        let unstored = self.engine(move |engine| {
+            // If the pool cannot grow, the cut may still fit.
+            let _ = engine.store.files.keep_headroom();
+            instance.cut(&state)
+        });
+        let unstored = unstored.await?;
+        drop(order);
+        Ok((self.engine(move |_| unstored()).await?, position))
+    }
+}
+
+/// The checkpoint of a cut, with its parent's agents.
+pub fn child_of(
+    parent: &Manifest,
+    turn: TurnNumber,
+    cut: Cut,
+    journal_position: JournalPosition,
+    start: Instant,
+) -> Checkpoint {
+    Checkpoint {
+        manifest: Manifest {
+            format: MANIFEST_FORMAT,
+            turn,
+            parent: Some(parent.turn),
+            state: cut.state,
+            agents: parent.agents.clone(),
+            journal_position,
+            rule: cut.rule,
+        },
+        changes: cut.changes,
+        checkpoint_ms: start.elapsed().as_secs_f64() * 1e3,
+        frozen_ms: cut.frozen.as_secs_f64() * 1e3,
+    }
+}

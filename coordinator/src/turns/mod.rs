@@ -1,0 +1,86 @@
+//! Ends turns, and says how they stand.
+
+mod board;
+mod checkpoint;
+mod gate;
+
+use std::sync::Arc;
+
+pub use board::{AgentState, Board, Gate, Standing};
+pub use checkpoint::child_of;
+pub use gate::Admission;
+use turnpoint_catalog::{Answer, Outcome, Turn};
+use turnpoint_model::{AgentId, TurnNumber};
+
+use crate::{
+    Coordinator, Error, Result,
+    requests::Stamp,
+    sandbox::{Run, Sandbox},
+    to_the_end,
+};
+
+impl Coordinator {
+    /// Returns as soon as the turn has its number and holds its agent's gate.
+    pub(crate) async fn end_turn(
+        self: &Arc<Self>,
+        sandbox: Arc<Sandbox>,
+        agent: AgentId,
+        state: Option<AgentState>,
+        stamp: Stamp,
+    ) -> Result<Turn> {
+        let (this, run) = (self.clone(), sandbox.run());
+        let claim = self.claim(run.scope(), stamp).await?;
+        if let Some(Answer::Turn(turn)) = claim.earlier {
+            return self.turn(&sandbox, turn).await;
+        }
+        to_the_end(async move {
+            let _lifecycle = sandbox.lock().await?;
+            run.running()?;
+            let state_bytes =
+                state.iter().flat_map(|state| &state.bytes).map(|bytes| bytes.len()).sum();
+            if let Some(limit) = run.board.borrow().limit_for(&agent, state_bytes) {
+                return Err(Error::Refused(limit));
+            }
+            let digest = state.as_ref().map(|state| state.digest);
+            let turn = this.catalog.end_turn(&run.lease, &agent, digest, claim.ticket()).await?;
+            let gate = Gate { turn: turn.number, standing: Standing::Pending };
+            run.board.send_modify(|board| board.add(&agent, gate, state));
+            tokio::spawn(this.checkpoint(sandbox.name.clone(), run, turn.number));
+            Ok(turn)
+        })
+        .await
+    }
+
+    pub(crate) async fn turn(&self, sandbox: &Sandbox, number: TurnNumber) -> Result<Turn> {
+        let turn = self.catalog.turn(&sandbox.key, number).await?;
+        let missing = || {
+            Error::NotFound(format!(
+                "{} has no turn {number}; `turnpoint log` lists them",
+                sandbox.name
+            ))
+        };
+        Ok(up_to_date(turn.ok_or_else(missing)?, &sandbox.run()))
+    }
+
+    pub(crate) async fn turns(&self, sandbox: &Sandbox) -> Result<Vec<Turn>> {
+        let turns = self.catalog.turns(&sandbox.key).await?;
+        let run = sandbox.run();
+        Ok(turns.into_iter().map(|turn| up_to_date(turn, &run)).collect())
+    }
+}
+
+/// Adds what the catalog does not know: that a retry is under way, or a failure that it had no
+/// room for.
+fn up_to_date(mut turn: Turn, run: &Run) -> Turn {
+    let board = run.board.borrow();
+    turn.outcome = match (turn.outcome, board.unrecorded.get(&turn.number)) {
+        (durable @ Outcome::Durable { .. }, _) => durable,
+        _ if board.is_queued(turn.number) => Outcome::Pending,
+        (_, Some(why)) => Outcome::Failed(why.clone()),
+        (Outcome::Pending, _) if turn.epoch != run.lease.epoch => {
+            Outcome::Failed("the sandbox was restored first".into())
+        }
+        (outcome, _) => outcome,
+    };
+    turn
+}
