@@ -32,7 +32,7 @@ pub struct Layout {
     pub inode_ino: u64,
     pub inode_mode: u64,
     pub inode_nlink: u64,
-    pub inode_ctime_sec: u64,
+    pub inode_state: u64,
     pub inode_sb: u64,
     pub super_block_magic: u64,
     pub btrfs_inode_vfs_inode: u64,

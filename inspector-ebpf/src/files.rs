@@ -9,6 +9,8 @@ use crate::{
 };
 
 const BTRFS_MAGIC: u64 = 0x9123_683e;
+/// Its value in every kernel that has these hooks.
+const I_NEW: u32 = 1;
 const TYPE_MASK: u16 = 0o170_000;
 const REGULAR: u16 = 0o100_000;
 const SYMLINK: u16 = 0o120_000;
@@ -21,12 +23,12 @@ fn ctime_updated(ctx: RawTracePointContext) -> i32 {
 }
 
 /// On the hook that sets a change time outright. Reading an inode from disk does that too, and is
-/// told apart by its having had none.
+/// told apart by the inode's being new to memory. One that is new on disk has a hook of its own.
 #[raw_tracepoint]
 fn ctime_set(ctx: RawTracePointContext) -> i32 {
-    let _ = report(&ctx, |inode| match read(inode, offset!(inode_ctime_sec))? {
-        0i64 => None,
-        _ => touched(inode),
+    let _ = report(&ctx, |inode| match read::<u32>(inode, offset!(inode_state))? & I_NEW {
+        0 => touched(inode),
+        _ => None,
     });
     0
 }

@@ -39,9 +39,7 @@ pub fn resolve() -> Result<(Layout, bool), String> {
         inode_ino: at("inode.i_ino")?,
         inode_mode: at("inode.i_mode")?,
         inode_nlink: at("inode.i_nlink")?,
-        inode_ctime_sec: at("inode.i_ctime_sec")
-            .or(at("inode.__i_ctime"))
-            .or(at("inode.i_ctime"))?,
+        inode_state: at("inode.i_state")?,
         inode_sb: at("inode.i_sb")?,
         super_block_magic: at("super_block.s_magic")?,
         btrfs_inode_vfs_inode,

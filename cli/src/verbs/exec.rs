@@ -1,5 +1,5 @@
 use std::{
-    collections::HashMap, ffi::OsString, os::unix::ffi::OsStringExt, pin::pin, process::ExitCode,
+    collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt, pin::pin, process::ExitCode,
     time::Duration,
 };
 
@@ -128,7 +128,7 @@ impl Exec {
             Some(argv) => (argv, Vec::new()),
             None => (Vec::new(), self.argv.iter().cloned().map(OsString::into_vec).collect()),
         };
-        let mut environment: HashMap<_, _> = self.env.iter().cloned().collect();
+        let mut environment: BTreeMap<_, _> = self.env.iter().cloned().collect();
         if let (true, Ok(term)) = (self.tty, std::env::var("TERM")) {
             environment.entry("TERM".to_owned()).or_insert(term);
         }

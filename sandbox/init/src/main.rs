@@ -20,14 +20,15 @@ use std::{
     },
 };
 
-use rustix::{process, stdio};
+use rustix::{process, stdio, thread};
 
 fn main() -> io::Result<()> {
     if !process::getpid().is_init() {
         return Err(io::Error::other("this is the init of a Turnpoint sandbox, and runs as pid 1"));
     }
-    // The sandbox's root can then neither trace init nor open its descriptors.
-    process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
+    // Init keeps a capability that no command can have, so the sandbox's root can neither trace it
+    // nor open its memory or descriptors, even while it is dumpable for CRIU.
+    thread::remove_capability_from_bounding_set(thread::CapabilitySet::WAKE_ALARM)?;
     // What it inherited belongs to mounts outside the sandbox, which a dump would refuse.
     let null = File::options().read(true).write(true).open("/dev/null")?;
     stdio::dup2_stdin(&null)?;

@@ -14,7 +14,7 @@ use std::{
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::retry_on_intr,
-    process::{WaitOptions, wait},
+    process::{DumpableBehavior, WaitOptions, set_dumpable_behavior, wait},
 };
 use turnpoint_wire::{
     frame,
@@ -48,8 +48,11 @@ impl Init {
             if let Ok((peer, _)) = self.listener.accept()
                 && is_outside(&peer)
             {
+                let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
                 // The shim is gone or will come back; either way there is nobody to tell.
                 let _ = self.converse(&peer);
+                // CRIU cannot dump a restored tree whose root is not dumpable.
+                let _ = set_dumpable_behavior(DumpableBehavior::Dumpable);
             }
         }
     }

@@ -35,8 +35,10 @@ const CAPABILITIES: [&str; 13] = [
 const MAX_OPEN_FILES: u64 = 65_536;
 
 pub fn describe(launch: &Launch, cgroup: &Cgroup) -> Value {
+    // Init keeps this one from its commands, as its shield. It gives no power in a user namespace.
+    let bounding = [&CAPABILITIES[..], &["CAP_WAKE_ALARM"]].concat();
     // `Seal` needs one more. It is outside the bounding set, so it ends with the `exec` of init.
-    let until_sealed = [&CAPABILITIES[..], &["CAP_SYS_ADMIN"]].concat();
+    let until_sealed = [&bounding[..], &["CAP_SYS_ADMIN"]].concat();
     let ids = [json!({"containerID": 0, "hostID": launch.id_base, "size": IDS})];
     let namespaces = ["user", "pid", "network", "ipc", "uts", "mount", "time"];
     let open_files = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES);
@@ -52,7 +54,7 @@ pub fn describe(launch: &Launch, cgroup: &Cgroup) -> Value {
             "user": {"uid": 0, "gid": 0, "umask": 0o022},
             "noNewPrivileges": false,
             "capabilities": {
-                "bounding": CAPABILITIES, "effective": until_sealed, "permitted": until_sealed,
+                "bounding": bounding, "effective": until_sealed, "permitted": until_sealed,
                 "inheritable": [], "ambient": [],
             },
             "rlimits": [{"type": "RLIMIT_NOFILE", "soft": open_files, "hard": open_files}],

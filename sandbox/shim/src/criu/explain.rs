@@ -4,6 +4,8 @@ use turnpoint_model::excerpt;
 
 /// The first errors are the cause; the rest are each caller giving up in turn.
 const SHOWN: usize = 3;
+/// CRIU calls this an error, and goes on.
+const HARMLESS: &str = "RLIMIT_NOFILE for self";
 
 pub fn errors(log: &str) -> String {
     let mut errors: Vec<_> = log.lines().filter_map(error).collect();
@@ -18,7 +20,7 @@ pub fn errors(log: &str) -> String {
 /// The words of a line such as `(00.01) 7: Error (criu/files.c:12): words`.
 fn error(line: &str) -> Option<&str> {
     let (_, rest) = line.split_once("Error")?;
-    Some(rest.split_once(": ")?.1.trim()).filter(|words| !words.is_empty())
+    Some(rest.split_once(": ")?.1.trim()).filter(|words| !words.is_empty() && !words.contains(HARMLESS))
 }
 
 /// The process that a dump's error names by its host pid.
