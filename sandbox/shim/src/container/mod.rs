@@ -19,7 +19,7 @@ use turnpoint_wire::shim::Launch;
 use crate::{
     Cgroup, Context, Criu, Error, Result,
     cgroup_filters::hold_packets,
-    criu::{Moment, Mount},
+    criu::{Moment, Mount, locks},
 };
 
 pub struct Container {
@@ -96,6 +96,7 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
                 held = Some(hold_packets(cgroup.path()).context("hold the sandbox's packets")?);
                 network::raise_loopback(pid)
             }
+            Moment::Rebuilt => locks::retake(image, cgroup.path()).context("restore a file lock"),
             Moment::AboutToResume => cgroup.request_freeze(true).context("freeze the sandbox"),
             Moment::Dumped => Ok(()),
         })?;

@@ -20,7 +20,8 @@ pub fn errors(log: &str) -> String {
 /// The words of a line such as `(00.01) 7: Error (criu/files.c:12): words`.
 fn error(line: &str) -> Option<&str> {
     let (_, rest) = line.split_once("Error")?;
-    Some(rest.split_once(": ")?.1.trim()).filter(|words| !words.is_empty() && !words.contains(HARMLESS))
+    Some(rest.split_once(": ")?.1.trim())
+        .filter(|words| !words.is_empty() && !words.contains(HARMLESS))
 }
 
 /// The process that a dump's error names by its host pid.

@@ -1,8 +1,11 @@
 //! Dumps and restores through `criu swrk`.
 
+mod entries;
 mod explain;
+pub mod locks;
 mod remap;
 mod rpc;
+mod tracee;
 
 use std::{
     fs::File,

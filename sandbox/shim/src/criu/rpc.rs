@@ -20,7 +20,11 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 /// A point at which CRIU waits for its caller.
 pub enum Moment {
-    NamespacesMade { pid: i32 },
+    NamespacesMade {
+        pid: i32,
+    },
+    /// The tasks have their files and memory, and CRIU is not tracing them yet.
+    Rebuilt,
     AboutToResume,
     Dumped,
 }
@@ -82,6 +86,7 @@ fn converse(
         }
         let result = match response.notify.script() {
             "setup-namespaces" => on(Moment::NamespacesMade { pid: response.notify.pid() }),
+            "post-restore" => on(Moment::Rebuilt),
             "pre-resume" => on(Moment::AboutToResume),
             "post-dump" => on(Moment::Dumped),
             _ => Ok(()),

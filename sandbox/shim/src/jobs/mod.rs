@@ -122,7 +122,9 @@ impl Book {
                 job.record.output.push(stream, data);
                 return job.regulate().map(|paused| ToInit::Pause { command, paused });
             }
-            FromInit::InputTaken { token, accepted } => _ = self.inputs.remove(&token)?.send(accepted),
+            FromInit::InputTaken { token, accepted } => {
+                _ = self.inputs.remove(&token)?.send(accepted)
+            }
             FromInit::Exited { command, code, signal, session_record } => {
                 let job = self.touch_open(command)?;
                 job.exited(code, signal);
