@@ -1,1 +1,83 @@
+//! What the black-box suites share. They drive the built binary, as root, on the real kernel;
+//! `cargo xtask test` gives them their variables.
 
+mod criu;
+mod daemon;
+mod process;
+mod roots;
+mod sandbox;
+
+use std::{
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+pub use criu::SteeredCriu;
+pub use daemon::Daemon;
+pub use libtest_mimic::Trial;
+pub use process::{Ran, Run, Running};
+pub use roots::{test_root, tiny_root};
+pub use sandbox::{Sandbox, sandbox};
+
+/// Only a hang takes this long. No test passes or fails by how fast something is.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Makes `main` from a list of test functions.
+#[macro_export]
+macro_rules! suite {
+    ($($test:ident),* $(,)?) => {
+        fn main() -> std::process::ExitCode {
+            $crate::run(vec![$($crate::trial(stringify!($test), $test)),*])
+        }
+    };
+}
+
+pub fn trial(name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
+    Trial::test(name, || {
+        test();
+        Ok(())
+    })
+}
+
+pub fn run(trials: Vec<Trial>) -> ExitCode {
+    let conclusion = libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials);
+    daemon::stop_shared();
+    conclusion.exit_code()
+}
+
+/// Stands for tests that need the public data, when it is absent.
+pub fn skipped_for_lack_of(what: &str) -> Trial {
+    eprintln!("SKIPPED: there is no {what} in a `shared` folder beside the repository");
+    Trial::test(what, || Err("the shared folder is missing".into())).with_ignored_flag(true)
+}
+
+pub fn setting(name: &str) -> PathBuf {
+    let name = format!("TURNPOINT_TEST_{name}");
+    std::env::var_os(&name)
+        .unwrap_or_else(|| panic!("{name} is not set; run `cargo xtask test`"))
+        .into()
+}
+
+pub fn shared(folder: &str) -> Option<PathBuf> {
+    let shared = PathBuf::from(std::env::var_os("TURNPOINT_TEST_SHARED")?);
+    Some(shared.join(folder)).filter(|path| path.is_dir())
+}
+
+pub fn is_long() -> bool {
+    std::env::var_os("TURNPOINT_TEST_LONG").is_some()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Not under `/tmp`, which may be in memory.
+pub fn scratch() -> tempfile::TempDir {
+    tempfile::Builder::new().prefix("turnpoint-test-").tempdir_in("/var/tmp").unwrap()
+}

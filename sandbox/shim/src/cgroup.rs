@@ -108,7 +108,9 @@ impl Cgroup {
             .and_then(|mut file| io::Write::write_all(&mut file, b"1"))
             .and_then(|()| self.wait_for("populated 0"));
         match killed {
-            Err(_) if !self.unified.exists() => Ok(()),
+            // Another caller may be removing it, which takes its files away before its folder.
+            Err(cause) if cause.raw_os_error() == Some(libc::ENODEV) => Ok(()),
+            Err(_) if !self.unified.join("cgroup.events").exists() => Ok(()),
             other => other.context("kill the sandbox's processes"),
         }
     }

@@ -1,0 +1,108 @@
+//! A daemon on a state directory of its own, which is purged at the end.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use rustix::process::Signal;
+
+use crate::{Ran, Run, Running, scratch, setting, wait_until};
+
+static SHARED: Mutex<Option<Arc<Daemon>>> = Mutex::new(None);
+
+pub struct Daemon {
+    pub state_dir: PathBuf,
+    options: Vec<String>,
+    process: Mutex<Option<Running>>,
+    _scratch: tempfile::TempDir,
+}
+
+pub(crate) fn stop_shared() {
+    SHARED.lock().unwrap_or_else(PoisonError::into_inner).take();
+}
+
+impl Daemon {
+    /// The suite's daemon, which imports the test tree only once.
+    pub fn shared() -> Arc<Self> {
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        shared.get_or_insert_with(|| Self::start_in(None, &[])).clone()
+    }
+
+    /// One with a small pool, for a test that needs a daemon to itself.
+    pub fn start(options: &[&str]) -> Arc<Self> {
+        Self::start_in(None, &[&["--pool-size", "256M"], options].concat())
+    }
+
+    pub fn start_in(state_dir: Option<&Path>, options: &[&str]) -> Arc<Self> {
+        let scratch = scratch();
+        let state_dir = state_dir.map_or_else(|| scratch.path().join("state"), Path::to_owned);
+        let options = options.iter().map(|&option| option.into()).collect();
+        let daemon = Self { state_dir, options, process: Mutex::default(), _scratch: scratch };
+        daemon.restart();
+        Arc::new(daemon)
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(setting("BIN"));
+        command.env("TURNPOINT_STATE_DIR", &self.state_dir).args(arguments);
+        command
+    }
+
+    pub fn cli(&self, arguments: &[&str]) -> Ran {
+        self.command(arguments).run()
+    }
+
+    pub fn stop(&self, signal: Signal) -> Option<Ran> {
+        let process = self.process.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+        process.signal(signal);
+        Some(process.finish())
+    }
+
+    /// Kills it first if it is running.
+    pub fn restart(&self) {
+        self.stop(Signal::KILL);
+        let mut process = self.command(&["serve"]).args(&self.options).start();
+        wait_until("the daemon is ready", || {
+            process.has_ended() || self.cli(&["status"]).code == Some(0)
+        });
+        assert!(!process.has_ended(), "the daemon did not start: {}", process.finish().stderr);
+        *self.process.lock().unwrap() = Some(process);
+    }
+
+    /// All that is on the host for its sandboxes: folders, subvolumes and cgroups.
+    pub fn footprint(&self) -> Vec<PathBuf> {
+        let folders = ["instances", "images", "blobs", "pool/trees", "pool/snapshots"];
+        let entries =
+            folders.iter().flat_map(|folder| fs::read_dir(self.state_dir.join(folder)).unwrap());
+        let mut paths: Vec<_> =
+            entries.map(|entry| entry.unwrap().path()).chain(self.cgroups()).collect();
+        paths.sort();
+        paths
+    }
+
+    pub fn cgroups(&self) -> Vec<PathBuf> {
+        let digest = blake3::hash(self.state_dir.as_os_str().as_encoded_bytes());
+        let pattern = format!("turnpoint-{:.12}-*", digest.to_hex().as_str());
+        // It may meet a neighbour's cgroup as that goes, so its exit code says nothing.
+        let found = Command::new("find")
+            .args(["/sys/fs/cgroup", "-maxdepth", "2", "-name", &pattern])
+            .run();
+        String::from_utf8_lossy(&found.stdout).lines().map(PathBuf::from).collect()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let log = self.stop(Signal::KILL).map(|ran| ran.stderr).unwrap_or_default();
+        let purged = self.cli(&["purge", "--yes"]);
+        if std::thread::panicking() {
+            eprintln!("the daemon's log:\n{log}");
+        } else {
+            assert!(!log.contains("panicked"), "{log}");
+            purged.ok();
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Real agents' runs, played three times: with no crash, with one in mid-run, and with one after the
+//! last turn. All three must end with the same servers giving the same answers.
+
+use std::{path::Path, process::ExitCode};
+
+use serde_json::Value;
+use turnpoint_tests::{
+    Daemon, Run, Sandbox, is_long, shared, skipped_for_lack_of, test_root, trial,
+};
+
+/// Each recording, the programs that it leaves listening, and whether the quick form plays it.
+const RECORDINGS: [(&str, &[&str], bool); 16] = [
+    ("configure-git-webserver.coder", &["nginx"], false),
+    ("fibonacci-server.c4", &["node"], false),
+    ("fibonacci-server.coder", &["node"], false),
+    ("fibonacci-server.gpt5", &["node"], true),
+    ("git-multibranch.c4", &["nginx", "sshd"], false),
+    ("git-multibranch.coder", &["nginx", "sshd"], true),
+    ("grid-pattern-transform.coder", &[], false),
+    ("nginx-request-logging.c4", &["nginx"], false),
+    ("nginx-request-logging.coder", &["nginx"], false),
+    ("nginx-request-logging.gpt5", &["nginx"], true),
+    ("openssl-selfsigned-cert.c4", &[], false),
+    ("openssl-selfsigned-cert.coder", &[], true),
+    ("openssl-selfsigned-cert.gpt5", &[], false),
+    ("polyglot-c-py.coder", &[], false),
+    ("polyglot-rust-c.c4", &[], false),
+    ("polyglot-rust-c.coder", &[], false),
+];
+
+/// Prints each listening port, the program behind it, and the first line of its answer.
+const PROBE: &str = r#"
+import glob, os, socket
+owners = {}
+for link in glob.glob("/proc/[0-9]*/fd/*"):
+    try: owners[os.readlink(link)] = open(link.split("/fd/")[0] + "/comm").read().strip()
+    except OSError: pass
+rows = [line.split() for table in ("tcp", "tcp6") for line in open("/proc/net/" + table)]
+ports = {int(row[1].split(":")[1], 16): owners[f"socket:[{row[9]}]"] for row in rows if row[3] == "0A"}
+for port, program in sorted(ports.items()):
+    with socket.create_connection(("localhost", port), timeout=60) as server:
+        server.sendall(b"GET /fib?n=10 HTTP/1.0\r\n\r\n")
+        print(port, program, server.makefile().readline().strip())
+"#;
+
+fn main() -> ExitCode {
+    let Some(folder) = shared("traces/terminal-bench") else {
+        return turnpoint_tests::run(vec![skipped_for_lack_of("traces/terminal-bench")]);
+    };
+    let chosen = RECORDINGS.into_iter().filter(|&(_, _, quick)| quick || is_long());
+    let trials = chosen.map(|(name, servers, _)| {
+        let file = folder.join(format!("{name}.json"));
+        trial(name, move || survives_crashes(&file, servers))
+    });
+    turnpoint_tests::run(trials.collect())
+}
+
+fn survives_crashes(file: &Path, servers: &[&str]) {
+    let (calm, log) = replay(file, &[]);
+    let answers = probe(&calm);
+    let mut programs: Vec<_> =
+        answers.lines().map(|line| line.split(' ').nth(1).unwrap()).collect();
+    programs.sort();
+    programs.dedup();
+    assert_eq!(programs, servers, "{answers}");
+    assert!(
+        answers.lines().all(|line| line.contains(" HTTP/1.") || line.contains(" SSH-2.0")),
+        "{answers}"
+    );
+    drop(calm);
+
+    // Just after the last turn that saved processes, if there is a turn after it.
+    let saves_processes = |turn: &Value| turn["verdict"] == "process" || turn["verdict"] == "full";
+    let mid_run = log[..log.len() - 1]
+        .iter()
+        .rposition(saves_processes)
+        .map_or(log.len() / 2, |turn| turn + 1);
+    for crash_at in [mid_run.to_string(), "end".into()] {
+        let (crashed, turns) = replay(file, &["--crash-at", &crash_at]);
+        assert_eq!((turns.len(), &crashed.listed()["epoch"]), (log.len(), &2.into()));
+        assert_eq!(probe(&crashed), answers, "after a crash at {crash_at}");
+    }
+}
+
+fn replay(file: &Path, options: &[&str]) -> (Sandbox, Vec<Value>) {
+    let sandbox = Sandbox::reserve(&Daemon::shared());
+    let mut replay = sandbox.daemon.command(&[
+        "replay",
+        "--json",
+        "--keep",
+        "--speed",
+        "100",
+        "--name",
+        &sandbox.name,
+    ]);
+    let log = replay.arg(file).arg("--rootfs").arg(test_root()).args(options).run().json();
+    let log: Vec<Value> = serde_json::from_value(log).unwrap();
+    assert!(log.iter().all(|turn| turn["state"] == "durable"), "{log:?}");
+    (sandbox, log)
+}
+
+fn probe(sandbox: &Sandbox) -> String {
+    sandbox.cli("exec", &["--", "python3", "-c", PROBE]).ok()
+}
