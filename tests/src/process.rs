@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{Read, Seek, Write},
-    process::{Child, Command},
+    process::{Child, Command, Stdio},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -40,8 +40,9 @@ pub struct Ran {
 
 impl Run for Command {
     fn start_with(&mut self, input: &[u8]) -> Running {
-        let mut stdin = tempfile::tempfile().unwrap();
-        stdin.write_all(input).and_then(|()| stdin.rewind()).unwrap();
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(input).and_then(|()| file.rewind()).unwrap();
+        let stdin = if input.is_empty() { Stdio::null() } else { file.into() };
         let outputs = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let [stdout, stderr] = outputs.each_ref().map(|file| file.reopen().unwrap());
         let line = format!("{:.400}", format!("{:?}", self.get_args().collect::<Vec<_>>()));
