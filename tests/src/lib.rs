@@ -21,7 +21,7 @@ pub use roots::{test_root, tiny_root};
 pub use sandbox::{Sandbox, sandbox};
 
 /// Only a hang takes this long. No test passes or fails by how fast something is.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Makes `main` from a list of test functions.
 #[macro_export]

@@ -141,8 +141,8 @@ impl Sandbox {
     pub fn wait_until_idle(&self) {
         let threads = self.cgroup().join("cgroup.threads");
         let is_asleep = |thread: &str| {
-            std::fs::read_to_string(format!("/proc/{thread}/status"))
-                .is_ok_and(|status| status.contains("State:\tS"))
+            std::fs::read(format!("/proc/{thread}/status"))
+                .is_ok_and(|status| String::from_utf8_lossy(&status).contains("State:\tS"))
         };
         wait_until("the sandbox is idle", || {
             std::fs::read_to_string(&threads).unwrap().lines().all(is_asleep)

@@ -110,8 +110,8 @@ const BESIDE_A_SLEEPER: &[[&str; 6]] = &[
     ],
     [
         "a datagram",
-        "s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('127.0.0.1', 99))",
-        "bash -c 'printf new >/dev/udp/127.0.0.1/99'",
+        "s = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); s.bind('\\0s')",
+        r#"python3 -Bc "import socket; socket.socket(1, 2).sendto(b'new', '\0s')""#,
         "process",
         "s.recv(9, socket.MSG_DONTWAIT)",
         "b'new'",
