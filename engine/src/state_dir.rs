@@ -4,6 +4,7 @@
 //! turnpoint.lock           marks the directory as ours, and is locked by the daemon
 //! turnpoint.sock           the API
 //! catalog.db               sandboxes, manifests and journals
+//! catalog.reserve          space that lets a sandbox be removed from a full disk
 //! pool/, pool.img          trees and snapshots
 //! images/IMAGE/            process images
 //! blobs/SANDBOX/DIGEST     agents' states, sessions and jobs
@@ -21,6 +22,7 @@ use std::{
     str::FromStr,
 };
 
+use rustix::fs::FallocateFlags;
 use turnpoint_model::{Digest, ImageId, InstanceId, SandboxId};
 
 use crate::{Context, Error, Result};
@@ -30,6 +32,8 @@ pub const IMAGES: &str = "images";
 pub const BLOBS: &str = "blobs";
 pub const INSTANCES: &str = "instances";
 const CATALOG: [&str; 3] = ["catalog.db", "catalog.db-wal", "catalog.db-shm"];
+const RESERVE: &str = "catalog.reserve";
+const RESERVE_BYTES: u64 = 16 << 20;
 /// In a directory without the mark, these are somebody else's, and must not be purged.
 const RESERVED: [&str; 6] = [IMAGES, BLOBS, INSTANCES, CATALOG[0], "pool", "pool.img"];
 
@@ -83,6 +87,18 @@ impl StateDir {
         self.path.join(CATALOG[0])
     }
 
+    /// Sets space aside, if there is any.
+    pub fn keep_reserve(&self) {
+        if let Ok(file) = open_private(&self.path.join(RESERVE)) {
+            let _ = rustix::fs::fallocate(file, FallocateFlags::empty(), 0, RESERVE_BYTES);
+        }
+    }
+
+    /// Even a removal has to be written to the catalog before it frees anything.
+    pub fn spend_reserve(&self) -> Result<()> {
+        remove(&self.path.join(RESERVE))
+    }
+
     pub(crate) fn image(&self, image: ImageId) -> PathBuf {
         self.path.join(IMAGES).join(image.to_string())
     }
@@ -107,7 +123,8 @@ impl StateDir {
     }
 
     pub(crate) fn empty(self) -> Result<()> {
-        let names = [&[IMAGES, BLOBS, INSTANCES][..], &CATALOG, &["turnpoint.sock", LOCK]].concat();
+        let names = [&[IMAGES, BLOBS, INSTANCES][..], &CATALOG, &[RESERVE, "turnpoint.sock", LOCK]]
+            .concat();
         names.into_iter().try_for_each(|name| remove(&self.path.join(name)))
     }
 }

@@ -170,7 +170,8 @@ fn repeated_input_is_fed_once() {
             .await
             .unwrap()
             .into_inner();
-        for (id, close) in [("a", false), ("a", false), ("b", true), ("b", true)] {
+        let calls = [("a", false, true), ("a", false, true), ("b", true, true), ("b", true, false)];
+        for (id, close, accepted) in calls {
             let request = WriteInputRequest {
                 sandbox: sandbox.clone(),
                 command: 1,
@@ -179,7 +180,7 @@ fn repeated_input_is_fed_once() {
                 request_id: id.into(),
                 ..Default::default()
             };
-            assert!(client.write_input(request).await.unwrap().into_inner().accepted, "{id}");
+            assert_eq!(client.write_input(request).await.unwrap().into_inner().accepted, accepted);
         }
         let mut output = Vec::new();
         while let Some(CommandEvent { event }) = events.message().await.unwrap() {

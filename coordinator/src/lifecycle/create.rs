@@ -49,6 +49,7 @@ impl Coordinator {
             let state = SavedState::of_files(random().into());
             let (tenant, source, snapshot) =
                 (this.tenant.clone(), PathBuf::from(&rootfs), state.snapshot);
+            this.keep_reserve().await;
             let made = async {
                 this.engine(move |engine| {
                     Ok(engine.store.files.import(&tenant, &source, snapshot, &progress)?)

@@ -34,16 +34,29 @@ impl Coordinator {
             run.settled().await;
 
             let _borrowing = this.borrowing.write().await;
-            let parts = this.catalog.remove_sandbox(&sandbox.key, claim.ticket()).await?;
+            let forget = || this.catalog.remove_sandbox(&sandbox.key, claim.ticket());
+            let parts = match forget().await {
+                Err(turnpoint_catalog::Error::NoSpace) => {
+                    this.engine(|engine| engine.store.state.spend_reserve()).await?;
+                    forget().await?
+                }
+                other => other?,
+            };
             run.supersede();
             this.registry.remove(&name);
             this.discard(instance).await;
             this.release(parts).await;
             this.remove_blobs(sandbox.key.id).await;
+            this.keep_reserve().await;
             tracing::info!(sandbox = %name, "a sandbox was removed");
             Ok(())
         })
         .await
+    }
+
+    pub(super) async fn keep_reserve(self: &Arc<Self>) {
+        let this = self.clone();
+        let _ = tokio::task::spawn_blocking(move || this.engine.store.state.keep_reserve()).await;
     }
 
     pub(super) async fn remove_blobs(self: &Arc<Self>, sandbox: SandboxId) {
