@@ -112,7 +112,9 @@ impl Ran {
     #[track_caller]
     pub fn refused(&self, words: &str) {
         let Self { line, code, stderr, .. } = self;
-        let is_clear = stderr.lines().count() == 1 && stderr.contains(words);
+        let is_clear = stderr.lines().count() == 1
+            && stderr.contains(words)
+            && !stderr.contains("turnpoint: turnpoint:");
         assert!(
             code.is_some_and(|code| code != 0) && is_clear,
             "{line} gave {code:?}, not {words:?}:\n{stderr}"

@@ -18,6 +18,7 @@ suite![
     a_signal_to_exec_reaches_the_command,
     a_jobs_output_can_be_read_later,
     a_session_carries_over_without_a_process,
+    a_session_runs_nothing_in_place_of_a_lost_directory,
     a_terminal_is_a_terminal,
     files_go_in_and_out_whole,
     no_link_leads_a_transfer_out_of_the_sandbox,
@@ -138,6 +139,17 @@ fn a_session_carries_over_without_a_process() {
     sandbox.crash_and_restore();
     assert_eq!(run("a", "greet \"$plain\"; pwd; sh -c 'echo $shared$plain'"), "hi x y\n/etc\nz");
     assert_eq!(run("b", "echo $PWD$plain"), "/");
+}
+
+fn a_session_runs_nothing_in_place_of_a_lost_directory() {
+    for shell in ["true", "rm /bin/bash"] {
+        let sandbox = sandbox();
+        let run = |script: &str| sandbox.cli("exec", &["--session", "s", "--", script]);
+        sandbox.sh(shell);
+        run("mkdir /d; cd /d; x=kept; rmdir /d").ok();
+        run("touch here").refused("cannot enter /d");
+        assert_eq!(run("test ! -e here && echo $PWD $x").ok(), "/ kept");
+    }
 }
 
 fn a_terminal_is_a_terminal() {

@@ -10,12 +10,12 @@ use turnpoint_tests::{
 
 /// Each recording, the programs that it leaves listening, and whether the quick form plays it.
 const RECORDINGS: [(&str, &[&str], bool); 16] = [
-    ("configure-git-webserver.coder", &["nginx"], false),
+    ("configure-git-webserver.coder", &["nginx", "sshd"], true),
     ("fibonacci-server.c4", &["node"], false),
     ("fibonacci-server.coder", &["node"], false),
     ("fibonacci-server.gpt5", &["node"], true),
     ("git-multibranch.c4", &["nginx", "sshd"], false),
-    ("git-multibranch.coder", &["nginx", "sshd"], true),
+    ("git-multibranch.coder", &["nginx"], false),
     ("grid-pattern-transform.coder", &[], false),
     ("nginx-request-logging.c4", &["nginx"], false),
     ("nginx-request-logging.coder", &["nginx"], false),

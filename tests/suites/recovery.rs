@@ -16,6 +16,7 @@ suite![
     time_does_not_run_backwards,
     forks_are_independent_and_outlive_their_source,
     a_damaged_checkpoint_is_refused_and_nothing_is_lost,
+    files_can_be_had_without_their_processes,
     what_criu_cannot_save_is_named,
     a_removal_leaves_nothing,
 ];
@@ -198,6 +199,21 @@ fn a_damaged_checkpoint_is_refused_and_nothing_is_lost() {
         flip();
     }
     sandbox.cli("restore", &[]).ok();
+}
+
+fn files_can_be_had_without_their_processes() {
+    let sandbox = sandbox();
+    sandbox.sh("echo saved >/file; sleep 9999 &");
+    sandbox.turn();
+    let fork = sandbox.fork(&["--files-only"]);
+    sandbox.cli("restore", &["--files-only"]).ok();
+    for (one, verdict) in [(&sandbox, "process"), (&fork, "none")] {
+        assert_eq!(one.verdict(), verdict);
+        one.crash_and_restore();
+        assert_eq!(one.sh("cat /file; pgrep -cx sleep || true"), "saved\n0");
+    }
+    sandbox.cli("restore", &["--to", "1"]).ok();
+    assert_eq!(sandbox.sh("pgrep -cx sleep"), "1");
 }
 
 fn what_criu_cannot_save_is_named() {

@@ -20,6 +20,9 @@ pub struct Fork {
     /// The turn that becomes the new sandbox's turn 0 [default: the head]
     #[arg(long, value_name = "TURN")]
     from: Option<u64>,
+    /// Leave the saved processes out, and start with the files alone
+    #[arg(long)]
+    files_only: bool,
     #[command(flatten)]
     state: StateOut,
     #[command(flatten)]
@@ -39,6 +42,7 @@ impl Fork {
             turn: self.from,
             agent: self.agent.id(),
             request_id: self.request.id(),
+            files_only: self.files_only,
         };
         let forked = spin(&format!("forking {name}"), client.fork(request)).await?.into_inner();
         self.state.save(&forked)?;

@@ -18,6 +18,9 @@ pub struct Restore {
     /// The turn to go back to [default: the head]
     #[arg(long, value_name = "TURN")]
     to: Option<u64>,
+    /// Leave the saved processes out, and start with the files alone
+    #[arg(long)]
+    files_only: bool,
     #[command(flatten)]
     state: StateOut,
     #[command(flatten)]
@@ -36,6 +39,7 @@ impl Restore {
             turn: self.to,
             agent: self.agent.id(),
             request_id: self.request.id(),
+            files_only: self.files_only,
         };
         let restored = spin(&format!("restoring {name}"), client.restore(request)).await?;
         let restored = restored.get_ref();
@@ -43,7 +47,7 @@ impl Restore {
 
         let turn = restored.turn.clone().unwrap_or_default();
         let mut line = format!("restored {name} to turn {}", turn.turn);
-        if turn.files_only {
+        if turn.files_only || self.files_only {
             line += ", with its files but no processes";
         }
         if let Some(left_behind) = restored.left_behind {

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Coordinator, Error,
     commands::{self, Caller, Input},
-    lifecycle::Restored,
+    lifecycle::{Choice, Restored},
     registry::Slot,
     requests::Stamp,
     to_the_end,
@@ -99,18 +99,16 @@ impl Turnpoint for Service {
         let request = request.into_inner();
         let Caller { sandbox, agent, .. } = self.caller(&request.sandbox, &request.agent)?;
         let stamp = Stamp::of(&request.request_id, &request)?;
-        self.restored(self.0.restore(sandbox, request.turn.map(TurnNumber), agent, stamp).await?)
-            .await
+        let choice = Choice { turn: request.turn.map(TurnNumber), files_only: request.files_only };
+        self.restored(self.0.restore(sandbox, choice, agent, stamp).await?).await
     }
 
     async fn fork(&self, request: Request<v1::ForkRequest>) -> Answer<v1::RestoreResponse> {
         let request = request.into_inner();
         let stamp = Stamp::of(&request.request_id, &request)?;
         let (name, agent) = (check::name(&request.name)?, check::agent(&request.agent)?);
-        self.restored(
-            self.0.fork(request.sandbox, name, request.turn.map(TurnNumber), agent, stamp).await?,
-        )
-        .await
+        let choice = Choice { turn: request.turn.map(TurnNumber), files_only: request.files_only };
+        self.restored(self.0.fork(request.sandbox, name, choice, agent, stamp).await?).await
     }
 
     async fn remove(&self, request: Request<v1::RemoveRequest>) -> Answer<v1::RemoveResponse> {

@@ -152,7 +152,9 @@ impl Download {
     }
 
     fn failure(&self, code: i32) -> Error {
-        let words = excerpt(self.complaint.trim_ascii(), MAX_COMPLAINT_BYTES);
+        let words = self.complaint.trim_ascii();
+        let words =
+            excerpt(words.strip_prefix(b"turnpoint: ").unwrap_or(words), MAX_COMPLAINT_BYTES);
         match code {
             _ if words.is_empty() => {
                 Error::Failed(format!("the transfer was ended with code {code}"))

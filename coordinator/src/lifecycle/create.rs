@@ -9,7 +9,7 @@ use turnpoint_model::{
     SandboxId, SavedState, Spec, TurnNumber, Verdict,
 };
 
-use super::{Restored, resumed};
+use super::{Choice, Restored, resumed};
 use crate::{
     Coordinator, Error, Result,
     requests::{Claim, Stamp},
@@ -86,7 +86,7 @@ impl Coordinator {
         self: &Arc<Self>,
         source: String,
         name: Name,
-        turn: Option<TurnNumber>,
+        choice: Choice,
         agent: AgentId,
         stamp: Stamp,
     ) -> Result<Restored> {
@@ -102,7 +102,7 @@ impl Coordinator {
             let start = Instant::now();
             let reservation = this.registry.reserve(&name, source.spec.limits, Arc::default())?;
             let _borrowing = this.borrowing.read().await;
-            let from = this.chosen_manifest(&source, turn).await?;
+            let from = this.chosen_manifest(&source, choice).await?;
             let agent_state = this.agent_state(&source, &from, &agent).await?;
             let entry = Entry::Forked { from: source.name.clone(), turn: from.turn };
             let rule = Rule::Forked(if from.state.image.is_some() {

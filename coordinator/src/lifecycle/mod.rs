@@ -17,20 +17,27 @@ use crate::{
     sandbox::{Run, Sandbox},
 };
 
+/// The checkpoint that a user asks for.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    /// `None` is the head.
+    pub turn: Option<TurnNumber>,
+    pub files_only: bool,
+}
+
 impl Coordinator {
     pub(crate) async fn manifest(&self, key: &Key, turn: TurnNumber) -> Result<Manifest> {
         self.catalog.manifest(key, turn).await?.ok_or_else(Error::superseded)
     }
 
-    /// The checkpoint that a user asks for; `None` is the head.
-    async fn chosen_manifest(
-        &self,
-        sandbox: &Sandbox,
-        turn: Option<TurnNumber>,
-    ) -> Result<Manifest> {
-        let turn = turn.unwrap_or_else(|| sandbox.run().board.borrow().head);
+    async fn chosen_manifest(&self, sandbox: &Sandbox, choice: Choice) -> Result<Manifest> {
+        let turn = choice.turn.unwrap_or_else(|| sandbox.run().board.borrow().head);
         match self.turn(sandbox, turn).await?.outcome {
-            Outcome::Durable { .. } => self.manifest(&sandbox.key, turn).await,
+            Outcome::Durable { .. } => {
+                let mut manifest = self.manifest(&sandbox.key, turn).await?;
+                manifest.state.image.take_if(|_| choice.files_only);
+                Ok(manifest)
+            }
             Outcome::Pending => Err(Error::Refused(format!("turn {turn} is not durable yet"))),
             Outcome::Failed(why) => {
                 Err(Error::Refused(format!("turn {turn} has no checkpoint: {why}")))

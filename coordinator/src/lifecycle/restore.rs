@@ -7,7 +7,7 @@ use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope};
 use turnpoint_engine::{Instance, random};
 use turnpoint_model::{AgentId, Epoch, InstanceId, Manifest, SavedState, TurnNumber};
 
-use super::resumed;
+use super::{Choice, resumed};
 use crate::{
     Coordinator, Result,
     requests::{Claim, Stamp},
@@ -27,7 +27,7 @@ impl Coordinator {
     pub(crate) async fn restore(
         self: &Arc<Self>,
         sandbox: Arc<Sandbox>,
-        turn: Option<TurnNumber>,
+        choice: Choice,
         agent: AgentId,
         stamp: Stamp,
     ) -> Result<Restored> {
@@ -40,7 +40,7 @@ impl Coordinator {
             let _lifecycle = sandbox.lock().await?;
             let old = sandbox.run();
             old.settled().await;
-            let manifest = this.chosen_manifest(&sandbox, turn).await?;
+            let manifest = this.chosen_manifest(&sandbox, choice).await?;
             let agent_state = this.agent_state(&sandbox, &manifest, &agent).await?;
 
             let id = InstanceId::from(random());

@@ -14,7 +14,8 @@ __turnpoint_save() {
     esac
   done
   {
-    builtin printf 'cd -- %q 2>/dev/null\nunset -v HOME PATH OLDPWD\n' "$PWD"
+    builtin printf 'cd -- %q 2>/dev/null || __turnpoint_gone=%q\n' "$PWD" "$PWD"
+    builtin printf 'unset -v HOME PATH OLDPWD\n'
     builtin umask -p
     builtin shopt -p extglob
     builtin declare -p "${__turnpoint_names[@]}"

@@ -29,6 +29,9 @@ const END: &[u8] = b"\n#end\n";
 /// The first line of a record that needs no bash.
 const PLAIN: &[u8] = b"#sh\n";
 const RUN: &str = r#". /proc/self/fd/62; eval "$__turnpoint_run"; __turnpoint_save"#;
+/// In place of a command that would otherwise run in the wrong directory.
+const GONE: &[u8] = br#"printf 'turnpoint: cannot enter %s, so the command did not run; %s\n' \
+    "$__turnpoint_gone" 'the session is now in /' >&2; exit 126"#;
 
 pub fn file() -> io::Result<File> {
     Ok(memfd_create("session", MemfdFlags::CLOEXEC)?.into())
@@ -57,11 +60,12 @@ pub fn shell(
     for (key, value) in spec.environment.iter().filter(|(key, _)| is_identifier(key)) {
         line(&[b"export ", key.as_bytes(), b"=", &quote(value.as_bytes())]);
     }
-    if let Some(directory) = &spec.directory {
-        line(&[b"cd -- ", &quote(directory.as_bytes())]);
-    }
     let (run, arguments) = split(argv);
     line(&[b"__turnpoint_run=", &quote(run)]);
+    match &spec.directory {
+        Some(directory) => line(&[b"cd -- ", &quote(directory.as_bytes())]),
+        None => line(&[br#"[ -z "${__turnpoint_gone-}" ] || __turnpoint_run="#, &quote(GONE)]),
+    }
     line(&[b"trap __turnpoint_save EXIT"]);
     file.write_all_at(&script, 0)?;
 

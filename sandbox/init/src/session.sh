@@ -1,14 +1,14 @@
 __turnpoint_save() {
   set -- "$?"
   set +aefuvx
-  unset __turnpoint_run
+  unset __turnpoint_run __turnpoint_gone
   __turnpoint_directory=$PWD
   {
     printf '#sh\nunset HOME PATH\n'
     set
     export -p
     printf 'umask %s\n' "$(umask)"
-    printf 'cd -- "$__turnpoint_directory" 2>/dev/null\n\n#end\n'
+    printf 'cd -- "$__turnpoint_directory" 2>/dev/null || __turnpoint_gone=$__turnpoint_directory\n\n#end\n'
   } 2>/dev/null >|/proc/self/fd/62
   return "$1"
 }

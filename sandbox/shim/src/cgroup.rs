@@ -7,7 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use libcgroups::common::{CgroupConfig, CgroupManager, ControllerOpt, create_cgroup_manager};
+use libcgroups::common::{
+    AnyCgroupManager, CgroupConfig, CgroupManager, ControllerOpt, create_cgroup_manager,
+};
 use libcontainer::oci_spec::runtime::LinuxResources;
 use serde_json::json;
 use turnpoint_wire::shim::Launch;
@@ -22,6 +24,29 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Cgroup {
     name: String,
     unified: PathBuf,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    cpus: Option<f64>,
+    memory_bytes: Option<u64>,
+    pids: u32,
+}
+
+impl Limits {
+    pub fn of(launch: &Launch) -> Self {
+        Self { cpus: launch.cpus, memory_bytes: launch.memory_bytes, pids: launch.pids }
+    }
+
+    /// For the length of a restore, when CRIU's own memory counts too, and its helpers: one may
+    /// stand in for the dead leader of each process's group, and one for that of its session.
+    pub fn with_room_for_criu(self) -> Self {
+        const MAX_PIDS: u32 = 1 << 22;
+        let memory_bytes = self
+            .memory_bytes
+            .map(|bytes| bytes.saturating_add(bytes / 2 + (64 << 20)).min(i64::MAX as u64));
+        Self { cpus: None, memory_bytes, pids: (self.pids.min(MAX_PIDS) * 3 + 16).min(MAX_PIDS) }
+    }
 }
 
 impl Cgroup {
@@ -58,23 +83,22 @@ impl Cgroup {
     }
 
     /// Makes the cgroup, with its limits and device filter, and puts a process in it.
-    pub(crate) fn confine(&self, pid: i32, launch: &Launch) -> Result<()> {
-        let config = CgroupConfig {
-            cgroup_path: self.path_below_root(),
-            systemd_cgroup: false,
-            container_name: self.name.clone(),
-        };
-        let manager = create_cgroup_manager(config).context("find the cgroup controllers")?;
-        manager.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
+    pub(crate) fn confine(&self, pid: i32, limits: Limits) -> Result<()> {
+        self.manager()?.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
         fs::create_dir_all(&self.unified).context("make a cgroup")?;
         fs::write(self.unified.join("cgroup.procs"), pid.to_string()).context("join a cgroup")?;
+        self.limit(limits)?;
+        cgroup_filters::filter_devices(&self.unified).context("attach the device filter")
+    }
 
+    pub(crate) fn limit(&self, limits: Limits) -> Result<()> {
+        let manager = self.manager()?;
         let apply = |swap: Option<u64>| {
-            let quota = launch.cpus.map(|cpus| (cpus * CPU_PERIOD_US as f64) as u64);
+            let quota = limits.cpus.map(|cpus| (cpus * CPU_PERIOD_US as f64) as u64);
             let resources: LinuxResources = serde_json::from_value(json!({
                 "cpu": quota.map(|quota| json!({"quota": quota, "period": CPU_PERIOD_US})),
-                "memory": launch.memory_bytes.map(|limit| json!({"limit": limit, "swap": swap})),
-                "pids": {"limit": launch.pids},
+                "memory": limits.memory_bytes.map(|limit| json!({"limit": limit, "swap": swap})),
+                "pids": {"limit": limits.pids},
             }))
             .context("describe the limits")?;
             let options = ControllerOpt {
@@ -86,8 +110,22 @@ impl Cgroup {
             manager.apply(&options).context("set the sandbox's limits")
         };
         // A kernel that does not account for swap has no file to limit it with.
-        apply(launch.memory_bytes).or_else(|_| apply(None))?;
-        cgroup_filters::filter_devices(&self.unified).context("attach the device filter")
+        apply(limits.memory_bytes).or_else(|_| apply(None))
+    }
+
+    /// On cgroup v2, a limit that is lowered below what is in use is met by killing.
+    pub(crate) fn has_killed_for_memory(&self) -> bool {
+        let events = fs::read_to_string(self.unified.join("memory.events"));
+        events.is_ok_and(|events| !events.contains("oom_kill 0\n"))
+    }
+
+    fn manager(&self) -> Result<AnyCgroupManager> {
+        let config = CgroupConfig {
+            cgroup_path: self.path_below_root(),
+            systemd_cgroup: false,
+            container_name: self.name.clone(),
+        };
+        create_cgroup_manager(config).context("find the cgroup controllers")
     }
 
     pub(crate) fn freeze(&self) -> Result<()> {

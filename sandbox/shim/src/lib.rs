@@ -13,6 +13,7 @@ mod error;
 mod freeze;
 mod jobs;
 mod link;
+mod mend;
 mod serve;
 
 use std::{io, os::fd::AsFd, process::ExitCode};

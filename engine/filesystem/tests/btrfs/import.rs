@@ -89,7 +89,10 @@ fn the_tree_is_made_ready_to_be_a_root() {
 #[test]
 fn making_a_root_follows_no_symlink_out() {
     let pool = Pool::new();
-    let outside = pool.source("touch precious");
+    // Under `/tmp` it would be behind one of the links.
+    let folder = tempfile::tempdir_in("/var/tmp").unwrap();
+    let outside = folder.path().to_owned();
+    sh(&outside, "touch precious");
     let links =
         format!("for name in dev proc sys tmp etc; do ln -s {} $name; done", outside.display());
     assert_mentions(&pool.refusal(&pool.source(&links)), &["\"etc\" does not lead to a directory"]);

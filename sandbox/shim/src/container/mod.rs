@@ -18,8 +18,10 @@ use turnpoint_wire::shim::Launch;
 
 use crate::{
     Cgroup, Context, Criu, Error, Result,
+    cgroup::Limits,
     cgroup_filters::hold_packets,
-    criu::{Moment, Mount, locks},
+    criu::{Moment, Mount},
+    mend::{Descriptor, locks, queues, remap, terminals::Terminals},
 };
 
 pub struct Container {
@@ -53,8 +55,17 @@ impl Container {
     /// link that it made in the filesystem, which stays until `dumped` returns.
     pub fn dump(&self, image: &Path, work: &Path, dumped: impl FnOnce(bool)) -> Result<()> {
         let _held = hold_packets(self.cgroup.path()).context("hold the sandbox's packets")?;
-        self.criu.dump(self.pid, self.cgroup.path(), &mounts_from_host(), image, work, dumped)?;
-        self.cgroup.freeze()
+        let descriptors = Descriptor::all_in(self.cgroup.path()).context("list open files")?;
+        if let Some(what) = queues::unsaveable(self.pid, &descriptors).context("look at queues")? {
+            return Err(Error::new("save the processes", what));
+        }
+        let mut terminals = Terminals::default();
+        let emptied = terminals.empty(&descriptors).and_then(|()| terminals.save(image));
+        let saved = emptied.context("save the terminals").and_then(|()| {
+            self.criu.dump(self.pid, self.cgroup.path(), &mounts_from_host(), image, work, dumped)
+        });
+        let frozen = self.cgroup.freeze();
+        terminals.put_back(&descriptors).context("refill a terminal").and(saved).and(frozen)
     }
 }
 
@@ -79,7 +90,7 @@ fn start(launch: &Launch, cgroup: &Cgroup) -> Result<i32> {
         .build()
         .context("make a container")?;
     let pid = container.pid().ok_or_else(|| Error::new("make a container", "it has no init"))?;
-    cgroup.confine(pid.as_raw(), launch)?;
+    cgroup.confine(pid.as_raw(), Limits::of(launch))?;
     network::raise_loopback(pid.as_raw())?;
     container.start().context("start the container")?;
     Ok(pid.as_raw())
@@ -88,11 +99,14 @@ fn start(launch: &Launch, cgroup: &Cgroup) -> Result<i32> {
 fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Result<i32> {
     let mut held = None;
     let mounts = mounts_from_host();
+    let copy = launch.directory.join("image");
+    let copied = remap::fit(image, &launch.tree, &copy).context("name the deleted files")?;
+    let fitting = if copied { &copy } else { image };
     let pid =
-        criu.restore(stage::ROOT, &mounts, image, &launch.directory, |moment| match moment {
+        criu.restore(stage::ROOT, &mounts, fitting, &launch.directory, |moment| match moment {
             // The tree has only its root so far, and no memory or sockets yet.
             Moment::NamespacesMade { pid } => {
-                cgroup.confine(pid, launch)?;
+                cgroup.confine(pid, Limits::of(launch).with_room_for_criu())?;
                 held = Some(hold_packets(cgroup.path()).context("hold the sandbox's packets")?);
                 network::raise_loopback(pid)
             }
@@ -101,5 +115,15 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
             Moment::Dumped => Ok(()),
         })?;
     cgroup.freeze()?;
+    cgroup.limit(Limits::of(launch))?;
+    if cgroup.has_killed_for_memory() {
+        return Err(Error::new("restore the processes", "they do not fit the memory limit"));
+    }
+    let _ = std::fs::remove_dir_all(copy);
+    let terminals = Terminals::load(image).context("read the saved terminals")?;
+    if !terminals.is_empty() {
+        let refilled = Descriptor::all_in(cgroup.path()).and_then(|open| terminals.put_back(&open));
+        refilled.context("refill a terminal")?;
+    }
     Ok(pid)
 }

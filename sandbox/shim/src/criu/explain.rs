@@ -26,11 +26,16 @@ fn error(line: &str) -> Option<&str> {
 
 /// The process that a dump's error names by its host pid.
 fn process(error: &str) -> Option<String> {
-    let pid: u32 = error.split_once("(pid: ")?.1.split(')').next()?.parse().ok()?;
+    let pid = error.split_once("(pid: ")?.1.split(')').next()?.parse().ok()?;
+    Some(format!(" on {}", describe_process(pid)?))
+}
+
+/// Its name, and its pid in the sandbox.
+pub fn describe_process(pid: i32) -> Option<String> {
     let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.rsplit('\t').next());
-    Some(format!(" on {} (pid {})", excerpt(field("Name:")?.as_bytes(), 64), field("NSpid:")?))
+    Some(format!("{} (pid {})", excerpt(field("Name:")?.as_bytes(), 64), field("NSpid:")?))
 }
 
 #[cfg(test)]

@@ -1,11 +1,8 @@
 //! Dumps and restores through `criu swrk`.
 
-mod entries;
+pub mod entries;
 mod explain;
-pub mod locks;
-mod remap;
 mod rpc;
-mod tracee;
 
 use std::{
     fs::File,
@@ -14,12 +11,13 @@ use std::{
     process::{Command, Stdio},
 };
 
+pub use explain::describe_process;
 pub use rpc::Moment;
 use rust_criu::rust_criu_protobuf::rpc::{
     Criu_cg_mode, Criu_network_lock_method, Criu_opts, Criu_req_type,
 };
 
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, mend::remap};
 
 /// Older ones fail on current kernels.
 const OLDEST_VERSION: [u32; 3] = [4, 2, 1];

@@ -30,7 +30,7 @@ struct Lock {
 /// Call while the restored tasks wait for CRIU, with their files and memory in place. Only a lock's
 /// owner can take it, so the owner is made to.
 pub fn retake(image: &Path, cgroup: &Path) -> io::Result<()> {
-    let mut locks: Vec<Lock> = super::entries::read(&image.join("filelocks.img"))?;
+    let mut locks: Vec<Lock> = crate::criu::entries::read(&image.join("filelocks.img"))?;
     locks.retain(|lock| lock.family & POSIX != 0);
     if locks.is_empty() {
         return Ok(());

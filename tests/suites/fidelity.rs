@@ -1,0 +1,186 @@
+//! State that CRIU by itself would get wrong. It must be the same in the sandbox that was saved, and
+//! in one that is restored.
+
+use std::process::ExitCode;
+
+use turnpoint_tests::{Daemon, Run, Sandbox, sandbox, test_root, trial, wait_until};
+
+const HELPERS: &str = r#"
+import pty, termios, time, tty
+def reads(fd):
+    pieces = []
+    while select.select([fd], [], [], 0.3)[0]:
+        try: pieces.append(os.read(fd, 1 << 16))
+        except OSError: return pieces + ['hung up']
+    return pieces
+def flood(fd, size):
+    os.set_blocking(fd, False)
+    data, sent = b''.join(b'%7d\n' % n for n in range(99999)), 0
+    while select.select([], [fd], [], 0.3)[1]:
+        with contextlib.suppress(BlockingIOError):
+            while True: sent += os.write(fd, data[sent:sent + size])
+    return data[:sent]
+m, s = pty.openpty()
+"#;
+
+/// A name, what the keeper sets up, what it prints afterwards, and what that must be.
+const CASES: &[[&str; 4]] = &[
+    ["terminal output", r"os.write(s, b'a\nb\n')", "reads(m)", r"[b'a\r\nb\r\n']"],
+    [
+        "terminal output, full of lines",
+        "sent = flood(s, 8)",
+        r"b''.join(reads(m)).replace(b'\r\n', b'\n') == sent",
+        "True",
+    ],
+    [
+        "terminal output, full of blocks",
+        "tty.setraw(s); sent = flood(s, 1 << 16)",
+        "b''.join(reads(m)) == sent",
+        "True",
+    ],
+    [
+        "terminal output from a program that has ended",
+        "os.write(s, b'result'); os.close(s)",
+        "reads(m)",
+        "[b'result', 'hung up']",
+    ],
+    [
+        "terminal output in packet mode",
+        r"fcntl.ioctl(m, termios.TIOCPKT, b'\1\0\0\0'); os.write(s, b'a')",
+        "reads(m)",
+        r"[b'\x00a']",
+    ],
+    [
+        "terminal output that is paused",
+        r"os.write(m, b'\x13'); reads(m)",
+        r"len(select.select([], [s], [], 0)[1]), os.write(m, b'\x11'), os.write(s, b'a'), reads(m)",
+        "0 1 1 [b'a']",
+    ],
+    [
+        "typed lines, an end of file and half a line",
+        r"os.write(m, b'one\rtwo\x04\x16\x03halt\x7f'); reads(m)",
+        r"reads(m), os.write(m, b'f\r'), reads(s)",
+        r"[] 2 [b'one\n', b'two', b'\x03half\n']",
+    ],
+    [
+        "more typed than a terminal holds",
+        "tty.setraw(s); sent = flood(m, 100)",
+        "b''.join(reads(s)) == sent",
+        "True",
+    ],
+    [
+        "a directory removed and made again",
+        "os.mkdir('/d'); os.chdir('/d'); os.system('rmdir /d; mkdir /d; touch /d/new')",
+        "os.listdir('/d'), os.stat('.').st_nlink",
+        "['new'] 0",
+    ],
+    [
+        "a directory removed and made again, empty",
+        "os.mkdir('/d'); os.chdir('/d'); os.system('rmdir /d; mkdir /d')",
+        "os.listdir('/d'), os.stat('.').st_nlink",
+        "[] 0",
+    ],
+    [
+        "a directory removed with its parent",
+        "os.makedirs('/d/e'); os.chdir('/d/e'); f = open('f', 'w+'); os.system('rm -r /d')",
+        "os.path.exists('/d'), f.read()",
+        "False",
+    ],
+    [
+        "a file in place of a deleted file's directory",
+        "os.mkdir('/d'); f = open('/d/f', 'w+'); f.write('old'); f.seek(0); os.system('rm -r /d; echo new >/d')",
+        "f.read(), open('/d').read()",
+        "old new",
+    ],
+    [
+        "a deleted file with a long name",
+        "f = open('/' + 'f' * 255, 'w+'); f.write('old'); f.seek(0); os.remove(f.name)",
+        "f.read()",
+        "old",
+    ],
+    [
+        "a deleted file keeps its old name where it can",
+        "f = open('/f', 'w'); os.remove('/f')",
+        "os.readlink(f'/proc/self/fd/{f.fileno()}')",
+        "/f (deleted)",
+    ],
+];
+
+/// A name, what the keeper sets up, the words of the refusal, and what clears it.
+const REFUSED: &[[&str; 4]] = &[
+    [
+        "a closed connection with data to deliver",
+        "l = socket.create_server(('', 99)); c = socket.create_connection(('localhost', 99)); a = l.accept()[0]
+a.setblocking(False); sent = a.send(bytes(1 << 20)); a.close()",
+        "a closed connection from TCP port 99",
+        "assert len(c.recv(1 << 20, socket.MSG_WAITALL)) == sent",
+    ],
+    [
+        "unread inotify events",
+        "libc = ctypes.CDLL(None); w = libc.inotify_init(); libc.inotify_add_watch(w, b'/tmp', 0x100); os.mkdir('/tmp/d')",
+        "has inotify events",
+        "assert os.read(w, 99)",
+    ],
+];
+
+fn main() -> ExitCode {
+    let mut trials = vec![
+        trial("a command's terminal while it prints", a_busy_terminal),
+        trial("a sandbox at its limits", a_sandbox_at_its_limits),
+    ];
+    trials.extend(CASES.iter().map(|&case| trial(case[0], move || is_the_same(case))));
+    trials.extend(REFUSED.iter().map(|&case| trial(case[0], move || is_refused(case))));
+    turnpoint_tests::run(trials)
+}
+
+fn is_the_same([_, set_up, probe, expected]: [&str; 4]) {
+    let saved = sandbox();
+    saved.keep();
+    saved.ask(&format!("{HELPERS}{set_up}"));
+    saved.turn();
+    let restored = saved.fork(&[]);
+    restored.ask("pass");
+    restored.turn();
+    restored.crash_and_restore();
+    for (which, sandbox) in [("saved", &saved), ("restored", &restored)] {
+        assert_eq!(sandbox.ask(&format!("print({probe})")), expected, "{which}");
+    }
+    assert_eq!(restored.sh("ls -A /"), saved.sh("ls -A /"));
+}
+
+fn is_refused([_, set_up, words, clear]: [&str; 4]) {
+    let sandbox = sandbox();
+    sandbox.keep();
+    sandbox.ask(set_up);
+    sandbox.cli("turn", &["--wait"]).refused(words);
+    sandbox.cli("gate", &["--waive"]).ok();
+    sandbox.ask(clear);
+    assert_eq!(sandbox.verdict(), "full");
+}
+
+fn a_busy_terminal() {
+    let sandbox = sandbox();
+    let script = "until [ -e /stop ]; do seq 50000; done";
+    let command = sandbox.command("exec", &["-t", "--", "sh", "-c", script]).start();
+    command.wait_for_output("1");
+    for _ in 0..5 {
+        sandbox.turn();
+    }
+    sandbox.sh(": >/stop");
+    let round: String = (1..=50_000).map(|number| format!("{number}\r\n")).collect();
+    assert!(command.finish().stdout.chunks(round.len()).all(|chunk| chunk == round.as_bytes()));
+}
+
+fn a_sandbox_at_its_limits() {
+    let limits = ["--pids", "12", "--memory", "64M"];
+    let sandbox = Sandbox::create(&Daemon::shared(), &test_root(), &limits);
+    let hog = "import signal; x = b'x' * (48 << 20); print('ready', flush=True); signal.pause()";
+    let job = sandbox.cli("exec", &["-d", "python3", "-c", hog]).ok();
+    wait_until("it has its memory", || sandbox.cli("attach", &[&job]).ok() == "ready");
+    for _ in 0..9 {
+        sandbox.sh("sleep 9999 >/dev/null 2>&1 &");
+    }
+    sandbox.turn();
+    sandbox.crash_and_restore();
+    assert_eq!(sandbox.cli("exec", &["pgrep", "-c", "sleep|python"]).ok(), "10");
+}
