@@ -57,7 +57,8 @@ pub struct Diff {
     /// Sorted, and no more than `MAX_LISTED_PATHS`.
     pub paths: Vec<PathChange>,
     pub paths_omitted: u64,
-    /// Every file, other than a directory, that was added, modified, renamed or removed.
+    /// Every file that was added, modified, renamed or removed, other than a directory or a socket.
+    /// A restore makes sockets anew, before the probes are watching.
     pub files: BTreeSet<Inode>,
 }
 

@@ -34,7 +34,7 @@ pub fn list(comparison: &Comparison) -> io::Result<Diff> {
     let mut diff = Diff::default();
     let mut changes = comparison.changes();
     while let Some(change) = changes.try_next()? {
-        if change.pair.nodes().any(|node| !node.is_directory()) {
+        if change.pair.nodes().any(|node| !node.is_directory() && !node.is_socket()) {
             diff.files.insert(Inode(change.pair.inode));
         }
         listing.add(&change)?;

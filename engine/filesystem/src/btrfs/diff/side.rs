@@ -40,6 +40,10 @@ impl Node {
     pub fn is_directory(&self) -> bool {
         self.attributes.file_type == FileType::Directory
     }
+
+    pub fn is_socket(&self) -> bool {
+        self.attributes.file_type == FileType::Socket
+    }
 }
 
 pub struct Side<'a> {
