@@ -19,6 +19,7 @@ suite![
     files_can_be_had_without_their_processes,
     what_criu_cannot_save_is_named,
     a_removal_leaves_nothing,
+    a_kill_at_any_moment_of_a_dump_ends_it,
 ];
 
 fn any_turn_can_be_gone_back_to_and_numbers_never_repeat() {
@@ -244,4 +245,17 @@ fn a_removal_leaves_nothing() {
         one.cli("log", &[]).refused("no sandbox called");
     }
     assert_eq!(daemon.footprint(), [] as [PathBuf; 0]);
+}
+
+fn a_kill_at_any_moment_of_a_dump_ends_it() {
+    let sandbox = Sandbox::tiny(&Daemon::shared());
+    sandbox.sh("for n in 1 2 3 4; do sleep 9999 >/dev/null 2>&1 & done");
+    sandbox.turn();
+    for delay_ms in (0..150).step_by(if turnpoint_tests::is_long() { 1 } else { 10 }) {
+        sandbox.sh("kill -STOP -1; kill -CONT -1");
+        sandbox.cli("turn", &[]).ok();
+        std::thread::sleep(std::time::Duration::from_millis(delay_ms));
+        sandbox.crash_and_restore();
+        assert_eq!(sandbox.sh("cat /proc/[0-9]*/comm").matches("sleep").count(), 4);
+    }
 }

@@ -24,7 +24,7 @@ pub struct Serve {
     /// The first size of the btrfs image, if the state directory is not on btrfs [default: 4G]
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     pool_size: Option<u64>,
-    /// The size past which that image never grows [default: no limit]
+    /// The size at which that image stops growing [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     pool_max: Option<u64>,
     /// Do without a kernel hook, as on a kernel that lacks it; may be repeated

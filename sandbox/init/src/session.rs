@@ -30,7 +30,8 @@ const END: &[u8] = b"\n#end\n";
 const PLAIN: &[u8] = b"#sh\n";
 const RUN: &str = r#". /proc/self/fd/62; eval "$__turnpoint_run"; __turnpoint_save"#;
 /// In place of a command that would otherwise run in the wrong directory.
-const GONE: &[u8] = br#"printf 'turnpoint: cannot enter %s, so the command did not run; %s\n' \
+const GONE: &[u8] =
+    br#"cd /; printf 'turnpoint: cannot enter %s, so the command did not run; %s\n' \
     "$__turnpoint_gone" 'the session is now in /' >&2; exit 126"#;
 
 pub fn file() -> io::Result<File> {

@@ -102,7 +102,9 @@ impl Filesystem for Btrfs {
             self.pool.explain(imported)
         };
         let mut imported = attempt();
-        if matches!(imported, Err(Error::NoSpace(_))) && self.bases.trim(0)? > 0 {
+        if matches!(imported, Err(Error::NoSpace(_))) {
+            // The cache may hold the space, or a sandbox that has just been removed.
+            self.bases.trim(0)?;
             self.pool.reclaim()?;
             progress.files.store(0, Ordering::Relaxed);
             progress.bytes.store(0, Ordering::Relaxed);
@@ -117,7 +119,7 @@ impl Filesystem for Btrfs {
 
     fn clone_tree(&self, from: SnapshotId, to: InstanceId) -> Result<Tree> {
         let snapshot = Subvolume::open_snapshot(self.snapshot_path(from))?;
-        self.pool.explain(snapshot.writable_clone(self.tree_path(to)))?;
+        self.pool.insist(|| snapshot.writable_clone(self.tree_path(to)))?;
         self.tree(to)
     }
 
@@ -132,7 +134,7 @@ impl Filesystem for Btrfs {
 
     fn snapshot(&self, instance: InstanceId, to: SnapshotId) -> Result<Mark> {
         let tree = Subvolume::open(self.tree_path(instance))?;
-        Ok(self.pool.explain(tree.snapshot(self.snapshot_path(to)))?.info()?.created)
+        Ok(self.pool.insist(|| tree.snapshot(self.snapshot_path(to)))?.info()?.created)
     }
 
     fn mark(&self, snapshot: SnapshotId) -> Result<Mark> {
@@ -167,11 +169,11 @@ impl Filesystem for Btrfs {
     }
 
     fn remove_snapshot(&self, snapshot: SnapshotId) -> Result<()> {
-        self.pool.explain(subvolume::destroy(&self.snapshot_path(snapshot)))
+        self.pool.insist(|| subvolume::destroy(&self.snapshot_path(snapshot)))
     }
 
     fn remove_tree(&self, instance: InstanceId) -> Result<()> {
-        self.pool.explain(subvolume::destroy(&self.tree_path(instance)))
+        self.pool.insist(|| subvolume::destroy(&self.tree_path(instance)))
     }
 
     fn snapshots(&self) -> Result<Vec<SnapshotId>> {

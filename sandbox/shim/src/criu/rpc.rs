@@ -2,16 +2,19 @@
 //! so only its message types are used.
 
 use std::{
+    io::ErrorKind,
     os::fd::{AsRawFd, OwnedFd},
     path::Path,
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
 };
 
 use protobuf::{Message, MessageField};
 use rust_criu::rust_criu_protobuf::rpc::{Criu_opts, Criu_req, Criu_req_type, Criu_resp};
 use rustix::{
-    io::{FdFlags, fcntl_setfd, retry_on_intr},
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::{Errno, FdFlags, fcntl_setfd, retry_on_intr},
     net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socketpair},
+    process::{Pid, PidfdFlags, pidfd_open},
 };
 
 use crate::{Context, Result};
@@ -32,7 +35,8 @@ pub enum Moment {
 /// A restored pid, or CRIU's last words.
 type Outcome = std::result::Result<i32, String>;
 
-/// CRIU is never killed, since that could take the sandbox with it: it is told to give up.
+/// CRIU is told to give up, since killing it could take the sandbox with it. Only when the sandbox is
+/// dying anyway is it killed: it would wait for init, which waits for the children that CRIU traces.
 pub fn call(
     criu: &Path,
     kind: Criu_req_type,
@@ -44,7 +48,7 @@ pub fn call(
             .context("make a socket for CRIU")?;
     // The shim starts no other process meanwhile, so only CRIU inherits it.
     fcntl_setfd(&theirs, FdFlags::empty()).context("make a socket for CRIU")?;
-    let mut child = Command::new(criu)
+    let child = Command::new(criu)
         .args(["--no-default-config", "swrk", &theirs.as_raw_fd().to_string()])
         .env_clear()
         .env("PATH", PATH)
@@ -57,14 +61,40 @@ pub fn call(
     let mut request = Criu_req::new();
     request.set_type(kind);
     request.opts = MessageField::some(options);
-    let outcome = converse(&ours, request, on);
+    let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).context("watch CRIU")?;
+    let mut worker = Worker { init: request.opts.pid, child };
+    let outcome = converse(&ours, &mut worker, request, on);
     drop(ours);
-    child.wait().context("wait for CRIU")?;
+    worker.wait_until_readable(&ended);
+    worker.child.wait().context("wait for CRIU")?;
     outcome
+}
+
+struct Worker {
+    child: Child,
+    /// Of the sandbox, once it has one.
+    init: Option<i32>,
+}
+
+impl Worker {
+    fn wait_until_readable(&mut self, fd: &OwnedFd) {
+        let period = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+        while let Ok(0) | Err(Errno::INTR) =
+            poll(&mut [PollFd::new(fd, PollFlags::IN)], Some(&period))
+        {
+            // A process lets go of its root as it starts to exit.
+            let root = self.init.map(|pid| std::fs::read_link(format!("/proc/{pid}/root")));
+            if root.is_some_and(|root| root.is_err_and(|error| error.kind() == ErrorKind::NotFound))
+            {
+                let _ = self.child.kill();
+            }
+        }
+    }
 }
 
 fn converse(
     criu: &OwnedFd,
+    worker: &mut Worker,
     mut request: Criu_req,
     mut on: impl FnMut(Moment) -> Result<()>,
 ) -> Result<Outcome> {
@@ -73,6 +103,7 @@ fn converse(
     loop {
         let bytes = request.write_to_bytes().context("write to CRIU")?;
         let answer = send(criu, &bytes, SendFlags::NOSIGNAL)
+            .inspect(|_| worker.wait_until_readable(criu))
             .and_then(|_| retry_on_intr(|| recv(criu, &mut buffer[..], RecvFlags::empty())));
         let Ok((length @ 1.., _)) = answer else {
             return refusal.map(|()| Err("Error: CRIU ended without an answer".into()));
@@ -85,7 +116,9 @@ fn converse(
             });
         }
         let result = match response.notify.script() {
-            "setup-namespaces" => on(Moment::NamespacesMade { pid: response.notify.pid() }),
+            "setup-namespaces" => {
+                on(Moment::NamespacesMade { pid: *worker.init.insert(response.notify.pid()) })
+            }
             "post-restore" => on(Moment::Rebuilt),
             "pre-resume" => on(Moment::AboutToResume),
             "post-dump" => on(Moment::Dumped),

@@ -35,6 +35,12 @@ pub fn next_size(usage: Usage, options: PoolOptions) -> Option<u64> {
     (growth > 0).then_some(usage.size_bytes + growth)
 }
 
+/// The size to grow to when file data has left no room for a snapshot or a removal.
+pub fn emergency_size(size_bytes: u64, options: PoolOptions) -> Option<u64> {
+    let most = options.max_bytes.unwrap_or(u64::MAX).saturating_add(4 * STEP_BYTES);
+    Some(size_bytes + STEP_BYTES).filter(|size| *size <= most)
+}
+
 pub fn is_at_limit(size_bytes: u64, max_bytes: u64) -> bool {
     max_bytes.saturating_sub(size_bytes) < STEP_BYTES
 }

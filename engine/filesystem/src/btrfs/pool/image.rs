@@ -89,7 +89,20 @@ impl Image {
             unallocated_bytes: device.total_bytes.saturating_sub(device.bytes_used),
             host_available_bytes: available_bytes(&self.file)?.saturating_add(spare_bytes),
         };
-        let Some(size_bytes) = growth::next_size(usage, self.options) else { return Ok(()) };
+        growth::next_size(usage, self.options).map_or(Ok(()), |size| self.resize(pool, size))
+    }
+
+    /// Adds a little that file data has not claimed, even past the limit. Returns whether it could.
+    pub fn grow_for_metadata(&self, pool: &File) -> bool {
+        let _growing = self.growing.lock().unwrap_or_else(PoisonError::into_inner);
+        let size = sys::btrfs::first_device(pool)
+            .ok()
+            .and_then(|device| growth::emergency_size(device.total_bytes, self.options));
+        size.is_some_and(|size| self.resize(pool, size).is_ok())
+    }
+
+    fn resize(&self, pool: &File, size_bytes: u64) -> io::Result<()> {
+        let metadata = self.file.metadata()?;
         if let Err(error) = reserve(&self.file, size_bytes) {
             // A failed fallocate keeps what it had got, which is all that the disk had left.
             self.file.set_len(metadata.len())?;

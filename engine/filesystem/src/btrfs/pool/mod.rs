@@ -40,7 +40,8 @@ const RECLAIM_PATIENCE: Duration = Duration::from_secs(10);
 pub struct PoolOptions {
     /// The size of a new image. The pool grows so as to keep at least half this much free.
     pub initial_bytes: u64,
-    /// The size past which it never grows. An image that is larger already is not shrunk.
+    /// The size at which it stops growing for files. It may add 64 MiB so that snapshots and
+    /// removals still work. An image that is larger already is not shrunk.
     pub max_bytes: Option<u64>,
 }
 
@@ -93,6 +94,16 @@ impl Pool {
             return Err(Error::NoSpace(self.why_full()));
         }
         Ok(())
+    }
+
+    /// Runs work that needs only metadata, for which a sandbox's files may have left no room.
+    pub fn insist<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        loop {
+            match (self.explain(work()), &self.image) {
+                (Err(Error::NoSpace(_)), Some(image)) if image.grow_for_metadata(&self.root) => {}
+                (result, _) => return result,
+            }
+        }
     }
 
     /// Turns "no space left on device" into an error that says what to do.
