@@ -53,13 +53,28 @@ pub trait Catalog: Send + Sync {
         ticket: Option<&Ticket>,
     ) -> Result<()>;
 
-    /// Moves the head and starts the next epoch. Returns the number given to what was left behind.
+    /// Moves the head and starts the next epoch. Returns what its caller is told by that.
     async fn restore(
         &self,
         lease: &Lease,
         restoration: Restoration,
         ticket: Option<&Ticket>,
-    ) -> Result<Option<TurnNumber>>;
+    ) -> Result<Told>;
+
+    /// The journal position up to which an agent knows of every rewind. One that is calling for the
+    /// first time has nothing to be told.
+    async fn greet(&self, key: &Key, agent: &AgentId) -> Result<JournalPosition>;
+
+    /// Oldest first.
+    async fn rewinds(&self, key: &Key, within: Told) -> Result<Vec<Rewind>>;
+
+    /// Records that an agent knows of every rewind so far.
+    async fn acknowledge(
+        &self,
+        lease: &Lease,
+        agent: &AgentId,
+        ticket: Option<&Ticket>,
+    ) -> Result<Told>;
 
     /// Gives a turn its number. It is pending until it is committed or fails.
     async fn end_turn(

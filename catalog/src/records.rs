@@ -52,6 +52,27 @@ pub struct Restoration {
     /// The old instance's unsaved work. The catalog fills in its turn number.
     pub left_behind: Option<Checkpoint>,
     pub resumed: Vec<CommandId>,
+    /// The journal's last entry before that turn's cut.
+    pub cut: JournalPosition,
+    /// The agent that asked for it, and so needs no telling.
+    pub by: Option<AgentId>,
+}
+
+/// A restore, which undid the journal's entries after `undone_after`, up to its own `position`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rewind {
+    pub position: JournalPosition,
+    pub undone_after: JournalPosition,
+    pub turn: TurnNumber,
+    pub left_behind: Option<TurnNumber>,
+    pub resumed: Vec<CommandId>,
+}
+
+/// The stretch of the journal whose rewinds an agent is told of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Told {
+    pub after: JournalPosition,
+    pub until: JournalPosition,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -108,7 +129,8 @@ pub enum Answer {
     Sandbox(SandboxId),
     Turn(TurnNumber),
     Command(CommandId),
-    Restored { turn: TurnNumber, left_behind: Option<TurnNumber> },
+    Restored(Told),
+    Acknowledged(Told),
 }
 
 pub fn unix_ms() -> u64 {

@@ -45,6 +45,8 @@ impl Fixture {
             instance: [9; 12].into(),
             left_behind: None,
             resumed: Vec::new(),
+            cut: JournalPosition(0),
+            by: None,
         };
         self.catalog.restore(&lease(1, epoch), restoration, None).await.unwrap();
     }
@@ -78,7 +80,12 @@ fn birth(id: u8, name: &str) -> Birth {
         sandbox: SandboxRecord {
             key: key(id),
             name: name.parse().unwrap(),
-            spec: Spec { hostname: name.into(), id_base: 1 << 30, limits },
+            spec: Spec {
+                hostname: name.into(),
+                id_base: 1 << 30,
+                limits,
+                policy: Default::default(),
+            },
             created_unix_ms: 1,
             epoch: Epoch(1),
             head: TurnNumber(0),

@@ -97,17 +97,25 @@ pub fn sandbox_state(state: SandboxState) -> &'static str {
         SandboxState::Creating => "creating",
         SandboxState::Running => "running",
         SandboxState::Crashed => "crashed",
+        SandboxState::Recovering => "recovering",
     }
 }
 
 pub fn sandbox_json(sandbox: &Sandbox) -> Value {
-    let limits = sandbox.limits.unwrap_or_default();
+    let (limits, policy) = (sandbox.limits.unwrap_or_default(), sandbox.policy.unwrap_or_default());
     json!({
         "name": sandbox.name,
         "state": sandbox_state(sandbox.state()),
         "epoch": sandbox.epoch,
         "head": sandbox.head,
         "limits": {"cpus": limits.cpus, "memory_bytes": limits.memory_bytes, "pids": limits.pids},
+        "policy": {
+            "manual_recovery": policy.manual_recovery,
+            "accept_files_only": policy.accept_files_only,
+            "gate_deadline_ms": policy.gate_deadline_ms,
+            "fail_open": policy.fail_open,
+        },
+        "not_recovered": Some(&sandbox.not_recovered).filter(|why| !why.is_empty()),
         "created_unix_ms": sandbox.created_unix_ms,
         "init_pid": (sandbox.init_pid != 0).then_some(sandbox.init_pid),
     })

@@ -1,7 +1,7 @@
 use tonic::{Code, Status, metadata::MetadataValue};
 use turnpoint_model::{BadName, TurnNumber};
 
-/// Each variant is one value of the `turnpoint-reason` trailer.
+/// Each variant has its value of the `turnpoint-reason` trailer.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -12,10 +12,16 @@ pub enum Error {
     Exists(String),
     #[error("the sandbox has crashed; `turnpoint restore` brings it back")]
     NotRunning,
+    #[error("the sandbox has crashed, and was not recovered: {0}")]
+    NotRecovered(String),
+    #[error("{0}")]
+    Rewound(String),
     #[error(
         "turn {0} is not durable: {1}; try again, or go on without it with `turnpoint gate --waive`"
     )]
     NotDurable(TurnNumber, String),
+    #[error("turn {0} was still being saved at the gate's deadline of {1:?}; try again")]
+    Overdue(TurnNumber, std::time::Duration),
     #[error("{0}")]
     NoSpace(String),
     #[error("{0}")]
@@ -76,8 +82,9 @@ impl From<Error> for Status {
             Error::Invalid(_) => (Code::InvalidArgument, "INVALID"),
             Error::NotFound(_) => (Code::NotFound, "NOT_FOUND"),
             Error::Exists(_) => (Code::AlreadyExists, "EXISTS"),
-            Error::NotRunning => (Code::FailedPrecondition, "NOT_RUNNING"),
-            Error::NotDurable(..) => (Code::FailedPrecondition, "NOT_DURABLE"),
+            Error::Rewound(_) => (Code::FailedPrecondition, "REWOUND"),
+            Error::NotRunning | Error::NotRecovered(_) => (Code::FailedPrecondition, "NOT_RUNNING"),
+            Error::NotDurable(..) | Error::Overdue(..) => (Code::FailedPrecondition, "NOT_DURABLE"),
             Error::NoSpace(_) => (Code::ResourceExhausted, "NO_SPACE"),
             Error::Refused(_) => (Code::FailedPrecondition, "REFUSED"),
             Error::Failed(_) => (Code::Internal, "FAILED"),

@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use api::serve;
 pub use error::Error;
 use error::Result;
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, Semaphore};
 use turnpoint_catalog::Catalog;
 use turnpoint_engine::Engine;
 use turnpoint_model::Tenant;
@@ -31,6 +31,8 @@ pub struct Coordinator {
     requests: Requests,
     /// Shared by a fork until it has named the parts that it borrows; exclusive to a removal.
     borrowing: RwLock<()>,
+    /// After a reboot, every sandbox wants to recover at once.
+    recovery_slots: Semaphore,
 }
 
 impl Coordinator {

@@ -1,6 +1,12 @@
 //! What the daemon holds in memory of a sandbox, and of its current epoch.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32},
+    },
+    time::Instant,
+};
 
 use tokio::sync::{Mutex, MutexGuard, RwLock, watch};
 use turnpoint_catalog::{Key, Lease, SandboxRecord, Scope};
@@ -14,6 +20,8 @@ pub struct Sandbox {
     pub name: Name,
     pub spec: Spec,
     pub created_unix_ms: u64,
+    /// How many times in a row it has tried to recover by itself.
+    pub recoveries: AtomicU32,
     /// Held to queue a checkpoint, and throughout a restore or a removal.
     lifecycle: Mutex<()>,
     current: watch::Sender<Arc<Run>>,
@@ -23,6 +31,7 @@ pub struct Sandbox {
 pub struct Run {
     pub lease: Lease,
     pub instance: InstanceId,
+    pub born: Instant,
     life: watch::Sender<Life>,
     /// Whether its crash was asked for.
     pub killed: AtomicBool,
@@ -33,9 +42,14 @@ pub struct Run {
 
 enum Life {
     Running(Arc<dyn Instance>),
-    Crashed,
+    /// It has crashed, and a recovery is due or under way.
+    Recovering,
+    /// It waits for a restore; with a reason, if a recovery was given up.
+    Crashed(Option<String>),
     /// The sandbox was restored or removed.
-    Superseded,
+    Superseded {
+        had_crashed: bool,
+    },
 }
 
 impl Sandbox {
@@ -46,6 +60,7 @@ impl Sandbox {
             name,
             spec,
             created_unix_ms,
+            recoveries: AtomicU32::new(0),
             lifecycle: Mutex::new(()),
             current: watch::Sender::new(run),
         })
@@ -55,6 +70,17 @@ impl Sandbox {
         self.current.borrow().clone()
     }
 
+    /// Its run, once any recovery is over.
+    pub async fn recovered(&self) -> Arc<Run> {
+        loop {
+            let run = self.run();
+            let _ = run.life.subscribe().wait_for(|life| !matches!(life, Life::Recovering)).await;
+            if Arc::ptr_eq(&run, &self.run()) {
+                return run;
+            }
+        }
+    }
+
     pub fn replace_run(&self, run: Arc<Run>) {
         self.current.send_replace(run).supersede();
     }
@@ -62,7 +88,7 @@ impl Sandbox {
     /// Fails if the sandbox has been removed.
     pub async fn lock(&self) -> Result<MutexGuard<'_, ()>> {
         let guard = self.lifecycle.lock().await;
-        if matches!(*self.run().life.borrow(), Life::Superseded) {
+        if self.run().is_superseded() {
             return Err(Error::superseded());
         }
         Ok(guard)
@@ -83,7 +109,8 @@ impl Run {
         Arc::new(Self {
             lease,
             instance,
-            life: watch::Sender::new(running.map_or(Life::Crashed, Life::Running)),
+            born: Instant::now(),
+            life: watch::Sender::new(running.map_or(Life::Crashed(None), Life::Running)),
             killed: AtomicBool::new(false),
             order: Arc::default(),
             board: watch::Sender::new(board),
@@ -98,8 +125,10 @@ impl Run {
     pub fn running(&self) -> Result<Arc<dyn Instance>> {
         match &*self.life.borrow() {
             Life::Running(instance) => Ok(instance.clone()),
-            Life::Crashed => Err(Error::NotRunning),
-            Life::Superseded => Err(Error::superseded()),
+            Life::Recovering | Life::Crashed(None) => Err(Error::NotRunning),
+            Life::Crashed(Some(why)) => Err(Error::NotRecovered(why.clone())),
+            Life::Superseded { had_crashed: true } => Err(Error::NotRunning),
+            Life::Superseded { .. } => Err(Error::superseded()),
         }
     }
 
@@ -122,16 +151,37 @@ impl Run {
         }
     }
 
-    pub fn crash(&self) {
+    /// Returns whether it is for this caller to recover it.
+    pub fn begin_recovery(&self) -> bool {
+        self.life.send_if_modified(|life| {
+            let is_first = matches!(life, Life::Running(_) | Life::Crashed(None));
+            if is_first {
+                *life = Life::Recovering;
+            }
+            is_first
+        })
+    }
+
+    pub fn give_up(&self, why: Option<String>) {
         self.life.send_modify(|life| {
-            if matches!(life, Life::Running(_)) {
-                *life = Life::Crashed;
+            if matches!(life, Life::Running(_) | Life::Recovering) {
+                *life = Life::Crashed(why);
             }
         });
     }
 
+    pub fn is_recovering(&self) -> bool {
+        matches!(*self.life.borrow(), Life::Recovering)
+    }
+
+    pub fn is_superseded(&self) -> bool {
+        matches!(*self.life.borrow(), Life::Superseded { .. })
+    }
+
     pub fn supersede(&self) {
-        self.life.send_replace(Life::Superseded);
+        self.life.send_modify(|life| {
+            *life = Life::Superseded { had_crashed: !matches!(life, Life::Running(_)) }
+        });
     }
 
     pub async fn wait_for(&self, condition: impl FnMut(&Board) -> bool) {

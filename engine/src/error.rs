@@ -16,6 +16,8 @@ pub enum Error {
     /// The shim's own account.
     #[error("{0}")]
     Shim(String),
+    #[error("cannot save the processes: {0}")]
+    Unsaveable(String),
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
     #[error(transparent)]

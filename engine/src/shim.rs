@@ -80,6 +80,7 @@ impl Error {
 fn accept(reply: io::Result<Reply>) -> Result<Reply> {
     match reply.map_err(broken)? {
         Reply::Failed(why) => Err(Error::Shim(why)),
+        Reply::Unsaveable(what) => Err(Error::Unsaveable(what)),
         reply => Ok(reply),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, CommandId, Name, TurnNumber, Verdict};
+use crate::{AgentId, CommandId, Name, TurnNumber, Verdict, excerpt};
 
 /// Stored as a JSON object whose `kind` is the variant's name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +66,16 @@ pub enum Entry {
     Restored {
         turn: TurnNumber,
         left_behind: Option<TurnNumber>,
+        /// The agent that asked for it; `None` if the sandbox recovered by itself.
+        #[serde(default)]
+        by: Option<AgentId>,
+    },
+    /// The agent now knows of every restore before this.
+    Acknowledged {
+        agent: AgentId,
+    },
+    RecoveryStopped {
+        why: String,
     },
 }
 
@@ -88,6 +98,22 @@ pub enum Action {
     Download {
         path: String,
     },
+}
+
+impl Action {
+    /// Short, and safe to print.
+    pub fn summary(&self) -> String {
+        const MAX_BYTES: usize = 200;
+        let words = match self {
+            Self::Upload { path } => vec![&b"upload"[..], path.as_bytes()],
+            Self::Download { path } => vec![&b"download"[..], path.as_bytes()],
+            Self::Exec { argv, .. } => Vec::from_iter(argv.iter().map(|word| match word {
+                Word::Text(text) => text.as_bytes(),
+                Word::Bytes(bytes) => bytes,
+            })),
+        };
+        excerpt(&words.join(&b' '), MAX_BYTES)
+    }
 }
 
 /// An argument, kept exactly.

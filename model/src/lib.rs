@@ -5,6 +5,7 @@ mod ids;
 mod journal;
 mod manifest;
 mod name;
+mod policy;
 mod text;
 mod verdict;
 
@@ -13,5 +14,6 @@ pub use ids::*;
 pub use journal::*;
 pub use manifest::*;
 pub use name::*;
+pub use policy::*;
 pub use text::*;
 pub use verdict::*;

@@ -11,7 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, CommandId, Digest, ImageId, JournalPosition, Rule, SnapshotId, TurnNumber};
+use crate::{
+    AgentId, CommandId, Digest, ImageId, JournalPosition, Policy, Rule, SnapshotId, TurnNumber,
+};
 
 pub const MANIFEST_FORMAT: u32 = 1;
 
@@ -128,6 +130,8 @@ pub struct Spec {
     /// The host's user and group id for the sandbox's root; the next 65,535 follow it.
     pub id_base: u32,
     pub limits: Limits,
+    #[serde(default)]
+    pub policy: Policy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -103,6 +103,8 @@ pub enum Rule {
     Forked(Verdict),
     /// Unsaved files, kept by a restore, whose processes were gone or could not be saved.
     Salvaged,
+    /// The processes had to be saved, and could not be, for this reason.
+    Unsaveable(String),
     NothingChanged,
     NoNetChange,
     FilesChanged,
@@ -136,12 +138,19 @@ impl Rule {
         match self {
             Self::Forked(verdict) => *verdict,
             Self::NothingChanged | Self::NoNetChange => Verdict::None,
-            Self::Created | Self::Salvaged | Self::FilesChanged => Verdict::Filesystem,
+            Self::Created | Self::Salvaged | Self::Unsaveable(_) | Self::FilesChanged => {
+                Verdict::Filesystem
+            }
             Self::ProcessesChanged(_) => Verdict::Process,
             Self::HeldFileChanged(_) | Self::DumpLeftLink(_) | Self::BothChanged(_) => {
                 Verdict::Full
             }
         }
+    }
+
+    /// Whether it lacks processes that were there.
+    pub fn is_files_only(&self) -> bool {
+        matches!(self, Self::Salvaged | Self::Unsaveable(_))
     }
 
     /// A stable name, for programs.
@@ -150,6 +159,7 @@ impl Rule {
             Self::Created => "created",
             Self::Forked(_) => "forked",
             Self::Salvaged => "salvaged",
+            Self::Unsaveable(_) => "unsaveable",
             Self::NothingChanged => "nothing-changed",
             Self::NoNetChange => "no-net-change",
             Self::FilesChanged => "files-changed",
@@ -165,6 +175,7 @@ impl Rule {
             Self::Created => "the sandbox was created".into(),
             Self::Forked(_) => "the sandbox was forked".into(),
             Self::Salvaged => "unsaved files, kept by a restore without their processes".into(),
+            Self::Unsaveable(why) => format!("its processes cannot be saved: {why}"),
             Self::NothingChanged => "nothing changed".into(),
             Self::NoNetChange => "files were written, but none differs now".into(),
             Self::FilesChanged => "files changed".into(),

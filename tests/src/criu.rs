@@ -8,7 +8,7 @@ const SCRIPT: &str = r#"#!/bin/sh
 here=$(dirname "$0")
 if [ "$1" != --version ]; then
     while [ -e "$here/hold" ]; do : >"$here/holding"; sleep 0.01; done
-    [ -e "$here/fail" ] && exit 1
+    [ -e "$here/fail" ] && : >"$here/failed" && exit 1
 fi
 exec /usr/local/lib/turnpoint/criu "$@"
 "#;
@@ -52,6 +52,10 @@ impl SteeredCriu {
 
     pub fn fail(&self, on: bool) {
         self.set("fail", on);
+    }
+
+    pub fn wait_until_failed(&self) {
+        wait_until("CRIU has failed", || self.0.path().join("failed").exists());
     }
 
     fn set(&self, flag: &str, on: bool) {

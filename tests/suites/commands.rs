@@ -4,7 +4,7 @@ use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
 use rustix::process::Signal;
 use serde_json::json;
-use turnpoint_tests::{Daemon, Run, Sandbox, sandbox, scratch, suite, wait_until};
+use turnpoint_tests::{Daemon, Run, Sandbox, sandbox, scratch, suite, test_root, wait_until};
 
 suite![
     streams_and_the_exit_code_pass_through,
@@ -210,7 +210,7 @@ fn init_works_in_a_tree_with_no_programs() {
 }
 
 fn each_command_is_journalled_with_its_result() {
-    let sandbox = sandbox();
+    let sandbox = Sandbox::create(&Daemon::shared(), &test_root(), &["--manual-recovery"]);
     sandbox.shell("echo four; exit 4").run();
     sandbox.command("upload", &["-", "/file"]).start_with(b"abc").finish().ok();
     sandbox.cli("exec", &["-d", "sleep", "9999"]).ok();

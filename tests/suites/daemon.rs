@@ -113,7 +113,7 @@ fn checkpoints_outlive_the_loss_of_every_process_and_mount() {
     });
 
     daemon.restart();
-    assert_eq!(sandbox.listed()["state"], "crashed");
+    sandbox.cli("gate", &[]).refused("went back to turn 1");
     sandbox.cli("restore", &[]).ok();
     assert_eq!(
         sandbox.sh("cat /file /proc/[0-9]*/comm").lines().take(3).collect::<Vec<_>>(),

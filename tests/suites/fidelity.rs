@@ -106,8 +106,8 @@ const CASES: &[[&str; 4]] = &[
     ],
 ];
 
-/// A name, what the keeper sets up, the words of the refusal, and what clears it.
-const REFUSED: &[[&str; 4]] = &[
+/// A name, what the keeper sets up, the words that name it, and what clears it.
+const UNSAVEABLE: &[[&str; 4]] = &[
     [
         "a closed connection with data to deliver",
         "l = socket.create_server(('', 99)); c = socket.create_connection(('localhost', 99)); a = l.accept()[0]
@@ -129,7 +129,7 @@ fn main() -> ExitCode {
         trial("a sandbox at its limits", a_sandbox_at_its_limits),
     ];
     trials.extend(CASES.iter().map(|&case| trial(case[0], move || is_the_same(case))));
-    trials.extend(REFUSED.iter().map(|&case| trial(case[0], move || is_refused(case))));
+    trials.extend(UNSAVEABLE.iter().map(|&case| trial(case[0], move || is_named(case))));
     turnpoint_tests::run(trials)
 }
 
@@ -148,14 +148,18 @@ fn is_the_same([_, set_up, probe, expected]: [&str; 4]) {
     assert_eq!(restored.sh("ls -A /"), saved.sh("ls -A /"));
 }
 
-fn is_refused([_, set_up, words, clear]: [&str; 4]) {
+fn is_named([_, set_up, words, clear]: [&str; 4]) {
     let sandbox = sandbox();
     sandbox.keep();
     sandbox.ask(set_up);
-    sandbox.cli("turn", &["--wait"]).refused(words);
-    sandbox.cli("gate", &["--waive"]).ok();
+    let turn = sandbox.turn();
+    assert!(
+        turn["files_only"] == true && turn["reason"].as_str().unwrap().contains(words),
+        "{turn}"
+    );
     sandbox.ask(clear);
-    assert_eq!(sandbox.verdict(), "full");
+    let turn = sandbox.turn();
+    assert!(turn["files_only"] == false && turn["verdict"] != "none", "{turn}");
 }
 
 fn a_busy_terminal() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use turnpoint_tests::{Daemon, Run, Sandbox, SteeredCriu, suite, wait_until};
+use turnpoint_tests::{Daemon, Run, Sandbox, SteeredCriu, suite, tiny_root, wait_until};
 
 suite![
     a_checkpoint_that_is_done_within_the_wait_does_not_hold_the_gate,
@@ -14,6 +14,9 @@ suite![
     a_failed_checkpoint_shuts_the_gate_until_a_retry_succeeds,
     waived_changes_are_saved_by_the_next_checkpoint,
     a_crash_before_the_checkpoint_fails_its_turn,
+    a_gate_that_fails_closed_refuses_at_its_deadline,
+    a_gate_that_fails_open_abandons_a_late_checkpoint,
+    a_gate_that_fails_open_passes_a_failed_checkpoint,
 ];
 
 const SURVIVOR: &str = "sleep 9999 >/dev/null 2>&1 &";
@@ -206,4 +209,45 @@ fn a_crash_before_the_checkpoint_fails_its_turn() {
     assert_eq!([&restored["turn"]["turn"], &restored["left_behind"]], [0, 2]);
     assert_eq!(sandbox.cli("log", &["--json"]).json()[1]["state"], "failed");
     sandbox.sh("test ! -e /file");
+}
+
+fn a_gate_that_fails_closed_refuses_at_its_deadline() {
+    let (daemon, criu) = one_worker();
+    let sandbox = Sandbox::create(&daemon, tiny_root().path(), &["--gate-deadline", "50ms"]);
+    let _blocker = block_the_worker(&daemon, &criu);
+    sandbox.sh("echo saved >/file");
+    sandbox.cli("turn", &[]).ok();
+    sandbox.shell("echo later >/file").run().refused("deadline of 50ms");
+    criu.hold(false);
+    sandbox.cli("diff", &["1"]).ok();
+    sandbox.crash_and_restore();
+    assert_eq!(sandbox.sh("cat /file"), "saved");
+}
+
+/// A cut after the gate opened would pair this turn's agent state with part of the next turn.
+fn a_gate_that_fails_open_abandons_a_late_checkpoint() {
+    let (daemon, criu) = one_worker();
+    let options = ["--gate-deadline", "50ms", "--fail-open"];
+    let sandbox = Sandbox::create(&daemon, tiny_root().path(), &options);
+    let _blocker = block_the_worker(&daemon, &criu);
+    sandbox.sh("echo first >/file");
+    sandbox.cli("turn", &[]).ok();
+    sandbox.cli("turn", &[]).ok();
+    sandbox.sh("echo second >>/file");
+    criu.hold(false);
+    assert_eq!(sandbox.turn()["parent"], 0);
+    let log = sandbox.cli("log", &["--json"]).json();
+    assert_eq!([&log[1]["state"], &log[2]["state"]], ["failed"; 2]);
+    sandbox.crash_and_restore();
+    assert_eq!(sandbox.sh("cat /file"), "first\nsecond");
+}
+
+fn a_gate_that_fails_open_passes_a_failed_checkpoint() {
+    let (daemon, criu) = one_worker();
+    let sandbox = Sandbox::create(&daemon, tiny_root().path(), &["--fail-open"]);
+    sandbox.sh(SURVIVOR);
+    criu.fail(true);
+    sandbox.cli("turn", &["--wait"]).refused("was not saved");
+    assert_eq!(sandbox.cli("gate", &["--json"]).json()["last"]["state"], "failed");
+    assert_eq!(sandbox.events().last().unwrap(), "gate_waived");
 }

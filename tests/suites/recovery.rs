@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
-use turnpoint_tests::{Daemon, Run, Sandbox, sandbox, suite, wait_until};
+use turnpoint_tests::{Daemon, Run, Sandbox, sandbox, suite, test_root, wait_until};
 
 suite![
     any_turn_can_be_gone_back_to_and_numbers_never_repeat,
@@ -17,7 +17,6 @@ suite![
     forks_are_independent_and_outlive_their_source,
     a_damaged_checkpoint_is_refused_and_nothing_is_lost,
     files_can_be_had_without_their_processes,
-    what_criu_cannot_save_is_named,
     a_removal_leaves_nothing,
     a_kill_at_any_moment_of_a_dump_ends_it,
 ];
@@ -52,14 +51,15 @@ fn a_restore_keeps_unsaved_work_as_a_branch() {
     assert_eq!(sandbox.crash_and_restore()["left_behind"], 3);
     assert_eq!(sandbox.cli("log", &["--json"]).json().as_array().unwrap().len(), 2);
 
-    assert_eq!(sandbox.cli("restore", &["--to", "3", "--json"]).json()["turn"]["files_only"], true);
+    sandbox.cli("restore", &["--to", "3"]).refused("has only files");
+    sandbox.cli("restore", &["--to", "3", "--files-only"]).ok();
     assert_eq!(sandbox.sh("cat /file; pgrep -c python || true"), "on disk\n0");
     sandbox.cli("restore", &["--to", "2"]).ok();
     assert_eq!(sandbox.ask("print(x)"), "in memory");
 }
 
 fn a_crash_that_nobody_asked_for_is_noticed() {
-    let sandbox = sandbox();
+    let sandbox = Sandbox::create(&Daemon::shared(), &test_root(), &["--manual-recovery"]);
     sandbox.keep();
     sandbox.ask("x = 5");
     sandbox.turn();
@@ -215,18 +215,6 @@ fn files_can_be_had_without_their_processes() {
     }
     sandbox.cli("restore", &["--to", "1"]).ok();
     assert_eq!(sandbox.sh("pgrep -cx sleep"), "1");
-}
-
-fn what_criu_cannot_save_is_named() {
-    let sandbox = sandbox();
-    sandbox.keep();
-    sandbox.ask("x = 1; a, b = socket.socketpair(); s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW); s.send(bytes([16, 0, 0, 0, 1, 0, 5, 0]) + bytes(8))");
-    sandbox.cli("turn", &["--wait"]).refused("on python3 (pid ");
-    sandbox.cli("gate", &["--waive"]).ok();
-    sandbox.ask("s.close()");
-    assert_eq!(sandbox.verdict(), "full");
-    sandbox.crash_and_restore();
-    assert_eq!(sandbox.ask("print(x)"), "1");
 }
 
 fn a_removal_leaves_nothing() {

@@ -1,10 +1,12 @@
 //! A transaction on one sandbox, and the steps that several transactions share.
 
 use sqlx::{Row, SqlitePool, Transaction, sqlite::SqliteRow};
-use turnpoint_model::{AgentId, CommandId, Digest, Entry, Epoch, TurnNumber};
+use turnpoint_model::{AgentId, CommandId, Digest, Entry, Epoch, JournalPosition, TurnNumber};
 
 use super::rows::{self, Query, about, int, scope_text, to_json};
 use crate::{Answer, Checkpoint, Error, Key, Lease, Outcome, Result, Ticket, Turn, unix_ms};
+
+pub const TOLD: &str = "SELECT told FROM agents WHERE tenant = ?1 AND sandbox = ?2 AND agent = ?3";
 
 pub struct Change {
     transaction: Transaction<'static, sqlx::Sqlite>,
@@ -62,6 +64,31 @@ impl Change {
              FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2",
         );
         self.run(insert.bind(int(unix_ms())).bind(to_json(entry))).await.map(drop)
+    }
+
+    pub async fn last_position(&mut self) -> Result<JournalPosition> {
+        let query =
+            self.sql("SELECT last_position FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2");
+        Ok(JournalPosition(self.one(query).await?.try_get(0)?))
+    }
+
+    /// How far an agent has been told. A new one is added, as knowing all so far.
+    pub async fn told(&mut self, agent: &AgentId) -> Result<JournalPosition> {
+        match self.run(self.sql(TOLD).bind(agent.0.clone())).await?.pop() {
+            Some(row) => Ok(JournalPosition(row.try_get(0)?)),
+            None => {
+                self.tell(agent).await?;
+                self.last_position().await
+            }
+        }
+    }
+
+    pub async fn tell(&mut self, agent: &AgentId) -> Result<()> {
+        let insert = self.sql(
+            "INSERT OR REPLACE INTO agents SELECT tenant, sandbox, ?3, last_position
+             FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2",
+        );
+        self.run(insert.bind(agent.0.clone())).await.map(drop)
     }
 
     /// Adds a pending turn with the next number.

@@ -12,12 +12,12 @@ use turnpoint_model::{
 };
 
 use self::{
-    change::Change,
+    change::{Change, TOLD},
     rows::{about, int, json, optional, parsed, scope_text, to_json},
 };
 use crate::{
     Answer, Birth, Catalog, Checkpoint, Error, JournalRecord, Key, Lease, Outcome, Restoration,
-    Result, SandboxRecord, Scope, Ticket, Turn, unix_ms,
+    Result, Rewind, SandboxRecord, Scope, Ticket, Told, Turn, unix_ms,
 };
 
 const NAME_RECEIPT_MS: u64 = 7 * 24 * 3600 * 1000;
@@ -125,8 +125,8 @@ impl Catalog for Sqlite {
         lease: &Lease,
         restoration: Restoration,
         ticket: Option<&Ticket>,
-    ) -> Result<Option<TurnNumber>> {
-        let Restoration { turn, instance, left_behind: unsaved, resumed } = restoration;
+    ) -> Result<Told> {
+        let Restoration { turn, instance, left_behind: unsaved, resumed, cut, by } = restoration;
         let mut change = Change::under(&self.writer, lease).await?;
         let mut left_behind = None;
         if let Some(mut checkpoint) = unsaved {
@@ -144,11 +144,61 @@ impl Catalog for Sqlite {
              WHERE tenant = ?1 AND sandbox = ?2",
         );
         change.run(update.bind(int(turn.0)).bind(instance.to_string())).await?;
-        change.append(&Entry::Restored { turn, left_behind }).await?;
-        change
-            .commit_with(ticket, Answer::Restored { turn, left_behind })
-            .await
-            .map(|()| left_behind)
+        let told = match &by {
+            Some(agent) => change.told(agent).await?,
+            None => change.last_position().await?,
+        };
+        change.append(&Entry::Restored { turn, left_behind, by: by.clone() }).await?;
+        // What the last restore to this same turn undid is not undone again.
+        let insert = change.sql(
+            "INSERT INTO rewinds SELECT tenant, sandbox, last_position, max(?3, coalesce((
+                 SELECT iif(turn = ?4, position, 0) FROM rewinds WHERE tenant = ?1 AND sandbox = ?2
+                 ORDER BY position DESC LIMIT 1
+             ), 0)), ?4, ?5, ?6 FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2",
+        );
+        let insert =
+            insert.bind(int(cut.0)).bind(int(turn.0)).bind(left_behind.map(|turn| int(turn.0)));
+        change.run(insert.bind(to_json(&resumed))).await?;
+        if let Some(agent) = &by {
+            change.tell(agent).await?;
+        }
+        let told = Told { after: told, until: change.last_position().await? };
+        change.commit_with(ticket, Answer::Restored(told)).await.map(|()| told)
+    }
+
+    async fn greet(&self, key: &Key, agent: &AgentId) -> Result<JournalPosition> {
+        if let Some(row) =
+            about(key, TOLD).bind(agent.0.clone()).fetch_optional(&self.readers).await?
+        {
+            return Ok(JournalPosition(row.try_get(0)?));
+        }
+        let mut change = Change::begin(&self.writer, key).await?;
+        let told = change.told(agent).await?;
+        change.commit().await.map(|()| told)
+    }
+
+    async fn rewinds(&self, key: &Key, within: Told) -> Result<Vec<Rewind>> {
+        let query = about(
+            key,
+            "SELECT * FROM rewinds WHERE tenant = ?1 AND sandbox = ?2
+             AND position > ?3 AND position <= ?4 ORDER BY position",
+        );
+        let query = query.bind(int(within.after.0)).bind(int(within.until.0));
+        query.fetch_all(&self.readers).await?.iter().map(rows::rewind).collect()
+    }
+
+    async fn acknowledge(
+        &self,
+        lease: &Lease,
+        agent: &AgentId,
+        ticket: Option<&Ticket>,
+    ) -> Result<Told> {
+        let mut change = Change::under(&self.writer, lease).await?;
+        let after = change.told(agent).await?;
+        change.append(&Entry::Acknowledged { agent: agent.clone() }).await?;
+        change.tell(agent).await?;
+        let told = Told { after, until: change.last_position().await? };
+        change.commit_with(ticket, Answer::Acknowledged(told)).await.map(|()| told)
     }
 
     async fn end_turn(

@@ -12,8 +12,10 @@ use super::Sqlite;
 use crate::{Error, Result};
 
 /// In order; a migration's version is its place, from 1.
-const MIGRATIONS: [(&str, &str); 1] =
-    [("sandboxes", include_str!("../../migrations/0001_sandboxes.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("sandboxes", include_str!("../../migrations/0001_sandboxes.sql")),
+    ("rewinds", include_str!("../../migrations/0002_rewinds.sql")),
+];
 
 impl Sqlite {
     pub async fn open(path: &Path) -> Result<Self> {

@@ -9,7 +9,7 @@ use sqlx::{
 };
 use turnpoint_model::{AgentId, Epoch, JournalPosition, Tenant, TurnNumber};
 
-use crate::{Error, JournalRecord, Key, Result, SandboxRecord, Scope, Turn};
+use crate::{Error, JournalRecord, Key, Result, Rewind, SandboxRecord, Scope, Turn};
 
 pub type Query = sqlx::query::Query<'static, sqlx::Sqlite, SqliteArguments>;
 
@@ -88,5 +88,15 @@ pub fn journal_record(row: &SqliteRow) -> Result<JournalRecord> {
         unix_ms: row.try_get("unix_ms")?,
         epoch: Epoch(row.try_get("epoch")?),
         entry: json(row, "entry")?,
+    })
+}
+
+pub fn rewind(row: &SqliteRow) -> Result<Rewind> {
+    Ok(Rewind {
+        position: JournalPosition(row.try_get("position")?),
+        undone_after: JournalPosition(row.try_get("undone_after")?),
+        turn: TurnNumber(row.try_get("turn")?),
+        left_behind: row.try_get::<Option<u64>, _>("left_behind")?.map(TurnNumber),
+        resumed: json(row, "resumed")?,
     })
 }

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
-use turnpoint_proto::v1::{CreateRequest, GetSandboxRequest, Limits};
+use turnpoint_proto::v1::{CreateRequest, GetSandboxRequest, Limits, Policy};
 
 use super::{Context, RequestId};
 use crate::{progress::Spinner, units, view};
@@ -25,6 +25,18 @@ pub struct Create {
     /// The most processes and threads it may have [default: 4096]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pids: Option<u32>,
+    /// After a crash, wait for `restore` and do not recover
+    #[arg(long)]
+    manual_recovery: bool,
+    /// Consent now to restoring checkpoints whose processes could not be saved
+    #[arg(long)]
+    accept_files_only: bool,
+    /// How long a call may wait at the gate [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = units::duration_ms)]
+    gate_deadline: Option<u64>,
+    /// Open the gate when a checkpoint fails or misses that deadline
+    #[arg(long)]
+    fail_open: bool,
     #[command(flatten)]
     request: RequestId,
 }
@@ -38,6 +50,12 @@ impl Create {
             name: name.clone(),
             rootfs: self.rootfs,
             limits: Some(Limits { cpus: self.cpus, memory_bytes: self.memory, pids: self.pids }),
+            policy: Some(Policy {
+                manual_recovery: self.manual_recovery,
+                accept_files_only: self.accept_files_only,
+                gate_deadline_ms: self.gate_deadline,
+                fail_open: self.fail_open,
+            }),
             request_id: self.request.id(),
         };
         let progress = async || {

@@ -20,7 +20,7 @@ pub struct Fork {
     /// The turn that becomes the new sandbox's turn 0 [default: the head]
     #[arg(long, value_name = "TURN")]
     from: Option<u64>,
-    /// Leave the saved processes out, and start with the files alone
+    /// Start with the files alone; needed for a turn whose processes could not be saved
     #[arg(long)]
     files_only: bool,
     #[command(flatten)]

@@ -7,7 +7,7 @@ use turnpoint_proto::v1::{RestoreRequest, RestoreResponse};
 use super::{Agent, Context, RequestId};
 use crate::{local_file::LocalFile, progress::spin, view};
 
-/// Bring a sandbox back at its head, or at an earlier turn
+/// Bring a sandbox back at its head or an earlier turn, or acknowledge that it is back
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   turnpoint restore box
@@ -18,7 +18,7 @@ pub struct Restore {
     /// The turn to go back to [default: the head]
     #[arg(long, value_name = "TURN")]
     to: Option<u64>,
-    /// Leave the saved processes out, and start with the files alone
+    /// Start with the files alone; needed for a turn whose processes could not be saved
     #[arg(long)]
     files_only: bool,
     #[command(flatten)]
@@ -46,12 +46,24 @@ impl Restore {
         self.state.save(restored)?;
 
         let turn = restored.turn.clone().unwrap_or_default();
-        let mut line = format!("restored {name} to turn {}", turn.turn);
+        let mut line = match restored.already_restored {
+            true => format!("{name} had already gone back to turn {}", turn.turn),
+            false => format!("restored {name} to turn {}", turn.turn),
+        };
         if turn.files_only || self.files_only {
             line += ", with its files but no processes";
         }
         if let Some(left_behind) = restored.left_behind {
             line += &format!("; its unsaved work is kept as turn {left_behind}");
+        }
+        for lost in &restored.lost {
+            line += &format!("\n  undone: command {}: {}", lost.command, lost.summary);
+        }
+        if restored.more_lost {
+            line += "\n  and more, which `turnpoint journal` shows";
+        }
+        for command in &restored.resumed {
+            line += &format!("\n  running on from that turn: command {command}");
         }
         context.print(&restored_json(restored), &line)
     }
@@ -90,5 +102,11 @@ pub fn restored_json(restored: &RestoreResponse) -> Value {
         "turn": restored.turn.as_ref().map(view::turn_json),
         "agent_state_bytes": restored.agent_state.as_ref().map(Vec::len),
         "left_behind": restored.left_behind,
+        "already_restored": restored.already_restored,
+        "lost": Vec::from_iter(restored.lost.iter().map(|lost| {
+            json!({"command": lost.command, "agent": lost.agent, "summary": lost.summary})
+        })),
+        "more_lost": restored.more_lost,
+        "resumed": restored.resumed,
     })
 }

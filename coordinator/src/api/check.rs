@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use turnpoint_model::{Action, AgentId, Limits, Name, excerpt};
+use turnpoint_model::{Action, AgentId, Limits, Name, Policy, excerpt};
 use turnpoint_proto::{MAX_CHUNK_BYTES, v1};
 use turnpoint_wire::{
     ByteBuf,
@@ -16,13 +16,13 @@ const MAX_AGENT_BYTES: usize = 256;
 const MAX_PATH_BYTES: usize = 4095;
 /// Of a command's arguments and environment. The kernel's own limit is usually half of it.
 const MAX_COMMAND_BYTES: usize = 4 << 20;
-const SUMMARY_BYTES: usize = 200;
 const DEFAULT_PIDS: u32 = 4096;
 
 const CPUS: RangeInclusive<f64> = 0.01..=8192.0;
 const MEMORY_BYTES: RangeInclusive<u64> = 8 << 20..=1 << 60;
 /// Init and one command, up to the kernel's own ceiling.
 const PIDS: RangeInclusive<u32> = 2..=1 << 22;
+const GATE_DEADLINE_MS: RangeInclusive<u64> = 1..=7 * 24 * 3600 * 1000;
 const SIGNALS: RangeInclusive<i32> = 1..=64;
 
 fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<()> {
@@ -84,6 +84,16 @@ pub fn limits(limits: Option<v1::Limits>) -> Result<Limits> {
     Ok(Limits { cpus, memory_bytes, pids })
 }
 
+pub fn policy(policy: Option<v1::Policy>) -> Result<Policy> {
+    let v1::Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open } =
+        policy.unwrap_or_default();
+    let gate_deadline_ms = gate_deadline_ms.unwrap_or(Policy::default().gate_deadline_ms);
+    require(GATE_DEADLINE_MS.contains(&gate_deadline_ms), || {
+        "the gate's deadline must be from 1 ms to a week".into()
+    })?;
+    Ok(Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open })
+}
+
 pub fn terminal_size(size: v1::TerminalSize) -> Result<TerminalSize> {
     match (size.rows.try_into(), size.columns.try_into()) {
         (Ok(rows), Ok(columns)) => Ok(TerminalSize { rows, columns }),
@@ -123,9 +133,19 @@ pub fn order(request: v1::ExecRequest) -> Result<Order> {
     let terminal = request.terminal.map(terminal_size).transpose()?;
     let timeout_ms = Some(request.timeout_ms).filter(|&ms| ms > 0);
     let arguments = words.iter().cloned().map(ByteBuf::from).collect();
+    let action = Action::Exec {
+        argv: words.into_iter().map(Into::into).collect(),
+        directory: directory.clone(),
+        environment: environment.clone().into_iter().collect(),
+        user: user.clone(),
+        session: session.clone(),
+        timeout_ms,
+        background,
+        terminal: terminal.is_some(),
+    };
     Ok(Order {
         options: JobOptions {
-            summary: excerpt(&words.join(&b' '), SUMMARY_BYTES),
+            summary: action.summary(),
             session: session.as_ref().map(Name::to_string),
             timeout_ms,
             background,
@@ -136,21 +156,12 @@ pub fn order(request: v1::ExecRequest) -> Result<Order> {
             } else {
                 Program::Argv(arguments)
             },
-            directory: directory.clone(),
-            environment: environment.clone().into_iter().collect(),
-            user: user.clone(),
-            terminal,
-            open_input,
-        },
-        action: Action::Exec {
-            argv: words.into_iter().map(Into::into).collect(),
             directory,
             environment: environment.into_iter().collect(),
             user,
-            session,
-            timeout_ms,
-            background,
-            terminal: terminal.is_some(),
+            terminal,
+            open_input,
         },
+        action,
     })
 }

@@ -29,19 +29,13 @@ pub struct Service(pub Arc<Coordinator>);
 type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
-    fn caller(&self, sandbox: &str, agent: &str) -> crate::Result<Caller> {
-        let sandbox = self.0.registry.find(sandbox)?;
-        Ok(Caller { run: sandbox.run(), sandbox, agent: check::agent(agent)? })
+    async fn caller(&self, sandbox: &str, agent: &str) -> crate::Result<Caller> {
+        self.0.caller(self.0.registry.find(sandbox)?, check::agent(agent)?).await
     }
 
     async fn restored(&self, restored: Restored) -> Answer<v1::RestoreResponse> {
-        let Restored { sandbox, turn, agent_state, left_behind } = restored;
-        Ok(Response::new(v1::RestoreResponse {
-            turn: Some(view::turn(self.0.turn(&sandbox, turn).await?)),
-            sandbox: Some(view::sandbox(&sandbox)),
-            agent_state,
-            left_behind: left_behind.map(|turn| turn.0),
-        }))
+        let turn = self.0.turn(&restored.sandbox, restored.loss.turn).await?;
+        Ok(Response::new(view::restored(restored, turn)))
     }
 }
 
@@ -70,7 +64,8 @@ impl Turnpoint for Service {
         let stamp = Stamp::of(&request.request_id, &request)?;
         let (name, rootfs) =
             (check::name(&request.name)?, check::path("the root tree", request.rootfs)?);
-        let sandbox = self.0.create(name, rootfs, check::limits(request.limits)?, stamp).await?;
+        let (limits, policy) = (check::limits(request.limits)?, check::policy(request.policy)?);
+        let sandbox = self.0.create(name, rootfs, limits, policy, stamp).await?;
         Ok(Response::new(view::sandbox(&sandbox)))
     }
 
@@ -97,7 +92,8 @@ impl Turnpoint for Service {
 
     async fn restore(&self, request: Request<v1::RestoreRequest>) -> Answer<v1::RestoreResponse> {
         let request = request.into_inner();
-        let Caller { sandbox, agent, .. } = self.caller(&request.sandbox, &request.agent)?;
+        let (sandbox, agent) =
+            (self.0.registry.find(&request.sandbox)?, check::agent(&request.agent)?);
         let stamp = Stamp::of(&request.request_id, &request)?;
         let choice = Choice { turn: request.turn.map(TurnNumber), files_only: request.files_only };
         self.restored(self.0.restore(sandbox, choice, agent, stamp).await?).await
@@ -121,17 +117,15 @@ impl Turnpoint for Service {
 
     async fn end_turn(&self, request: Request<v1::EndTurnRequest>) -> Answer<v1::Turn> {
         let mut request = request.into_inner();
-        let Caller { sandbox, agent, .. } = self.caller(&request.sandbox, &request.agent)?;
+        let caller = self.caller(&request.sandbox, &request.agent).await?;
         let state = match request.agent_state.take() {
             Some(bytes) => Some(agent_state(bytes).await?),
             None => None,
         };
         // Its digest stands for it, so that a large state is hashed only once.
         request.agent_state = state.as_ref().map(|state| state.digest.to_string().into_bytes());
-        let turn = self
-            .0
-            .end_turn(sandbox, agent, state, Stamp::of(&request.request_id, &request)?)
-            .await?;
+        let turn =
+            self.0.end_turn(caller, state, Stamp::of(&request.request_id, &request)?).await?;
         Ok(Response::new(view::turn(turn)))
     }
 
@@ -140,7 +134,7 @@ impl Turnpoint for Service {
         request: Request<v1::BeginTurnRequest>,
     ) -> Answer<v1::BeginTurnResponse> {
         let request = request.into_inner();
-        let Caller { sandbox, run, agent } = self.caller(&request.sandbox, &request.agent)?;
+        let Caller { sandbox, run, agent } = self.caller(&request.sandbox, &request.agent).await?;
         let passage = self.0.pass_gate(&sandbox, &run, &agent, request.waive).await?;
         let last = match passage.last {
             Some(turn) => Some(view::turn(self.0.turn(&sandbox, turn).await?)),
@@ -199,7 +193,7 @@ impl Turnpoint for Service {
     async fn exec(&self, request: Request<v1::ExecRequest>) -> Answer<Self::ExecStream> {
         let request = request.into_inner();
         let (caller, stamp) = (
-            self.caller(&request.sandbox, &request.agent)?,
+            self.caller(&request.sandbox, &request.agent).await?,
             Stamp::of(&request.request_id, &request)?,
         );
         Ok(Response::new(streams::command(
@@ -221,7 +215,7 @@ impl Turnpoint for Service {
     ) -> Answer<v1::WriteInputResponse> {
         let request = request.into_inner();
         let (caller, stamp) = (
-            self.caller(&request.sandbox, &request.agent)?,
+            self.caller(&request.sandbox, &request.agent).await?,
             Stamp::of(&request.request_id, &request)?,
         );
         let input = Input {
@@ -237,7 +231,7 @@ impl Turnpoint for Service {
     async fn signal(&self, request: Request<v1::SignalRequest>) -> Answer<v1::SignalResponse> {
         let request = request.into_inner();
         let (caller, stamp) = (
-            self.caller(&request.sandbox, &request.agent)?,
+            self.caller(&request.sandbox, &request.agent).await?,
             Stamp::of(&request.request_id, &request)?,
         );
         self.0
@@ -252,7 +246,7 @@ impl Turnpoint for Service {
             check::terminal_size(request.size.ok_or(Error::Invalid("no size was given".into()))?)?;
         self.0
             .resize(
-                self.caller(&request.sandbox, &request.agent)?,
+                self.caller(&request.sandbox, &request.agent).await?,
                 CommandId(request.command),
                 size,
             )
@@ -277,8 +271,10 @@ impl Turnpoint for Service {
         let mut first = streams::next_piece(&mut pieces).await?;
         let data = std::mem::take(&mut first.data);
         let header = v1::UploadRequest { last: false, ..first.clone() };
-        let (caller, stamp) =
-            (self.caller(&header.sandbox, &header.agent)?, Stamp::of(&header.request_id, &header)?);
+        let (caller, stamp) = (
+            self.caller(&header.sandbox, &header.agent).await?,
+            Stamp::of(&header.request_id, &header)?,
+        );
         let upload = self
             .0
             .upload(caller, check::path("the file", header.path)?, check::mode(header.mode)?, stamp)
@@ -294,7 +290,7 @@ impl Turnpoint for Service {
         request: Request<v1::DownloadRequest>,
     ) -> Answer<Self::DownloadStream> {
         let request = request.into_inner();
-        let caller = self.caller(&request.sandbox, &request.agent)?;
+        let caller = self.caller(&request.sandbox, &request.agent).await?;
         Ok(Response::new(streams::download(
             self.0.download(caller, check::path("the file", request.path)?).await?,
         )))

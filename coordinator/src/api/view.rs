@@ -4,14 +4,16 @@ use std::sync::atomic::Ordering;
 
 use turnpoint_catalog::{JournalRecord, Outcome, Turn};
 use turnpoint_model::{
-    Changes, CommandResult, Limits, Name, PathChangeKind, ProcessChangeKind, Rule, Verdict,
+    Changes, CommandResult, Limits, Name, PathChangeKind, Policy, ProcessChangeKind, Verdict,
     printable,
 };
 use turnpoint_proto::v1::{self, command_event};
 use turnpoint_wire::{init::Stream, shim::JobStatus};
 
 use crate::{
+    Error,
     commands::{Event, result_of},
+    lifecycle::{LostCommand, Restored},
     registry::Slot,
     sandbox::Sandbox,
 };
@@ -33,9 +35,27 @@ pub fn slot(name: &Name, slot: &Slot) -> v1::Sandbox {
 pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
     let run = sandbox.run();
     let init_pid = run.running().ok().map(|instance| instance.init_pid());
+    let (state, not_recovered) = match run.running() {
+        Ok(_) => (v1::SandboxState::Running, String::new()),
+        Err(Error::NotRecovered(why)) => (v1::SandboxState::Crashed, why),
+        Err(_) if run.is_recovering() || run.is_superseded() => {
+            (v1::SandboxState::Recovering, String::new())
+        }
+        Err(_) => (v1::SandboxState::Crashed, String::new()),
+    };
+    let Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open } =
+        sandbox.spec.policy;
+    let gate_deadline_ms = Some(gate_deadline_ms);
     v1::Sandbox {
         name: sandbox.name.to_string(),
-        state: init_pid.map_or(v1::SandboxState::Crashed, |_| v1::SandboxState::Running).into(),
+        state: state.into(),
+        not_recovered,
+        policy: Some(v1::Policy {
+            manual_recovery,
+            accept_files_only,
+            gate_deadline_ms,
+            fail_open,
+        }),
         epoch: run.lease.epoch.0,
         head: run.board.borrow().head.0,
         limits: Some(limits(sandbox.spec.limits)),
@@ -47,6 +67,23 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
 
 fn limits(Limits { cpus, memory_bytes, pids }: Limits) -> v1::Limits {
     v1::Limits { cpus, memory_bytes, pids: Some(pids) }
+}
+
+pub fn restored(restored: Restored, to: Turn) -> v1::RestoreResponse {
+    let Restored { agent_state, loss, already, .. } = restored;
+    let lost = loss.commands.into_iter().map(|LostCommand { command, agent, summary }| {
+        v1::LostCommand { command: command.0, agent: agent.0, summary }
+    });
+    v1::RestoreResponse {
+        turn: Some(turn(to)),
+        sandbox: Some(sandbox(&restored.sandbox)),
+        agent_state,
+        left_behind: loss.left_behind.map(|turn| turn.0),
+        already_restored: already,
+        lost: lost.collect(),
+        more_lost: loss.has_more,
+        resumed: loss.resumed.iter().map(|command| command.0).collect(),
+    }
 }
 
 pub fn turn(turn: Turn) -> v1::Turn {
@@ -73,7 +110,7 @@ pub fn turn(turn: Turn) -> v1::Turn {
             parent: parent.map(|parent| parent.0),
             checkpoint_ms,
             frozen_ms,
-            files_only: rule == Rule::Salvaged,
+            files_only: rule.is_files_only(),
             ..pending
         },
     }

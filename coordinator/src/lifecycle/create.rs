@@ -5,8 +5,8 @@ use std::{path::PathBuf, sync::Arc, time::Instant};
 use turnpoint_catalog::{Answer, Birth, Checkpoint, Key, Lease, SandboxRecord, Scope, unix_ms};
 use turnpoint_engine::{Plan, Progress, random};
 use turnpoint_model::{
-    AgentId, Changes, Entry, Epoch, JournalPosition, Limits, MANIFEST_FORMAT, Manifest, Name, Rule,
-    SandboxId, SavedState, Spec, TurnNumber, Verdict,
+    AgentId, Changes, Entry, Epoch, JournalPosition, Limits, MANIFEST_FORMAT, Manifest, Name,
+    Policy, Rule, SandboxId, SavedState, Spec, TurnNumber, Verdict,
 };
 
 use super::{Choice, Restored, resumed};
@@ -37,6 +37,7 @@ impl Coordinator {
         name: Name,
         rootfs: String,
         limits: Limits,
+        policy: Policy,
         stamp: Stamp,
     ) -> Result<Arc<Sandbox>> {
         let (this, claim) = (self.clone(), self.claim(Scope::Name(name.clone()), stamp).await?);
@@ -64,7 +65,8 @@ impl Coordinator {
                     journal_position: JournalPosition(0),
                     rule: Rule::Created,
                 };
-                let spec = Spec { hostname: name.to_string(), id_base: random_id_base(), limits };
+                let spec =
+                    Spec { hostname: name.to_string(), id_base: random_id_base(), limits, policy };
                 this.bear(
                     &name,
                     Seed { spec, manifest, lender: None, entry: Entry::Created { rootfs }, start },
@@ -92,9 +94,10 @@ impl Coordinator {
     ) -> Result<Restored> {
         let (this, claim) = (self.clone(), self.claim(Scope::Name(name.clone()), stamp).await?);
         if let Some(Answer::Sandbox(id)) = claim.earlier {
-            return self
-                .restored_earlier(self.made_earlier(&name, id)?, FIRST_TURN, None, &agent)
-                .await;
+            let sandbox = self.made_earlier(&name, id)?;
+            let manifest = self.manifest(&sandbox.key, FIRST_TURN).await?;
+            let agent_state = self.agent_state(&sandbox, &manifest, &agent).await?;
+            return Ok(Restored::afresh(sandbox, agent_state));
         }
         let source = self.registry.find(&source)?;
         source.run().settled().await;
@@ -126,7 +129,7 @@ impl Coordinator {
             };
             let sandbox = this.bear(&name, seed, &claim).await?;
             reservation.fill(sandbox.clone());
-            Ok(Restored { sandbox, turn: FIRST_TURN, agent_state, left_behind: None })
+            Ok(Restored::afresh(sandbox, agent_state))
         })
         .await
     }
@@ -155,9 +158,9 @@ impl Coordinator {
             running: true,
         };
         match self.start_first_instance(&record, seed, claim).await {
-            Ok(run) => {
+            Ok(sandbox) => {
                 tracing::info!(sandbox = %name, id = %record.key.id, "a sandbox was made");
-                Ok(Sandbox::new(record, run))
+                Ok(sandbox)
             }
             Err(error) => {
                 self.discard(record.instance).await;
@@ -172,7 +175,7 @@ impl Coordinator {
         record: &SandboxRecord,
         seed: Seed,
         claim: &Claim,
-    ) -> Result<Arc<Run>> {
+    ) -> Result<Arc<Sandbox>> {
         let Seed { spec, manifest, lender, entry, start } = seed;
         let (plan, from) =
             (Plan { sandbox: record.key.id, instance: record.instance, spec }, manifest.clone());
@@ -193,8 +196,9 @@ impl Coordinator {
         self.catalog.create_sandbox(birth, claim.ticket()).await?;
         let lease = Lease { key: record.key.clone(), epoch: record.epoch };
         let run = Run::new(lease, record.instance, Some(instance), Board::new(record.head));
-        self.watch(&run, resumed);
-        Ok(run)
+        let sandbox = Sandbox::new(record.clone(), run);
+        self.watch(&sandbox, resumed);
+        Ok(sandbox)
     }
 }
 

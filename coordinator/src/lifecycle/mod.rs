@@ -1,13 +1,16 @@
 //! How sandboxes begin, crash, come back and go.
 
 mod create;
+mod recover;
 mod remove;
 mod restore;
+mod rewound;
 mod startup;
 
 use std::sync::{Arc, atomic::Ordering};
 
 pub use restore::Restored;
+pub use rewound::{Loss, LostCommand};
 use turnpoint_catalog::{Key, Outcome, Ticket};
 use turnpoint_engine::Instance;
 use turnpoint_model::{CommandId, InstanceId, Manifest, Parts, TurnNumber};
@@ -18,11 +21,15 @@ use crate::{
 };
 
 /// The checkpoint that a user asks for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Choice {
     /// `None` is the head.
     pub turn: Option<TurnNumber>,
     pub files_only: bool,
+}
+
+impl Choice {
+    const HEAD: Self = Self { turn: None, files_only: false };
 }
 
 impl Coordinator {
@@ -35,6 +42,15 @@ impl Coordinator {
         match self.turn(sandbox, turn).await?.outcome {
             Outcome::Durable { .. } => {
                 let mut manifest = self.manifest(&sandbox.key, turn).await?;
+                if manifest.rule.is_files_only()
+                    && !choice.files_only
+                    && !sandbox.spec.policy.accept_files_only
+                {
+                    return Err(Error::Refused(format!(
+                        "turn {turn} has only files ({}); accept that with `--files-only`, or choose another turn",
+                        manifest.rule.reason()
+                    )));
+                }
                 manifest.state.image.take_if(|_| choice.files_only);
                 Ok(manifest)
             }
@@ -46,13 +62,14 @@ impl Coordinator {
     }
 
     /// Follows a running instance, and the commands that it has already, until they end.
-    fn watch(self: &Arc<Self>, run: &Arc<Run>, commands: Vec<CommandId>) {
+    fn watch(self: &Arc<Self>, sandbox: &Arc<Sandbox>, commands: Vec<CommandId>) {
+        let run = sandbox.run();
         let Ok(instance) = run.running() else { return };
         let shim = instance.shim().clone();
         for command in commands {
             tokio::spawn(self.clone().record_result(run.clone(), shim.clone(), command));
         }
-        let (this, run) = (self.clone(), run.clone());
+        let (this, sandbox) = (self.clone(), sandbox.clone());
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -60,22 +77,27 @@ impl Coordinator {
                 () = shim.ended() => {}
             }
             if !run.killed.load(Ordering::Relaxed) && run.running().is_ok() {
-                tracing::warn!(sandbox = %run.lease.key.id, "a sandbox crashed");
+                tracing::warn!(sandbox = %sandbox.name, "a sandbox crashed");
             }
-            if let Err(error) = this.end_instance(&run, None).await {
-                tracing::warn!(sandbox = %run.lease.key.id, %error, "a crash is not on record");
-                run.crash();
+            if let Err(error) = this.end_instance(&sandbox, &run, None).await {
+                tracing::warn!(sandbox = %sandbox.name, %error, "a crash is not on record");
+                this.crashed(&sandbox, &run);
             }
         });
     }
 
     /// Ends whatever is left of an instance's processes, and records the crash.
-    async fn end_instance(self: &Arc<Self>, run: &Run, ticket: Option<&Ticket>) -> Result<()> {
+    async fn end_instance(
+        self: &Arc<Self>,
+        sandbox: &Arc<Sandbox>,
+        run: &Arc<Run>,
+        ticket: Option<&Ticket>,
+    ) -> Result<()> {
         let instance = run.instance;
         self.engine(move |engine| engine.runtime.kill(instance)).await?;
         let killed = run.killed.load(Ordering::Relaxed);
         let recorded = self.catalog.mark_crashed(&run.lease.key, instance, killed, ticket).await;
-        run.crash();
+        self.crashed(sandbox, run);
         Ok(recorded?)
     }
 

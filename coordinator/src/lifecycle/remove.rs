@@ -9,14 +9,14 @@ use crate::{Coordinator, Result, requests::Stamp, sandbox::Sandbox, to_the_end};
 
 impl Coordinator {
     /// Like a crash, it waits for no checkpoint.
-    pub(crate) async fn kill(self: &Arc<Self>, sandbox: &Sandbox, stamp: Stamp) -> Result<()> {
-        let (this, run) = (self.clone(), sandbox.run());
+    pub(crate) async fn kill(self: &Arc<Self>, sandbox: &Arc<Sandbox>, stamp: Stamp) -> Result<()> {
+        let (this, sandbox, run) = (self.clone(), sandbox.clone(), sandbox.run());
         let claim = self.claim(run.scope(), stamp).await?;
         if claim.earlier.is_some() {
             return Ok(());
         }
         run.killed.store(true, Ordering::Relaxed);
-        to_the_end(async move { this.end_instance(&run, claim.ticket()).await }).await
+        to_the_end(async move { this.end_instance(&sandbox, &run, claim.ticket()).await }).await
     }
 
     pub(crate) async fn remove(self: &Arc<Self>, name: Name, stamp: Stamp) -> Result<()> {

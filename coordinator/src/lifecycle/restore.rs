@@ -1,13 +1,16 @@
 //! A restore builds the new instance first, keeps what the old one had not saved, and only then
 //! swaps them. Until the swap, a failure changes nothing.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
 
-use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope};
+use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope, Told};
 use turnpoint_engine::{Instance, random};
-use turnpoint_model::{AgentId, Epoch, InstanceId, Manifest, SavedState, TurnNumber};
+use turnpoint_model::{AgentId, Epoch, InstanceId, Manifest, SavedState};
 
-use super::{Choice, resumed};
+use super::{Choice, Loss, resumed};
 use crate::{
     Coordinator, Result,
     requests::{Claim, Stamp},
@@ -18,9 +21,17 @@ use crate::{
 
 pub struct Restored {
     pub sandbox: Arc<Sandbox>,
-    pub turn: TurnNumber,
     pub agent_state: Option<Vec<u8>>,
-    pub left_behind: Option<TurnNumber>,
+    pub loss: Loss,
+    /// The call only acknowledged an earlier restore.
+    pub already: bool,
+}
+
+impl Restored {
+    /// At turn 0, with nothing lost.
+    pub(super) fn afresh(sandbox: Arc<Sandbox>, agent_state: Option<Vec<u8>>) -> Self {
+        Self { sandbox, agent_state, loss: Loss::default(), already: false }
+    }
 }
 
 impl Coordinator {
@@ -33,38 +44,66 @@ impl Coordinator {
     ) -> Result<Restored> {
         let (this, claim) =
             (self.clone(), self.claim(Scope::Sandbox(sandbox.key.id), stamp).await?);
-        if let Some(Answer::Restored { turn, left_behind }) = claim.earlier {
-            return self.restored_earlier(sandbox, turn, left_behind, &agent).await;
+        match claim.earlier {
+            Some(Answer::Restored(told)) => {
+                return self.account(sandbox, &agent, told, false).await;
+            }
+            Some(Answer::Acknowledged(told)) => {
+                return self.account(sandbox, &agent, told, true).await;
+            }
+            _ => {}
         }
         to_the_end(async move {
             let _lifecycle = sandbox.lock().await?;
             let old = sandbox.run();
+            let (after, untold) = this.untold(&sandbox.key, &agent).await?;
+            if let (Choice::HEAD, Ok(_), Some(last)) = (choice, old.running(), untold.last()) {
+                // The agent must not count as told unless it can be.
+                let told = Told { after, until: last.position };
+                let restored = this.account(sandbox.clone(), &agent, told, true).await?;
+                this.catalog.acknowledge(&old.lease, &agent, claim.ticket()).await?;
+                return Ok(restored);
+            }
             old.settled().await;
             let manifest = this.chosen_manifest(&sandbox, choice).await?;
             let agent_state = this.agent_state(&sandbox, &manifest, &agent).await?;
-
-            let id = InstanceId::from(random());
-            let (plan, state) = (sandbox.plan(id), manifest.state.clone());
-            let instance = this.engine(move |engine| engine.runtime.launch(&plan, &state)).await?;
-            let swapped = this.swap(&sandbox, (id, instance), &manifest, &claim).await;
-            this.discard(if swapped.is_ok() { old.instance } else { id }).await;
-            let (turn, left_behind) = (manifest.turn, swapped?);
-            tracing::info!(sandbox = %sandbox.name, %turn, "a sandbox was restored");
-            Ok(Restored { sandbox: sandbox.clone(), turn, agent_state, left_behind })
+            let told = this.replace_instance(&sandbox, &manifest, Some((agent, &claim))).await?;
+            sandbox.recoveries.store(0, Ordering::Relaxed);
+            let loss =
+                this.loss(&sandbox.key, &this.catalog.rewinds(&sandbox.key, told).await?).await?;
+            Ok(Restored { sandbox: sandbox.clone(), agent_state, loss, already: false })
         })
         .await
     }
 
-    pub(super) async fn restored_earlier(
+    /// The answer for restores that have happened.
+    async fn account(
         self: &Arc<Self>,
         sandbox: Arc<Sandbox>,
-        turn: TurnNumber,
-        left_behind: Option<TurnNumber>,
         agent: &AgentId,
+        told: Told,
+        already: bool,
     ) -> Result<Restored> {
-        let agent_state =
-            self.agent_state(&sandbox, &self.manifest(&sandbox.key, turn).await?, agent).await?;
-        Ok(Restored { sandbox, turn, agent_state, left_behind })
+        let loss =
+            self.loss(&sandbox.key, &self.catalog.rewinds(&sandbox.key, told).await?).await?;
+        let manifest = self.manifest(&sandbox.key, loss.turn).await?;
+        let agent_state = self.agent_state(&sandbox, &manifest, agent).await?;
+        Ok(Restored { sandbox, agent_state, loss, already })
+    }
+
+    /// Call with the sandbox locked. `asker` is `None` for a recovery that nobody asked for.
+    pub(super) async fn replace_instance(
+        self: &Arc<Self>,
+        sandbox: &Arc<Sandbox>,
+        manifest: &Manifest,
+        asker: Option<(AgentId, &Claim)>,
+    ) -> Result<Told> {
+        let (old, id) = (sandbox.run().instance, InstanceId::from(random()));
+        let (plan, state) = (sandbox.plan(id), manifest.state.clone());
+        let instance = self.engine(move |engine| engine.runtime.launch(&plan, &state)).await?;
+        let swapped = self.swap(sandbox, (id, instance), manifest, asker).await;
+        self.discard(if swapped.is_ok() { old } else { id }).await;
+        swapped.inspect(|_| tracing::info!(sandbox = %sandbox.name, turn = %manifest.turn, "a sandbox was restored"))
     }
 
     pub(super) async fn agent_state(
@@ -79,14 +118,14 @@ impl Coordinator {
         self.engine(move |engine| engine.store.blobs(id).get(digest).map(Some)).await
     }
 
-    /// Returns the turn under which the old instance's unsaved work was kept.
     async fn swap(
         self: &Arc<Self>,
-        sandbox: &Sandbox,
+        sandbox: &Arc<Sandbox>,
         (id, instance): (InstanceId, Arc<dyn Instance>),
         manifest: &Manifest,
-        claim: &Claim,
-    ) -> Result<Option<TurnNumber>> {
+        asker: Option<(AgentId, &Claim)>,
+    ) -> Result<Told> {
+        let (by, claim) = asker.unzip();
         let old = sandbox.run();
         let resumed = resumed(&*instance, manifest).await?;
         let _order = old.order.write().await;
@@ -100,17 +139,20 @@ impl Coordinator {
             instance: id,
             left_behind: unsaved,
             resumed: resumed.clone(),
+            cut: manifest.journal_position,
+            by,
         };
-        let left_behind = self.catalog.restore(&old.lease, restoration, claim.ticket()).await;
-        if left_behind.is_err() {
+        let told =
+            self.catalog.restore(&old.lease, restoration, claim.and_then(Claim::ticket)).await;
+        if told.is_err() {
             self.release(parts).await;
         } else {
             let lease = Lease { key: sandbox.key.clone(), epoch: Epoch(old.lease.epoch.0 + 1) };
             let run = Run::new(lease, id, Some(instance), Board::new(manifest.turn));
-            self.watch(&run, resumed);
             sandbox.replace_run(run);
+            self.watch(sandbox, resumed);
         }
-        Ok(left_behind?)
+        Ok(told?)
     }
 
     /// All of it if the instance can still be cut, or else its files. A restore is what a user is
@@ -140,7 +182,11 @@ impl Coordinator {
                 running.cut_if_unchanged(&state)?.map_or_else(|| running.cut(&state), Ok)?()
             });
             match whole {
-                Some(Ok(cut)) => return Ok(Some(cut).filter(|cut| cut.state != state)),
+                Some(Ok(cut)) => {
+                    let is_new = cut.state != state
+                        && !(cut.rule.is_files_only() && cut.state.snapshot == state.snapshot);
+                    return Ok(is_new.then_some(cut));
+                }
                 Some(Err(error)) => {
                     tracing::warn!(%error, "only the files of unsaved work are kept")
                 }

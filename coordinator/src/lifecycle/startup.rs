@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::Semaphore;
 use turnpoint_catalog::{Catalog, Lease, Outcome, SandboxRecord, Turn};
 use turnpoint_engine::{Engine, Plan};
 use turnpoint_model::{Rule, Tenant};
@@ -17,6 +18,7 @@ use crate::{
 
 /// Short, since a sandbox can write a gigabyte in a second.
 const HEADROOM_PERIOD: Duration = Duration::from_millis(200);
+const RECOVERIES_AT_ONCE: usize = 8;
 const INTERRUPTED: &str = "the daemon stopped before it was saved";
 
 impl Coordinator {
@@ -28,6 +30,7 @@ impl Coordinator {
             registry: Default::default(),
             requests: Default::default(),
             borrowing: Default::default(),
+            recovery_slots: Semaphore::new(RECOVERIES_AT_ONCE),
         });
         let records = this.catalog.sandboxes().await?;
         this.sweep(&records).await?;
@@ -74,14 +77,16 @@ impl Coordinator {
         };
         tracing::info!(sandbox = %record.name, running = instance.is_some(), "a sandbox was taken over");
         let run = Run::new(lease, record.instance, instance, board);
+        let (was_running, sandbox) = (record.running, Sandbox::new(record, run.clone()));
         if run.running().is_ok() {
-            self.watch(&run, self.catalog.running_commands(&record.key).await?);
-        } else if record.running
-            && let Err(error) = self.end_instance(&run, None).await
-        {
-            tracing::warn!(sandbox = %record.name, %error, "a crash is not on record");
+            self.watch(&sandbox, self.catalog.running_commands(&sandbox.key).await?);
+            return Ok(sandbox);
         }
-        Ok(Sandbox::new(record, run))
+        if was_running && let Err(error) = self.end_instance(&sandbox, &run, None).await {
+            tracing::warn!(sandbox = %sandbox.name, %error, "a crash is not on record");
+        }
+        self.crashed(&sandbox, &run);
+        Ok(sandbox)
     }
 
     async fn rebuild_board(

@@ -19,6 +19,8 @@ pub struct Board {
     gates: HashMap<AgentId, Gate>,
     /// Kept until a checkpoint has them, so that one which fails loses nothing.
     states: BTreeMap<TurnNumber, (AgentId, AgentState)>,
+    /// The last turn of each agent whose gate opened on it. Any not cut by then must never be.
+    overdue: HashMap<AgentId, TurnNumber>,
     /// Failures that the catalog could not take, and still shows as pending.
     pub unrecorded: BTreeMap<TurnNumber, String>,
 }
@@ -54,6 +56,7 @@ impl Board {
             queue: VecDeque::new(),
             gates: HashMap::new(),
             states: BTreeMap::new(),
+            overdue: HashMap::new(),
             unrecorded: BTreeMap::new(),
         }
     }
@@ -109,7 +112,11 @@ impl Board {
 
     fn finish(&mut self, turn: TurnNumber, standing: Standing) {
         self.queue.retain(|&queued| queued != turn);
-        if let Some(gate) = self.gates.values_mut().find(|gate| gate.turn == turn) {
+        if let Some(gate) = self
+            .gates
+            .values_mut()
+            .find(|gate| gate.turn == turn && gate.standing == Standing::Pending)
+        {
             gate.standing = standing;
         }
     }
@@ -122,6 +129,19 @@ impl Board {
         {
             gate.standing = Standing::Waived;
         }
+    }
+
+    /// Opens the gate on a turn that is still queued.
+    pub fn overrun(&mut self, agent: &AgentId, turn: TurnNumber) {
+        if let Some(gate) = self.gates.get_mut(agent).filter(|gate| gate.turn == turn) {
+            gate.standing = Standing::Waived;
+            self.overdue.insert(agent.clone(), turn);
+        }
+    }
+
+    /// Whether its agent has gone on, so that a cut now would hold part of the next turn.
+    pub fn is_overdue(&self, agent: &AgentId, turn: TurnNumber) -> bool {
+        self.overdue.get(agent).is_some_and(|&last| turn <= last)
     }
 
     /// The states that a checkpoint of this turn adds to its parent's.

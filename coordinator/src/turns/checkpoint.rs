@@ -1,6 +1,10 @@
 //! The job that makes a turn durable, while its agent waits for the model.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use turnpoint_catalog::Checkpoint;
 use turnpoint_engine::Cut;
@@ -8,7 +12,10 @@ use turnpoint_model::{
     AgentId, Digest, JournalPosition, MANIFEST_FORMAT, Manifest, Name, SavedState, TurnNumber,
 };
 
+use super::Board;
 use crate::{Coordinator, Error, Result, sandbox::Run};
+
+const SECOND_CHANCES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
 
 impl Coordinator {
     /// Runs a turn that is on the board's queue.
@@ -16,11 +23,12 @@ impl Coordinator {
         self: Arc<Self>,
         sandbox: Name,
         run: Arc<Run>,
+        agent: AgentId,
         turn: TurnNumber,
     ) {
         let start = Instant::now();
         run.wait_for(|board| board.is_next(turn)).await;
-        match self.save(&run, turn, start).await {
+        match self.save(&run, &agent, turn, start).await {
             Ok(Checkpoint { manifest, checkpoint_ms, frozen_ms, .. }) => {
                 run.board.send_modify(|board| board.commit(turn));
                 let (verdict, rule) = (manifest.rule.verdict(), manifest.rule.name());
@@ -45,14 +53,16 @@ impl Coordinator {
     async fn save(
         self: &Arc<Self>,
         run: &Arc<Run>,
+        agent: &AgentId,
         turn: TurnNumber,
         start: Instant,
     ) -> Result<Checkpoint> {
         let head = run.board.borrow().head;
         let parent = self.manifest(&run.lease.key, head).await?;
         // The states go to disk beside the cut, so that a large one does not delay it.
+        let is_overdue = |board: &Board| board.is_overdue(agent, turn);
         let (states, cut) =
-            tokio::join!(self.store_states(run, turn), self.cut(run, &parent.state));
+            tokio::join!(self.store_states(run, turn), self.best_cut(run, &parent, is_overdue));
         let (cut, journal_position) = cut?;
         let mut checkpoint = child_of(&parent, turn, cut, journal_position, start);
         let committed = async {
@@ -84,13 +94,39 @@ impl Coordinator {
         .await
     }
 
+    /// What cannot be saved is often gone a moment later, as when a watcher reads its events.
+    async fn best_cut(
+        self: &Arc<Self>,
+        run: &Run,
+        parent: &Manifest,
+        is_overdue: impl Fn(&Board) -> bool,
+    ) -> Result<(Cut, JournalPosition)> {
+        let mut pauses = SECOND_CHANCES.into_iter().filter(|_| !parent.rule.is_files_only());
+        loop {
+            let (cut, position) = self.cut(run, &parent.state, &is_overdue).await?;
+            let Some(pause) = pauses.next().filter(|_| cut.rule.is_files_only()) else {
+                return Ok((cut, position));
+            };
+            self.release(cut.state.parts()).await;
+            tokio::time::sleep(pause).await;
+        }
+    }
+
     /// A turn that provably changed nothing does not queue for a worker.
     async fn cut(
         self: &Arc<Self>,
         run: &Run,
         parent: &SavedState,
+        is_overdue: &impl Fn(&Board) -> bool,
     ) -> Result<(Cut, JournalPosition)> {
-        let order = run.order.write().await;
+        let exclude_commands = async || {
+            let order = run.order.write().await;
+            match is_overdue(&run.board.borrow()) {
+                true => Err(Error::Refused("the gate's deadline passed before its cut".into())),
+                false => Ok(order),
+            }
+        };
+        let order = exclude_commands().await?;
         let (instance, state) = (run.running()?, parent.clone());
         if let Some(unstored) = self.engine(move |_| instance.cut_if_unchanged(&state)).await? {
             let position = self.catalog.journal_end(&run.lease.key).await?;
@@ -103,7 +139,7 @@ impl Coordinator {
             worker = self.engine.workers.acquire() => worker,
             stopped = run.stopped() => return Err(stopped),
         };
-        let order = run.order.write().await;
+        let order = exclude_commands().await?;
         let position = self.catalog.journal_end(&run.lease.key).await?;
         let (instance, state) = (run.running()?, parent.clone());
         let unstored = self.engine(move |engine| {

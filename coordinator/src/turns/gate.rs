@@ -1,8 +1,11 @@
 //! The gate: where an agent's next turn waits until its last one is durable.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use tokio::sync::OwnedRwLockReadGuard;
+use tokio::{sync::OwnedRwLockReadGuard, time::timeout};
 use turnpoint_engine::Shim;
 use turnpoint_model::{AgentId, Entry, TurnNumber};
 
@@ -51,7 +54,8 @@ impl Coordinator {
         agent: &AgentId,
         waive: bool,
     ) -> Result<Passage> {
-        let (start, mut held_by) = (Instant::now(), None);
+        let (start, mut held_by, policy) = (Instant::now(), None, sandbox.spec.policy);
+        let deadline = Duration::from_millis(policy.gate_deadline_ms);
         let passed = loop {
             let gate = run.board.borrow().gate(agent);
             // A turn that is being stored may still become durable after a crash.
@@ -66,7 +70,15 @@ impl Coordinator {
                         let held = Entry::GateHeld { turn, agent: agent.clone() };
                         log_failure(self.catalog.append(&run.lease, held, None).await);
                     }
-                    run.wait_for(|board| !board.is_queued(turn)).await;
+                    let done = run.wait_for(|board| !board.is_queued(turn) || board.is_open(agent));
+                    if timeout(deadline.saturating_sub(start.elapsed()), done).await.is_ok() {
+                        continue;
+                    }
+                    if !policy.fail_open {
+                        break Err(Error::Overdue(turn, deadline));
+                    }
+                    log_failure(self.catalog.waive_turn(&run.lease, turn, agent).await);
+                    run.board.send_modify(|board| board.overrun(agent, turn));
                 }
                 Standing::Failed(_) | Standing::Lost(_) if waive => {
                     self.catalog.waive_turn(&run.lease, turn, agent).await?;
@@ -79,9 +91,14 @@ impl Coordinator {
                         tokio::spawn(self.clone().checkpoint(
                             sandbox.name.clone(),
                             run.clone(),
+                            agent.clone(),
                             turn,
                         ));
                     }
+                }
+                Standing::Failed(_) | Standing::Lost(_) if policy.fail_open => {
+                    log_failure(self.catalog.waive_turn(&run.lease, turn, agent).await);
+                    run.board.send_modify(|board| board.waive(agent, turn));
                 }
                 Standing::Failed(why) | Standing::Lost(why) => {
                     break Err(Error::NotDurable(turn, why));

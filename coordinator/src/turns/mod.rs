@@ -10,10 +10,11 @@ pub use board::{AgentState, Board, Gate, Standing};
 pub use checkpoint::child_of;
 pub use gate::Admission;
 use turnpoint_catalog::{Answer, Outcome, Turn};
-use turnpoint_model::{AgentId, TurnNumber};
+use turnpoint_model::TurnNumber;
 
 use crate::{
     Coordinator, Error, Result,
+    commands::Caller,
     requests::Stamp,
     sandbox::{Run, Sandbox},
     to_the_end,
@@ -23,12 +24,11 @@ impl Coordinator {
     /// Returns as soon as the turn has its number and holds its agent's gate.
     pub(crate) async fn end_turn(
         self: &Arc<Self>,
-        sandbox: Arc<Sandbox>,
-        agent: AgentId,
+        Caller { sandbox, run, agent }: Caller,
         state: Option<AgentState>,
         stamp: Stamp,
     ) -> Result<Turn> {
-        let (this, run) = (self.clone(), sandbox.run());
+        let this = self.clone();
         let claim = self.claim(run.scope(), stamp).await?;
         if let Some(Answer::Turn(turn)) = claim.earlier {
             return self.turn(&sandbox, turn).await;
@@ -45,7 +45,7 @@ impl Coordinator {
             let turn = this.catalog.end_turn(&run.lease, &agent, digest, claim.ticket()).await?;
             let gate = Gate { turn: turn.number, standing: Standing::Pending };
             run.board.send_modify(|board| board.add(&agent, gate, state));
-            tokio::spawn(this.checkpoint(sandbox.name.clone(), run, turn.number));
+            tokio::spawn(this.checkpoint(sandbox.name.clone(), run, agent, turn.number));
             Ok(turn)
         })
         .await

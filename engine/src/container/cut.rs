@@ -70,14 +70,20 @@ impl Instance for Container {
         let draft = self.unchanged(parent, ledger::fetch(&self.shim, parent)?);
         let mut cutter =
             Cutter { container: self, frozen: &mut frozen, findings: &findings, draft, mark };
-        cutter.take()?;
+        let taken = cutter.take();
         let Cutter { mut draft, mark, .. } = cutter;
-        tracking.tracker.reset(&mut findings).context("track the sandbox")?;
-        frozen.ask(&Step::Thaw)?;
-        draft.frozen = start.elapsed();
-
-        tracking.tracker.settle(matches!(draft.processes, Processes::Dumped { .. }));
-        tracking.since = Some((draft.snapshot, draft.image(), mark));
+        if let Err(Error::Unsaveable(what)) = taken {
+            // With no baseline, every later cut tries the processes again.
+            (draft.rule, draft.processes) = (Rule::Unsaveable(what), Processes::None);
+            draft.frozen = start.elapsed();
+        } else {
+            taken?;
+            tracking.tracker.reset(&mut findings).context("track the sandbox")?;
+            frozen.ask(&Step::Thaw)?;
+            draft.frozen = start.elapsed();
+            tracking.tracker.settle(matches!(draft.processes, Processes::Dumped { .. }));
+            tracking.since = Some((draft.snapshot, draft.image(), mark));
+        }
         draft.findings = Some(findings);
         Ok(Box::new(|| draft.store()))
     }
@@ -186,9 +192,8 @@ impl Cutter<'_> {
 
     fn dump(&mut self) -> Result<Processes> {
         if let Some(name) = &self.findings.stranger {
-            return Err(Error::Shim(format!(
-                "cannot save the processes: {name} was put into the sandbox from outside, and would \
-                 be left out; end it, or start it with `turnpoint exec`"
+            return Err(Error::Unsaveable(format!(
+                "{name} was put into the sandbox from outside; end it, or start it with `turnpoint exec`"
             )));
         }
         let Container { store, plan, pristine, .. } = self.container;
@@ -203,7 +208,11 @@ impl Cutter<'_> {
             self.draft.snapshot = self.snapshot()?;
             self.draft.rule = self.draft.rule.clone().with_link();
         }
-        self.frozen.ask(&Step::FinishDump)?;
+        // The snapshot may have the dump's link by now, so it cannot stand by itself.
+        self.frozen.ask(&Step::FinishDump).map_err(|error| match error {
+            Error::Unsaveable(_) => Error::Shim(error.to_string()),
+            other => other,
+        })?;
         Ok(Processes::Dumped { id, linked })
     }
 }

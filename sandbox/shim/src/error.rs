@@ -2,6 +2,9 @@
 pub enum Error {
     #[error("cannot {action}: {cause}")]
     Failed { action: String, cause: String },
+    /// It is the processes' own state that is in the way, and not a fault of the host.
+    #[error("{0}")]
+    Unsaveable(String),
     #[error(
         "{found}; Turnpoint needs CRIU 4.2.1 or later: `cargo xtask setup` installs it, and \
          `--criu PATH` chooses another"

@@ -15,7 +15,7 @@ use turnpoint_wire::{
 };
 
 use crate::{
-    Context, Result,
+    Context, Error, Result,
     commands::Commands,
     container::Container,
     freeze::Freezer,
@@ -96,8 +96,10 @@ impl Shim {
     /// Returns the last reply, having sent any before it.
     async fn answer(&self, request: Request, daemon: &mut UnixStream) -> io::Result<Reply> {
         let commands = &self.commands;
-        let or_failed =
-            |result: Result<Reply>| result.unwrap_or_else(|error| Reply::Failed(error.to_string()));
+        let or_failed = |result: Result<Reply>| match result {
+            Err(Error::Unsaveable(what)) => Reply::Unsaveable(what),
+            other => other.unwrap_or_else(|error| Reply::Failed(error.to_string())),
+        };
         Ok(match request {
             Request::Watch => {
                 frame::send(daemon, &self.running()).await?;

@@ -113,6 +113,8 @@ pub enum Reply {
     /// A limit was reached.
     Refused(String),
     Failed(String),
+    /// The dump met something that it cannot save. The sandbox has been thawed.
+    Unsaveable(String),
 }
 
 impl Message for Launch {}

@@ -57,7 +57,7 @@ impl Container {
         let _held = hold_packets(self.cgroup.path()).context("hold the sandbox's packets")?;
         let descriptors = Descriptor::all_in(self.cgroup.path()).context("list open files")?;
         if let Some(what) = queues::unsaveable(self.pid, &descriptors).context("look at queues")? {
-            return Err(Error::new("save the processes", what));
+            return Err(Error::Unsaveable(what));
         }
         let mut terminals = Terminals::default();
         let emptied = terminals.empty(&descriptors).and_then(|()| terminals.save(image));

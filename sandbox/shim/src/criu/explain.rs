@@ -17,6 +17,20 @@ pub fn errors(log: &str) -> String {
     format!("CRIU failed{}: {said}", process.unwrap_or_default())
 }
 
+/// Whether a dump was turned down, as opposed to CRIU's dying or the host's running short.
+pub fn blames_the_processes(log: &str) -> bool {
+    const SHORTAGES: [&str; 6] = [
+        "No space left",
+        "quota exceeded",
+        "Cannot allocate",
+        "Too many open files",
+        "Input/output error",
+        "Read-only file system",
+    ];
+    // A full disk cuts the log short too.
+    log.contains("Dumping FAILED") && !SHORTAGES.iter().any(|words| log.contains(words))
+}
+
 /// The words of a line such as `(00.01) 7: Error (criu/files.c:12): words`.
 fn error(line: &str) -> Option<&str> {
     let (_, rest) = line.split_once("Error")?;

@@ -142,7 +142,10 @@ impl Criu {
         rpc::call(&self.path, kind, options, on)?.map_err(|summary| {
             let log = std::fs::read(work.join(LOG)).unwrap_or_default();
             let log = format!("{}\n{summary}", String::from_utf8_lossy(&log));
-            Error::new(action, explain::errors(&log))
+            match kind == Criu_req_type::DUMP && explain::blames_the_processes(&log) {
+                true => Error::Unsaveable(explain::errors(&log)),
+                false => Error::new(action, explain::errors(&log)),
+            }
         })
     }
 }

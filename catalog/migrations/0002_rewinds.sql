@@ -1,0 +1,22 @@
+-- Every restore. It undid the journal's entries after `undone_after`, up to its own `position`.
+CREATE TABLE rewinds (
+    tenant       TEXT    NOT NULL,
+    sandbox      TEXT    NOT NULL,
+    position     INTEGER NOT NULL,
+    undone_after INTEGER NOT NULL,
+    turn         INTEGER NOT NULL,
+    left_behind  INTEGER,
+    resumed      TEXT    NOT NULL, -- JSON
+    PRIMARY KEY (tenant, sandbox, position),
+    FOREIGN KEY (tenant, sandbox) REFERENCES sandboxes ON DELETE CASCADE
+) STRICT;
+
+-- Every agent that has called. It knows of the rewinds up to the journal position `told`.
+CREATE TABLE agents (
+    tenant  TEXT    NOT NULL,
+    sandbox TEXT    NOT NULL,
+    agent   TEXT    NOT NULL,
+    told    INTEGER NOT NULL,
+    PRIMARY KEY (tenant, sandbox, agent),
+    FOREIGN KEY (tenant, sandbox) REFERENCES sandboxes ON DELETE CASCADE
+) STRICT;

@@ -1,0 +1,61 @@
+//! Brings a crashed sandbox back by itself, unless it keeps crashing.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use turnpoint_engine::random;
+use turnpoint_model::{Entry, MAX_RECOVERIES, STEADY_LIFE, backoff};
+
+use super::Choice;
+use crate::{
+    Coordinator, Error, Result,
+    sandbox::{Run, Sandbox},
+};
+
+impl Coordinator {
+    /// Marks a run as crashed, and starts any recovery. Only the first call does anything.
+    pub(super) fn crashed(self: &Arc<Self>, sandbox: &Arc<Sandbox>, run: &Arc<Run>) {
+        if sandbox.spec.policy.manual_recovery {
+            run.give_up(None);
+        } else if run.begin_recovery() {
+            tokio::spawn(self.clone().recover(sandbox.clone(), run.clone()));
+        }
+    }
+
+    async fn recover(self: Arc<Self>, sandbox: Arc<Sandbox>, run: Arc<Run>) {
+        if run.born.elapsed() >= STEADY_LIFE {
+            sandbox.recoveries.store(0, Ordering::Relaxed);
+        }
+        let mut why = format!("it crashed again after {MAX_RECOVERIES} recoveries in a row");
+        while let Some(wait) =
+            backoff(sandbox.recoveries.fetch_add(1, Ordering::Relaxed), random::<1>()[0])
+        {
+            tokio::time::sleep(wait).await;
+            let Err(error) = self.try_to_recover(&sandbox, &run).await else { return };
+            why = error.to_string();
+            // Trying again cannot mend a damaged checkpoint, or give consent.
+            if matches!(error, Error::Refused(_)) {
+                break;
+            }
+        }
+        let stopped = Entry::RecoveryStopped { why: why.clone() };
+        if !run.is_superseded() {
+            tracing::warn!(sandbox = %sandbox.name, why, "a sandbox stays crashed");
+            if let Err(error) = self.catalog.append(&run.lease, stopped, None).await {
+                tracing::warn!(sandbox = %sandbox.name, %error, "that is not on record");
+            }
+            run.give_up(Some(why));
+        }
+    }
+
+    /// Succeeds too if the sandbox has been restored or removed meanwhile.
+    async fn try_to_recover(self: &Arc<Self>, sandbox: &Arc<Sandbox>, run: &Run) -> Result<()> {
+        let _slot = self.recovery_slots.acquire().await;
+        let _lifecycle = sandbox.lock().await;
+        if run.is_superseded() {
+            return Ok(());
+        }
+        run.settled().await;
+        let manifest = self.chosen_manifest(sandbox, Choice::HEAD).await?;
+        self.replace_instance(sandbox, &manifest, None).await.map(drop)
+    }
+}
