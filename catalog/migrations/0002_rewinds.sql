@@ -1,12 +1,13 @@
--- Every restore. It undid the journal's entries after `undone_after`, up to its own `position`.
+-- Every restore: its own place in the journal, and that of the cut which it went back to.
 CREATE TABLE rewinds (
-    tenant       TEXT    NOT NULL,
-    sandbox      TEXT    NOT NULL,
-    position     INTEGER NOT NULL,
-    undone_after INTEGER NOT NULL,
-    turn         INTEGER NOT NULL,
-    left_behind  INTEGER,
-    resumed      TEXT    NOT NULL, -- JSON
+    tenant      TEXT    NOT NULL,
+    sandbox     TEXT    NOT NULL,
+    position    INTEGER NOT NULL,
+    cut         INTEGER NOT NULL,
+    turn        INTEGER NOT NULL,
+    files_only  INTEGER NOT NULL,
+    left_behind INTEGER,
+    resumed     TEXT    NOT NULL, -- JSON
     PRIMARY KEY (tenant, sandbox, position),
     FOREIGN KEY (tenant, sandbox) REFERENCES sandboxes ON DELETE CASCADE
 ) STRICT;

@@ -126,6 +126,9 @@ pub trait Catalog: Send + Sync {
 
     async fn command_result(&self, key: &Key, command: CommandId) -> Result<Option<CommandResult>>;
 
+    /// The journal's entry for its start.
+    async fn start_of(&self, key: &Key, command: CommandId) -> Result<Option<Entry>>;
+
     async fn running_commands(&self, key: &Key) -> Result<Vec<CommandId>>;
 
     async fn append(&self, lease: &Lease, entry: Entry, ticket: Option<&Ticket>) -> Result<()>;

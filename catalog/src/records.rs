@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use turnpoint_model::{
-    AgentId, Changes, CommandId, Digest, Entry, Epoch, InstanceId, JournalPosition, Manifest, Name,
-    Rule, SandboxId, Spec, Tenant, TurnNumber,
+    AgentId, Changes, CommandId, Digest, Entry, Epoch, InstanceId, JournalPosition, Jump, Manifest,
+    Name, Rule, SandboxId, Spec, Tenant, TurnNumber,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,16 +54,17 @@ pub struct Restoration {
     pub resumed: Vec<CommandId>,
     /// The journal's last entry before that turn's cut.
     pub cut: JournalPosition,
+    pub files_only: bool,
     /// The agent that asked for it, and so needs no telling.
     pub by: Option<AgentId>,
 }
 
-/// A restore, which undid the journal's entries after `undone_after`, up to its own `position`.
-#[derive(Clone, Debug, PartialEq)]
+/// A restore that has happened.
+#[derive(Clone, Debug)]
 pub struct Rewind {
-    pub position: JournalPosition,
-    pub undone_after: JournalPosition,
+    pub jump: Jump,
     pub turn: TurnNumber,
+    pub files_only: bool,
     pub left_behind: Option<TurnNumber>,
     pub resumed: Vec<CommandId>,
 }
@@ -73,6 +74,12 @@ pub struct Rewind {
 pub struct Told {
     pub after: JournalPosition,
     pub until: JournalPosition,
+}
+
+impl Told {
+    pub fn since(after: JournalPosition) -> Self {
+        Self { after, until: JournalPosition(u64::MAX) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

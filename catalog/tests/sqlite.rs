@@ -46,6 +46,7 @@ impl Fixture {
             left_behind: None,
             resumed: Vec::new(),
             cut: JournalPosition(0),
+            files_only: false,
             by: None,
         };
         self.catalog.restore(&lease(1, epoch), restoration, None).await.unwrap();

@@ -16,6 +16,8 @@ pub enum Entry {
     Forked {
         from: Name,
         turn: TurnNumber,
+        #[serde(default)]
+        files_only: bool,
     },
     CommandStarted {
         command: CommandId,

@@ -3,6 +3,7 @@
 mod changes;
 mod ids;
 mod journal;
+mod lineage;
 mod manifest;
 mod name;
 mod policy;
@@ -12,6 +13,7 @@ mod verdict;
 pub use changes::*;
 pub use ids::*;
 pub use journal::*;
+pub use lineage::*;
 pub use manifest::*;
 pub use name::*;
 pub use policy::*;

@@ -1,18 +1,26 @@
 //! Automatic recovery, and telling every agent what it undid.
 
+use std::{io::Write, process::Stdio};
+
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use turnpoint_tests::{Daemon, Ran, Run, Sandbox, SteeredCriu, sandbox, suite, wait_until};
+use turnpoint_tests::{
+    Daemon, Ran, Run, Sandbox, SteeredCriu, sandbox, suite, test_root, wait_until,
+};
 
 suite![
     four_agents_are_each_told_what_was_lost,
     an_agent_is_told_of_every_recovery_that_it_slept_through,
     one_agents_rewind_is_news_to_the_others,
+    a_move_between_branches_undoes_what_the_other_lacks,
+    what_followed_the_cut_of_a_running_command_is_undone,
+    processes_that_were_left_out_are_news_and_stay_out,
     an_acknowledgement_can_be_repeated,
     a_crash_loop_stops_at_its_cap,
     a_recovery_that_fails_is_tried_again,
     a_files_only_checkpoint_needs_consent,
     consent_can_be_given_at_creation,
+    a_files_only_cut_that_was_in_time_is_kept,
 ];
 
 const SURVIVOR: &str = "sleep 9999 >/dev/null 2>&1 &";
@@ -120,6 +128,52 @@ fn one_agents_rewind_is_news_to_the_others() {
     call(&sandbox, "a", "gate", &[]).refused("back to turn 0, which undid command 1");
 }
 
+fn a_move_between_branches_undoes_what_the_other_lacks() {
+    let sandbox = Sandbox::tiny(&Daemon::shared());
+    let go = |turn: &str| lost(&sandbox.cli("restore", &["--to", turn, "--json"]).json());
+    call(&sandbox, "w", "exec", &["echo", "a"]).ok();
+    sandbox.turn();
+    assert_eq!(go("0"), ["w: echo a"]);
+    sandbox.cli("exec", &["echo", "b"]).ok();
+    sandbox.turn();
+    assert_eq!([go("1"), go("2"), go("1")], [[": echo b"], ["w: echo a"], [": echo b"]]);
+    assert_eq!(
+        call(&sandbox, "w", "restore", &[]).ok(),
+        format!("{} had already gone back to turn 1\n  undone: command 2: echo b", sandbox.name)
+    );
+}
+
+fn what_followed_the_cut_of_a_running_command_is_undone() {
+    let sandbox = Sandbox::tiny(&Daemon::shared());
+    let [_, stopped] =
+        ["1111", "2222"].map(|time| sandbox.cli("exec", &["-d", "sleep", time]).ok());
+    let mut upload = sandbox
+        .command("upload", &["-", "/file"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    upload.stdin.as_mut().unwrap().write_all(&vec![0; 3 << 20]).unwrap();
+    wait_until("it has begun", || sandbox.cli("jobs", &["--json"]).json()[2].is_object());
+    sandbox.turn();
+    assert!(upload.wait().unwrap().success());
+    sandbox.cli("signal", &[&stopped]).ok();
+
+    let told = sandbox.crash_and_restore();
+    assert_eq!(lost(&told), [": sleep 2222", ": upload /file"]);
+    assert_eq!([&told["lost"][0]["partly"], &told["resumed"]], [&json!(true), &json!([1, 2])]);
+}
+
+fn processes_that_were_left_out_are_news_and_stay_out() {
+    let sandbox = Sandbox::tiny(&Daemon::shared());
+    call(&sandbox, "w", "exec", &["-d", "sleep", "9999"]).ok();
+    sandbox.turn();
+    sandbox.cli("restore", &["--files-only"]).ok();
+    call(&sandbox, "w", "gate", &[]).refused("but no processes, which undid part of command 1");
+    assert_eq!(sandbox.crash_and_restore()["files_only"], true);
+    assert!(!sandbox.sh("cat /proc/[0-9]*/comm").contains("sleep"));
+}
+
 fn an_acknowledgement_can_be_repeated() {
     let sandbox = Sandbox::tiny(&Daemon::shared());
     let append = || sandbox.cli("exec", &["--request-id", "r", "sh", "-c", "echo x >>/log"]);
@@ -188,12 +242,27 @@ fn a_files_only_checkpoint_needs_consent() {
 }
 
 fn consent_can_be_given_at_creation() {
-    let sandbox =
-        Sandbox::create(&Daemon::shared(), &turnpoint_tests::test_root(), &["--accept-files-only"]);
+    let sandbox = Sandbox::create(&Daemon::shared(), &test_root(), &["--accept-files-only"]);
     sandbox.keep();
     sandbox.ask(UNSAVEABLE);
     sandbox.turn();
     sandbox.cli("kill", &[]).ok();
     sandbox.cli("gate", &[]).refused("went back to turn 1, with its files but no processes");
     assert_eq!(sandbox.cli("restore", &["--json"]).json()["turn"]["files_only"], true);
+}
+
+/// The gate opens while the cut is held, and so before it can be tried again.
+fn a_files_only_cut_that_was_in_time_is_kept() {
+    let criu = SteeredCriu::default();
+    let daemon = Daemon::start_in(None, &["--criu", &criu.path()]);
+    let sandbox =
+        Sandbox::create(&daemon, &test_root(), &["--fail-open", "--gate-deadline", "1ms"]);
+    sandbox.keep();
+    sandbox.ask(UNSAVEABLE);
+    criu.hold(true);
+    sandbox.cli("turn", &[]).ok();
+    criu.wait_until_holding();
+    sandbox.cli("gate", &[]).ok();
+    criu.hold(false);
+    assert_eq!(sandbox.cli("diff", &["1", "--json"]).json()["turn"]["rule"], "unsaveable");
 }

@@ -126,7 +126,8 @@ impl Catalog for Sqlite {
         restoration: Restoration,
         ticket: Option<&Ticket>,
     ) -> Result<Told> {
-        let Restoration { turn, instance, left_behind: unsaved, resumed, cut, by } = restoration;
+        let Restoration { turn, instance, left_behind: unsaved, resumed, cut, files_only, by } =
+            restoration;
         let mut change = Change::under(&self.writer, lease).await?;
         let mut left_behind = None;
         if let Some(mut checkpoint) = unsaved {
@@ -149,16 +150,14 @@ impl Catalog for Sqlite {
             None => change.last_position().await?,
         };
         change.append(&Entry::Restored { turn, left_behind, by: by.clone() }).await?;
-        // What the last restore to this same turn undid is not undone again.
         let insert = change.sql(
-            "INSERT INTO rewinds SELECT tenant, sandbox, last_position, max(?3, coalesce((
-                 SELECT iif(turn = ?4, position, 0) FROM rewinds WHERE tenant = ?1 AND sandbox = ?2
-                 ORDER BY position DESC LIMIT 1
-             ), 0)), ?4, ?5, ?6 FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2",
+            "INSERT INTO rewinds SELECT tenant, sandbox, last_position, ?3, ?4, ?5, ?6, ?7
+             FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2",
         );
-        let insert =
-            insert.bind(int(cut.0)).bind(int(turn.0)).bind(left_behind.map(|turn| int(turn.0)));
-        change.run(insert.bind(to_json(&resumed))).await?;
+        let insert = insert.bind(int(cut.0)).bind(int(turn.0)).bind(files_only);
+        change
+            .run(insert.bind(left_behind.map(|turn| int(turn.0))).bind(to_json(&resumed)))
+            .await?;
         if let Some(agent) = &by {
             change.tell(agent).await?;
         }
@@ -325,6 +324,13 @@ impl Catalog for Sqlite {
     async fn command_result(&self, key: &Key, command: CommandId) -> Result<Option<CommandResult>> {
         let sql = "SELECT result FROM commands WHERE tenant = ?1 AND sandbox = ?2 AND command = ?3 AND result NOT NULL";
         self.find(key, command.0, sql).await?.map(|row| json(&row, "result")).transpose()
+    }
+
+    async fn start_of(&self, key: &Key, command: CommandId) -> Result<Option<Entry>> {
+        let sql = "SELECT entry FROM journal WHERE tenant = ?1 AND sandbox = ?2
+                   AND entry ->> 'command' = ?3 AND entry ->> 'kind' = 'command_started'
+                   ORDER BY position DESC LIMIT 1";
+        self.find(key, command.0, sql).await?.map(|row| json(&row, "entry")).transpose()
     }
 
     async fn running_commands(&self, key: &Key) -> Result<Vec<CommandId>> {

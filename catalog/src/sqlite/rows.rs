@@ -7,7 +7,7 @@ use sqlx::{
     Row,
     sqlite::{SqliteArguments, SqliteRow},
 };
-use turnpoint_model::{AgentId, Epoch, JournalPosition, Tenant, TurnNumber};
+use turnpoint_model::{AgentId, Epoch, JournalPosition, Jump, Tenant, TurnNumber};
 
 use crate::{Error, JournalRecord, Key, Result, Rewind, SandboxRecord, Scope, Turn};
 
@@ -93,8 +93,11 @@ pub fn journal_record(row: &SqliteRow) -> Result<JournalRecord> {
 
 pub fn rewind(row: &SqliteRow) -> Result<Rewind> {
     Ok(Rewind {
-        position: JournalPosition(row.try_get("position")?),
-        undone_after: JournalPosition(row.try_get("undone_after")?),
+        jump: Jump {
+            position: JournalPosition(row.try_get("position")?),
+            cut: JournalPosition(row.try_get("cut")?),
+        },
+        files_only: row.try_get("files_only")?,
         turn: TurnNumber(row.try_get("turn")?),
         left_behind: row.try_get::<Option<u64>, _>("left_behind")?.map(TurnNumber),
         resumed: json(row, "resumed")?,

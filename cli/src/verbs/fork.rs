@@ -3,7 +3,7 @@ use turnpoint_proto::v1::ForkRequest;
 
 use super::{
     Agent, Context, RequestId,
-    restore::{StateOut, restored_json},
+    restore::{StateOut, files_only_note, restored_json},
 };
 use crate::progress::spin;
 
@@ -47,6 +47,7 @@ impl Fork {
         let forked = spin(&format!("forking {name}"), client.fork(request)).await?.into_inner();
         self.state.save(&forked)?;
         let from = self.from.map_or("the head".to_owned(), |turn| format!("turn {turn}"));
-        context.print(&restored_json(&forked), &format!("forked {new} from {from} of {name}"))
+        let line = format!("forked {new} from {from} of {name}{}", files_only_note(&forked));
+        context.print(&restored_json(&forked), &line)
     }
 }

@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use turnpoint_proto::v1::{RestoreRequest, RestoreResponse};
+use turnpoint_proto::v1::{LostCommand, RestoreRequest, RestoreResponse};
 
 use super::{Agent, Context, RequestId};
-use crate::{local_file::LocalFile, progress::spin, view};
+use crate::{local_file::LocalFile, output, progress::spin, view};
 
 /// Bring a sandbox back at its head or an earlier turn, or acknowledge that it is back
 #[derive(clap::Args)]
@@ -50,22 +50,24 @@ impl Restore {
             true => format!("{name} had already gone back to turn {}", turn.turn),
             false => format!("restored {name} to turn {}", turn.turn),
         };
-        if turn.files_only || self.files_only {
-            line += ", with its files but no processes";
-        }
+        line += files_only_note(restored);
         if let Some(left_behind) = restored.left_behind {
             line += &format!("; its unsaved work is kept as turn {left_behind}");
         }
-        for lost in &restored.lost {
-            line += &format!("\n  undone: command {}: {}", lost.command, lost.summary);
-        }
-        if restored.more_lost {
-            line += "\n  and more, which `turnpoint journal` shows";
-        }
-        for command in &restored.resumed {
-            line += &format!("\n  running on from that turn: command {command}");
-        }
-        context.print(&restored_json(restored), &line)
+        context.print(&restored_json(restored), &line)?;
+        let lost = restored.lost.iter().map(|lost| {
+            let part = if lost.partly { "part of " } else { "" };
+            format!("  undone: {part}command {}: {}", lost.command, lost.summary)
+        });
+        let more = restored.more_lost.then(|| "  and more, which `turnpoint journal` shows".into());
+        let resumed = restored
+            .resumed
+            .iter()
+            .map(|command| format!("  running on from that turn: command {command}"));
+        lost.chain(more)
+            .chain(resumed)
+            .filter(|_| !context.json)
+            .try_for_each(|line| output::line(&line))
     }
 }
 
@@ -96,6 +98,10 @@ impl StateOut {
     }
 }
 
+pub fn files_only_note(restored: &RestoreResponse) -> &'static str {
+    if restored.files_only { ", with its files but no processes" } else { "" }
+}
+
 pub fn restored_json(restored: &RestoreResponse) -> Value {
     json!({
         "sandbox": restored.sandbox.as_ref().map(view::sandbox_json),
@@ -104,8 +110,10 @@ pub fn restored_json(restored: &RestoreResponse) -> Value {
         "left_behind": restored.left_behind,
         "already_restored": restored.already_restored,
         "lost": Vec::from_iter(restored.lost.iter().map(|lost| {
-            json!({"command": lost.command, "agent": lost.agent, "summary": lost.summary})
+            let LostCommand { command, agent, summary, partly } = lost;
+            json!({"command": command, "agent": agent, "summary": summary, "partly": partly})
         })),
+        "files_only": restored.files_only,
         "more_lost": restored.more_lost,
         "resumed": restored.resumed,
     })

@@ -71,15 +71,17 @@ fn limits(Limits { cpus, memory_bytes, pids }: Limits) -> v1::Limits {
 
 pub fn restored(restored: Restored, to: Turn) -> v1::RestoreResponse {
     let Restored { agent_state, loss, already, .. } = restored;
-    let lost = loss.commands.into_iter().map(|LostCommand { command, agent, summary }| {
-        v1::LostCommand { command: command.0, agent: agent.0, summary }
-    });
+    let lost =
+        loss.commands.into_iter().map(|(command, LostCommand { agent, summary, partly })| {
+            v1::LostCommand { command: command.0, agent: agent.0, summary, partly }
+        });
     v1::RestoreResponse {
         turn: Some(turn(to)),
         sandbox: Some(sandbox(&restored.sandbox)),
         agent_state,
         left_behind: loss.left_behind.map(|turn| turn.0),
         already_restored: already,
+        files_only: loss.files_only,
         lost: lost.collect(),
         more_lost: loss.has_more,
         resumed: loss.resumed.iter().map(|command| command.0).collect(),

@@ -9,7 +9,7 @@ use turnpoint_model::{
     Policy, Rule, SandboxId, SavedState, Spec, TurnNumber, Verdict,
 };
 
-use super::{Choice, Restored, resumed};
+use super::{Choice, Chosen, Restored, resumed};
 use crate::{
     Coordinator, Error, Result,
     requests::{Claim, Stamp},
@@ -97,7 +97,12 @@ impl Coordinator {
             let sandbox = self.made_earlier(&name, id)?;
             let manifest = self.manifest(&sandbox.key, FIRST_TURN).await?;
             let agent_state = self.agent_state(&sandbox, &manifest, &agent).await?;
-            return Ok(Restored::afresh(sandbox, agent_state));
+            let first =
+                self.catalog.journal(&sandbox.key, JournalPosition(0)).await?.into_iter().next();
+            let files_only = first.is_some_and(|record| {
+                matches!(record.entry, Entry::Forked { files_only: true, .. })
+            });
+            return Ok(Restored::afresh(sandbox, agent_state, files_only));
         }
         let source = self.registry.find(&source)?;
         source.run().settled().await;
@@ -105,9 +110,9 @@ impl Coordinator {
             let start = Instant::now();
             let reservation = this.registry.reserve(&name, source.spec.limits, Arc::default())?;
             let _borrowing = this.borrowing.read().await;
-            let from = this.chosen_manifest(&source, choice).await?;
+            let Chosen { manifest: from, files_only } = this.choose(&source, choice).await?;
             let agent_state = this.agent_state(&source, &from, &agent).await?;
-            let entry = Entry::Forked { from: source.name.clone(), turn: from.turn };
+            let entry = Entry::Forked { from: source.name.clone(), turn: from.turn, files_only };
             let rule = Rule::Forked(if from.state.image.is_some() {
                 Verdict::Full
             } else {
@@ -129,7 +134,7 @@ impl Coordinator {
             };
             let sandbox = this.bear(&name, seed, &claim).await?;
             reservation.fill(sandbox.clone());
-            Ok(Restored::afresh(sandbox, agent_state))
+            Ok(Restored::afresh(sandbox, agent_state, files_only))
         })
         .await
     }

@@ -28,6 +28,12 @@ pub struct Choice {
     pub files_only: bool,
 }
 
+struct Chosen {
+    manifest: Manifest,
+    /// It lacks processes that were there at its cut.
+    files_only: bool,
+}
+
 impl Choice {
     const HEAD: Self = Self { turn: None, files_only: false };
 }
@@ -37,7 +43,7 @@ impl Coordinator {
         self.catalog.manifest(key, turn).await?.ok_or_else(Error::superseded)
     }
 
-    async fn chosen_manifest(&self, sandbox: &Sandbox, choice: Choice) -> Result<Manifest> {
+    async fn choose(&self, sandbox: &Sandbox, choice: Choice) -> Result<Chosen> {
         let turn = choice.turn.unwrap_or_else(|| sandbox.run().board.borrow().head);
         match self.turn(sandbox, turn).await?.outcome {
             Outcome::Durable { .. } => {
@@ -51,8 +57,8 @@ impl Coordinator {
                         manifest.rule.reason()
                     )));
                 }
-                manifest.state.image.take_if(|_| choice.files_only);
-                Ok(manifest)
+                let left_out = manifest.state.image.take_if(|_| choice.files_only).is_some();
+                Ok(Chosen { files_only: left_out || manifest.rule.is_files_only(), manifest })
             }
             Outcome::Pending => Err(Error::Refused(format!("turn {turn} is not durable yet"))),
             Outcome::Failed(why) => {
@@ -125,5 +131,9 @@ async fn resumed(instance: &dyn Instance, manifest: &Manifest) -> Result<Vec<Com
         return Ok(Vec::new());
     }
     let jobs = commands::jobs(instance.shim()).await?;
-    Ok(jobs.iter().filter(|job| job.exit.is_none()).map(|job| CommandId(job.command)).collect())
+    Ok(jobs
+        .iter()
+        .filter(|job| job.exit.is_none() && !job.transfer)
+        .map(|job| CommandId(job.command))
+        .collect())
 }

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
+use turnpoint_catalog::Told;
 use turnpoint_engine::random;
-use turnpoint_model::{Entry, MAX_RECOVERIES, STEADY_LIFE, backoff};
+use turnpoint_model::{Entry, JournalPosition, MAX_RECOVERIES, STEADY_LIFE, backoff};
 
 use super::Choice;
 use crate::{
@@ -55,7 +56,15 @@ impl Coordinator {
             return Ok(());
         }
         run.settled().await;
-        let manifest = self.chosen_manifest(sandbox, Choice::HEAD).await?;
-        self.replace_instance(sandbox, &manifest, None).await.map(drop)
+        let chosen = self.choose(sandbox, self.as_before(run).await?).await?;
+        self.replace_instance(sandbox, &chosen, None).await.map(drop)
+    }
+
+    /// The head; without its processes, if that is how this run was made from it.
+    pub(super) async fn as_before(&self, run: &Run) -> Result<Choice> {
+        let rewinds = self.catalog.rewinds(&run.lease.key, Told::since(JournalPosition(0))).await?;
+        let head = run.board.borrow().head;
+        let files_only = rewinds.last().is_some_and(|last| last.files_only && last.turn == head);
+        Ok(Choice { files_only, ..Choice::HEAD })
     }
 }

@@ -10,7 +10,7 @@ use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope, Told};
 use turnpoint_engine::{Instance, random};
 use turnpoint_model::{AgentId, Epoch, InstanceId, Manifest, SavedState};
 
-use super::{Choice, Loss, resumed};
+use super::{Choice, Chosen, Loss, resumed};
 use crate::{
     Coordinator, Result,
     requests::{Claim, Stamp},
@@ -29,8 +29,12 @@ pub struct Restored {
 
 impl Restored {
     /// At turn 0, with nothing lost.
-    pub(super) fn afresh(sandbox: Arc<Sandbox>, agent_state: Option<Vec<u8>>) -> Self {
-        Self { sandbox, agent_state, loss: Loss::default(), already: false }
+    pub(super) fn afresh(
+        sandbox: Arc<Sandbox>,
+        agent_state: Option<Vec<u8>>,
+        files_only: bool,
+    ) -> Self {
+        Self { sandbox, agent_state, loss: Loss { files_only, ..Loss::default() }, already: false }
     }
 }
 
@@ -56,21 +60,25 @@ impl Coordinator {
         to_the_end(async move {
             let _lifecycle = sandbox.lock().await?;
             let old = sandbox.run();
-            let (after, untold) = this.untold(&sandbox.key, &agent).await?;
-            if let (Choice::HEAD, Ok(_), Some(last)) = (choice, old.running(), untold.last()) {
+            if let (Choice::HEAD, Ok(_), Some(told)) =
+                (choice, old.running(), this.untold(&sandbox.key, &agent).await?)
+            {
                 // The agent must not count as told unless it can be.
-                let told = Told { after, until: last.position };
                 let restored = this.account(sandbox.clone(), &agent, told, true).await?;
                 this.catalog.acknowledge(&old.lease, &agent, claim.ticket()).await?;
                 return Ok(restored);
             }
             old.settled().await;
-            let manifest = this.chosen_manifest(&sandbox, choice).await?;
-            let agent_state = this.agent_state(&sandbox, &manifest, &agent).await?;
-            let told = this.replace_instance(&sandbox, &manifest, Some((agent, &claim))).await?;
-            sandbox.recoveries.store(0, Ordering::Relaxed);
-            let loss =
-                this.loss(&sandbox.key, &this.catalog.rewinds(&sandbox.key, told).await?).await?;
+            // Asking for a recovery that is due only hurries it.
+            let is_due = choice == Choice::HEAD && old.is_recovering();
+            let choice = if is_due { this.as_before(&old).await? } else { choice };
+            let chosen = this.choose(&sandbox, choice).await?;
+            let agent_state = this.agent_state(&sandbox, &chosen.manifest, &agent).await?;
+            let told = this.replace_instance(&sandbox, &chosen, Some((agent, &claim))).await?;
+            if !is_due {
+                sandbox.recoveries.store(0, Ordering::Relaxed);
+            }
+            let loss = this.loss(&sandbox.key, told).await?;
             Ok(Restored { sandbox: sandbox.clone(), agent_state, loss, already: false })
         })
         .await
@@ -84,8 +92,7 @@ impl Coordinator {
         told: Told,
         already: bool,
     ) -> Result<Restored> {
-        let loss =
-            self.loss(&sandbox.key, &self.catalog.rewinds(&sandbox.key, told).await?).await?;
+        let loss = self.loss(&sandbox.key, told).await?;
         let manifest = self.manifest(&sandbox.key, loss.turn).await?;
         let agent_state = self.agent_state(&sandbox, &manifest, agent).await?;
         Ok(Restored { sandbox, agent_state, loss, already })
@@ -95,15 +102,15 @@ impl Coordinator {
     pub(super) async fn replace_instance(
         self: &Arc<Self>,
         sandbox: &Arc<Sandbox>,
-        manifest: &Manifest,
+        chosen: &Chosen,
         asker: Option<(AgentId, &Claim)>,
     ) -> Result<Told> {
         let (old, id) = (sandbox.run().instance, InstanceId::from(random()));
-        let (plan, state) = (sandbox.plan(id), manifest.state.clone());
+        let (plan, state) = (sandbox.plan(id), chosen.manifest.state.clone());
         let instance = self.engine(move |engine| engine.runtime.launch(&plan, &state)).await?;
-        let swapped = self.swap(sandbox, (id, instance), manifest, asker).await;
+        let swapped = self.swap(sandbox, (id, instance), chosen, asker).await;
         self.discard(if swapped.is_ok() { old } else { id }).await;
-        swapped.inspect(|_| tracing::info!(sandbox = %sandbox.name, turn = %manifest.turn, "a sandbox was restored"))
+        swapped.inspect(|_| tracing::info!(sandbox = %sandbox.name, turn = %chosen.manifest.turn, "a sandbox was restored"))
     }
 
     pub(super) async fn agent_state(
@@ -122,10 +129,10 @@ impl Coordinator {
         self: &Arc<Self>,
         sandbox: &Arc<Sandbox>,
         (id, instance): (InstanceId, Arc<dyn Instance>),
-        manifest: &Manifest,
+        chosen: &Chosen,
         asker: Option<(AgentId, &Claim)>,
     ) -> Result<Told> {
-        let (by, claim) = asker.unzip();
+        let ((by, claim), manifest) = (asker.unzip(), &chosen.manifest);
         let old = sandbox.run();
         let resumed = resumed(&*instance, manifest).await?;
         let _order = old.order.write().await;
@@ -140,6 +147,7 @@ impl Coordinator {
             left_behind: unsaved,
             resumed: resumed.clone(),
             cut: manifest.journal_position,
+            files_only: chosen.files_only,
             by,
         };
         let told =

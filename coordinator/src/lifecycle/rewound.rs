@@ -1,9 +1,9 @@
 //! Tells each agent what a restore has undone, so that none goes on unaware.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use turnpoint_catalog::{Key, Rewind, Told};
-use turnpoint_model::{Action, AgentId, CommandId, Entry, JournalPosition, TurnNumber};
+use turnpoint_model::{Action, AgentId, CommandId, Entry, JournalPosition, TurnNumber, undone};
 
 use crate::{Coordinator, Error, Result, commands::Caller, sandbox::Sandbox};
 
@@ -16,18 +16,20 @@ const MAX_NAMED: usize = 8;
 pub struct Loss {
     /// Where the last of them went.
     pub turn: TurnNumber,
+    pub files_only: bool,
     pub left_behind: Option<TurnNumber>,
-    /// Oldest first.
-    pub commands: Vec<LostCommand>,
+    pub commands: BTreeMap<CommandId, LostCommand>,
     pub has_more: bool,
     /// They were running at that turn's cut, and are running on from there.
     pub resumed: Vec<CommandId>,
 }
 
+#[derive(Default)]
 pub struct LostCommand {
-    pub command: CommandId,
     pub agent: AgentId,
     pub summary: String,
+    /// It had started by the cut.
+    pub partly: bool,
 }
 
 impl Coordinator {
@@ -36,65 +38,89 @@ impl Coordinator {
         // The run comes first. A restore after this is refused by the run, and one before it is in
         // the catalog.
         let run = sandbox.recovered().await;
-        let rewinds = self.untold(&sandbox.key, &agent).await?.1;
-        if rewinds.is_empty() {
-            return Ok(Caller { sandbox, run, agent });
+        match self.untold(&sandbox.key, &agent).await? {
+            None => Ok(Caller { sandbox, run, agent }),
+            Some(untold) => Err(Error::Rewound(self.loss(&sandbox.key, untold).await?.describe())),
         }
-        let loss = self.loss(&sandbox.key, &rewinds).await?;
-        let files_only = self.manifest(&sandbox.key, loss.turn).await?.rule.is_files_only();
-        Err(Error::Rewound(loss.describe(files_only)))
     }
 
-    /// How far the agent has been told, and the rewinds after that.
-    pub(super) async fn untold(
-        &self,
-        key: &Key,
-        agent: &AgentId,
-    ) -> Result<(JournalPosition, Vec<Rewind>)> {
+    /// What the agent has yet to be told, if anything.
+    pub(super) async fn untold(&self, key: &Key, agent: &AgentId) -> Result<Option<Told>> {
         let after = self.catalog.greet(key, agent).await?;
-        let rewinds = self.catalog.rewinds(key, Told { after, until: JournalPosition(u64::MAX) });
-        Ok((after, rewinds.await?))
+        let rewinds = self.catalog.rewinds(key, Told::since(after)).await?;
+        Ok(rewinds.last().map(|last| Told { after, until: last.jump.position }))
     }
 
-    pub(super) async fn loss(&self, key: &Key, rewinds: &[Rewind]) -> Result<Loss> {
-        let mut loss = Loss::default();
-        for rewind in rewinds {
-            (loss.turn, loss.resumed) = (rewind.turn, rewind.resumed.clone());
-            loss.left_behind = rewind.left_behind.or(loss.left_behind);
-            let mut after = rewind.undone_after;
-            while after < rewind.position && !loss.has_more {
-                let page = self.catalog.journal(key, after).await?;
-                after = page.last().map_or(rewind.position, |record| record.position);
-                for record in page.into_iter().filter(|record| record.position < rewind.position) {
-                    loss.add(record.entry);
+    pub(super) async fn loss(&self, key: &Key, told: Told) -> Result<Loss> {
+        let rewinds = self.catalog.rewinds(key, Told { after: JournalPosition(0), ..told }).await?;
+        let Rewind { turn, files_only, resumed, .. } =
+            rewinds.last().ok_or_else(Error::superseded)?.clone();
+        let news = rewinds.iter().filter(|rewind| rewind.jump.position > told.after);
+        let left_behind =
+            news.rev().find_map(|rewind| rewind.left_behind).filter(|&kept| kept != turn);
+        let mut loss = Loss { turn, files_only, left_behind, resumed, ..Loss::default() };
+
+        let jumps: Vec<_> = rewinds.iter().map(|rewind| rewind.jump).collect();
+        let mut downloads = Vec::new();
+        for mut range in undone(&jumps, told.after) {
+            while !range.is_empty() && !loss.has_more {
+                let page = self.catalog.journal(key, JournalPosition(range.start - 1)).await?;
+                range.start = page.last().map_or(range.end, |record| record.position.0 + 1);
+                for record in page.into_iter().filter(|record| record.position.0 < range.end) {
+                    let (command, start) = match record.entry {
+                        start @ Entry::CommandStarted { command, .. } => (command, Some(start)),
+                        Entry::CommandLost { command } if loss.resumed.contains(&command) => {
+                            continue;
+                        }
+                        Entry::CommandLost { command }
+                        | Entry::CommandEnded { command, .. }
+                        | Entry::Input { command, .. }
+                        | Entry::Signal { command, .. } => (command, None),
+                        _ => continue,
+                    };
+                    if !loss.commands.contains_key(&command) && !downloads.contains(&command) {
+                        match self.lost_command(key, command, start).await? {
+                            Some(_) if loss.commands.len() >= MAX_LISTED => loss.has_more = true,
+                            Some(lost) => drop(loss.commands.insert(command, lost)),
+                            None => downloads.push(command),
+                        }
+                    }
                 }
             }
         }
-        loss.commands.sort_by_key(|lost| lost.command);
         Ok(loss)
+    }
+
+    /// `None` for a download, which changed nothing. `start` is given if that was undone too.
+    async fn lost_command(
+        &self,
+        key: &Key,
+        command: CommandId,
+        start: Option<Entry>,
+    ) -> Result<Option<LostCommand>> {
+        let partly = start.is_none();
+        let start = if partly { self.catalog.start_of(key, command).await? } else { start };
+        Ok(match start {
+            Some(Entry::CommandStarted { action: Action::Download { .. }, .. }) => None,
+            Some(Entry::CommandStarted { agent, action, .. }) => {
+                Some(LostCommand { agent, summary: action.summary(), partly })
+            }
+            // It started in the sandbox that this one was forked from.
+            _ => Some(LostCommand { partly, ..LostCommand::default() }),
+        })
     }
 }
 
 impl Loss {
-    fn add(&mut self, entry: Entry) {
-        let Entry::CommandStarted { command, agent, action } = entry else { return };
-        let is_listed = self.commands.iter().any(|lost| lost.command == command);
-        if is_listed || matches!(action, Action::Download { .. }) {
-            return;
-        }
-        match self.commands.len() {
-            MAX_LISTED.. => self.has_more = true,
-            _ => self.commands.push(LostCommand { command, agent, summary: action.summary() }),
-        }
-    }
-
-    fn describe(&self, files_only: bool) -> String {
-        let named = self.commands.iter().take(MAX_NAMED);
-        let mut undone: Vec<_> =
-            named.map(|lost| format!("command {} ({:.60})", lost.command, lost.summary)).collect();
-        undone.extend((self.commands.len() > MAX_NAMED).then(|| "more".into()));
+    fn describe(&self) -> String {
+        let named = self.commands.iter().take(MAX_NAMED).map(|(command, lost)| {
+            let part = if lost.partly { "part of " } else { "" };
+            format!("{part}command {command} ({:.60})", lost.summary)
+        });
+        let more = (self.commands.len() > MAX_NAMED).then(|| "more".into());
+        let undone: Vec<_> = named.chain(more).collect();
         let undone = if undone.is_empty() { "no command".into() } else { undone.join(", ") };
-        let how = if files_only { ", with its files but no processes" } else { "" };
+        let how = if self.files_only { ", with its files but no processes" } else { "" };
         format!(
             "the sandbox went back to turn {}{how}, which undid {undone}; `turnpoint restore` \
              acknowledges that",

@@ -101,15 +101,22 @@ impl Coordinator {
         parent: &Manifest,
         is_overdue: impl Fn(&Board) -> bool,
     ) -> Result<(Cut, JournalPosition)> {
-        let mut pauses = SECOND_CHANCES.into_iter().filter(|_| !parent.rule.is_files_only());
-        loop {
-            let (cut, position) = self.cut(run, &parent.state, &is_overdue).await?;
-            let Some(pause) = pauses.next().filter(|_| cut.rule.is_files_only()) else {
-                return Ok((cut, position));
-            };
-            self.release(cut.state.parts()).await;
+        let mut best = self.cut(run, &parent.state, &is_overdue).await?;
+        for pause in SECOND_CHANCES {
+            if !best.0.rule.is_files_only() || parent.rule.is_files_only() {
+                break;
+            }
             tokio::time::sleep(pause).await;
+            match self.cut(run, &parent.state, &is_overdue).await {
+                // The first cut was in time.
+                Err(_) if is_overdue(&run.board.borrow()) => break,
+                later => {
+                    self.release(best.0.state.parts()).await;
+                    best = later?;
+                }
+            }
         }
+        Ok(best)
     }
 
     /// A turn that provably changed nothing does not queue for a worker.

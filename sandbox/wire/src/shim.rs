@@ -145,6 +145,8 @@ pub struct JobStatus {
     pub summary: String,
     pub background: bool,
     pub terminal: bool,
+    /// An upload or download, which a restore ends.
+    pub transfer: bool,
     pub exit: Option<Exit>,
     pub output_bytes: u64,
 }

@@ -112,6 +112,7 @@ impl Job {
     pub fn status(&self, command: u64) -> JobStatus {
         JobStatus {
             command,
+            transfer: self.record.transfer,
             summary: self.record.options.summary.clone(),
             background: self.record.options.background,
             terminal: self.record.terminal,
