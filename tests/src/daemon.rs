@@ -83,6 +83,17 @@ impl Daemon {
         paths
     }
 
+    /// Its shims, and CRIU under them, log to its state directory.
+    pub fn wait_until_no_helper_is_left(&self) {
+        let is_one = |entry: fs::DirEntry| {
+            fs::read_link(entry.path().join("fd/2"))
+                .is_ok_and(|log| log.starts_with(&self.state_dir))
+        };
+        wait_until("no shim or CRIU is left", || {
+            !fs::read_dir("/proc").unwrap().flatten().any(is_one)
+        });
+    }
+
     pub fn cgroups(&self) -> Vec<PathBuf> {
         let digest = blake3::hash(self.state_dir.as_os_str().as_encoded_bytes());
         let pattern = format!("turnpoint-{:.12}-*", digest.to_hex().as_str());

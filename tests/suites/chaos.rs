@@ -1,8 +1,8 @@
 //! Kills the daemon at seeded moments of checkpoints, restores, forks and recoveries.
 
-use std::{collections::BTreeMap, fs, path::PathBuf, thread::sleep, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, thread::sleep, time::Duration};
 
-use turnpoint_tests::{Daemon, Run, Sandbox, is_long, suite, test_root, wait_until};
+use turnpoint_tests::{Daemon, Run, Sandbox, is_long, suite, test_root};
 
 suite![no_death_of_the_daemon_loses_or_leaks_anything];
 
@@ -82,8 +82,5 @@ fn no_death_of_the_daemon_loses_or_leaks_anything() {
     eprintln!("{rounds} deaths cut {cut_short} calls short; {} turns restored", saved.len());
     drop(sandbox);
     assert_eq!(daemon.footprint(), [] as [PathBuf; 0]);
-    let is_its_own = |entry: fs::DirEntry| {
-        fs::read_link(entry.path().join("fd/2")).is_ok_and(|log| log.starts_with(&daemon.state_dir))
-    };
-    wait_until("no shim is left", || !fs::read_dir("/proc").unwrap().flatten().any(is_its_own));
+    daemon.wait_until_no_helper_is_left();
 }

@@ -236,7 +236,8 @@ fn a_removal_leaves_nothing() {
 }
 
 fn a_kill_at_any_moment_of_a_dump_ends_it() {
-    let sandbox = Sandbox::tiny(&Daemon::shared());
+    let daemon = Daemon::start(&[]);
+    let sandbox = Sandbox::tiny(&daemon);
     sandbox.sh("for n in 1 2 3 4; do sleep 9999 >/dev/null 2>&1 & done");
     sandbox.turn();
     for delay_ms in (0..150).step_by(if turnpoint_tests::is_long() { 1 } else { 10 }) {
@@ -246,4 +247,6 @@ fn a_kill_at_any_moment_of_a_dump_ends_it() {
         sandbox.crash_and_restore();
         assert_eq!(sandbox.sh("cat /proc/[0-9]*/comm").matches("sleep").count(), 4);
     }
+    drop(sandbox);
+    daemon.wait_until_no_helper_is_left();
 }

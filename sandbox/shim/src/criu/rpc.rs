@@ -3,7 +3,10 @@
 
 use std::{
     io::ErrorKind,
-    os::fd::{AsRawFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
     path::Path,
     process::{Child, Command, Stdio},
 };
@@ -14,7 +17,7 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::{Errno, FdFlags, fcntl_setfd, retry_on_intr},
     net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socketpair},
-    process::{Pid, PidfdFlags, pidfd_open},
+    process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open},
 };
 
 use crate::{Context, Result};
@@ -52,6 +55,7 @@ pub fn call(
         .args(["--no-default-config", "swrk", &theirs.as_raw_fd().to_string()])
         .env_clear()
         .env("PATH", PATH)
+        .process_group(0)
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .spawn()
@@ -86,7 +90,8 @@ impl Worker {
             let root = self.init.map(|pid| std::fs::read_link(format!("/proc/{pid}/root")));
             if root.is_some_and(|root| root.is_err_and(|error| error.kind() == ErrorKind::NotFound))
             {
-                let _ = self.child.kill();
+                // With its group, or a helper that it had stopped would stay for ever.
+                let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
             }
         }
     }
