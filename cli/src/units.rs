@@ -11,6 +11,15 @@ pub fn bytes(text: &str) -> Result<u64> {
     size.ok().filter(|&size| size > 0).context("use a size above zero, such as 512M or 2G")
 }
 
+pub fn share(text: &str) -> Result<f64> {
+    let share = match text.strip_suffix('%') {
+        Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
+        None => text.parse(),
+    };
+    let share = share.ok().filter(|share| (0.0..=1.0).contains(share));
+    share.context("use a share from 0 to 1, such as 0.05 or 5%")
+}
+
 pub fn cpus(text: &str) -> Result<f64> {
     let cpus = text.parse().ok().filter(|cpus: &f64| cpus.is_finite() && *cpus > 0.0);
     cpus.context("use a number above zero, such as 2 or 0.5")

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use turnpoint_proto::v1::{Exit, Sandbox, SandboxState, Turn, TurnState, Verdict};
+use turnpoint_proto::v1::{Comparison, Exit, Sandbox, SandboxState, Turn, TurnState, Verdict};
 
 use crate::{output, units::show_ms};
 
@@ -118,7 +118,14 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
         "not_recovered": Some(&sandbox.not_recovered).filter(|why| !why.is_empty()),
         "created_unix_ms": sandbox.created_unix_ms,
         "init_pid": (sandbox.init_pid != 0).then_some(sandbox.init_pid),
+        "ignored": sandbox.ignored,
+        "comparison": sandbox.comparison.as_ref().map(comparison_json),
     })
+}
+
+pub fn comparison_json(comparison: &Comparison) -> Value {
+    let Comparison { facts, unchecked, differing, differences } = comparison;
+    json!({"facts": facts, "unchecked": unchecked, "differing": differing, "differences": differences})
 }
 
 pub fn exit_json(exit: &Exit) -> Value {

@@ -90,13 +90,14 @@ fn namespaces() -> Outcome {
 fn probes() -> Outcome {
     let inspector = Inspector::load(&[]).or_else(failed)?;
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    match inspector.missing_hooks() {
-        [] => Ok(format!("Linux {release} has all {} hooks", inspector.hooks().count())),
+    let in_use = inspector.hooks().join(", ");
+    match &inspector.missing_hooks()[..] {
+        [] => Ok(format!("Linux {release} has all that they need; in use: {in_use}")),
         missing => Err((
             Health::Warning,
             format!(
-                "Linux {release} lacks {}, so checkpoints stay exact but cost more; use Linux 6.13 \
-                 or later, with btrfs loaded",
+                "Linux {release} lacks {}, so checkpoints stay exact but cost more; load btrfs, and \
+                 use Linux 6.13 or later or a kernel with CONFIG_KPROBE_EVENTS; in use: {in_use}",
                 missing.join(", ")
             ),
         )),

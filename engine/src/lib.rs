@@ -4,6 +4,7 @@
 //! and the cgroups whose names come from that directory's path.
 
 mod container;
+mod counters;
 mod doctor;
 mod error;
 mod runtime;
@@ -14,6 +15,7 @@ mod store;
 use std::{path::PathBuf, sync::Arc};
 
 pub use container::SHIM_VERB;
+pub use counters::{Counters, Counts};
 pub use doctor::{Finding, Health, examine};
 pub use error::Error;
 use error::{Context, Result};
@@ -33,6 +35,8 @@ pub struct Config {
     /// How many cuts may run at once.
     pub workers: usize,
     pub without_hooks: Vec<String>,
+    /// From 0 to 1: of verdicts, how many the oracle judges.
+    pub audit_share: f64,
 }
 
 /// Every call into its parts blocks, except those to a [`Shim`].
@@ -52,11 +56,12 @@ impl Engine {
         let inspector = Inspector::load(&config.without_hooks)?;
         let state = StateDir::lock(state_dir)?;
         let files: Box<dyn Filesystem> = Box::new(Btrfs::open(state.path(), config.pool)?);
-        let store = Arc::new(Store { state, files });
+        let store = Arc::new(Store { state, files, counters: Counters::default() });
         let runtime = Box::new(container::Containers {
             store: store.clone(),
             inspector: inspector.clone(),
             criu,
+            audit_share: config.audit_share,
         });
         Ok(Self { runtime, store, inspector, workers: Semaphore::new(config.workers) })
     }

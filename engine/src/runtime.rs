@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use turnpoint_model::{Changes, InstanceId, Rule, SandboxId, SavedState, Spec};
+use turnpoint_model::{Changes, Comparison, InstanceId, Rule, SandboxId, SavedState, Spec};
 
 use crate::{Result, Shim};
 
@@ -30,6 +30,9 @@ pub trait Runtime: Send + Sync {
     /// Verifies a saved state and runs a copy of it. A failure leaves nothing behind.
     fn launch(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>>;
 
+    /// Compares a copy of a saved state with its fingerprints. The copy never runs, and is removed.
+    fn verify(&self, plan: &Plan, from: &SavedState) -> Result<Comparison>;
+
     /// Takes over an instance that an earlier daemon left running.
     fn adopt(&self, plan: &Plan) -> Result<Arc<dyn Instance>>;
 
@@ -46,17 +49,23 @@ pub trait Runtime: Send + Sync {
     fn instances(&self) -> Result<Vec<InstanceId>>;
 }
 
-/// In both kinds of cut, `parent` is the state that the instance was launched from, or that of one
-/// of its own cuts. No command may be admitted during either.
+/// In each kind of cut, `parent` is the state that the instance was launched from, or that of one
+/// of its own cuts. No command may be admitted during one.
 pub trait Instance: Send + Sync {
     fn init_pid(&self) -> u32;
 
     /// The way to its commands.
     fn shim(&self) -> &Shim;
 
+    /// How it compared with the cut that it was launched from, if that was audited.
+    fn comparison(&self) -> Option<&Comparison>;
+
     /// A `none` cut, if that can be proved with no freeze.
     fn cut_if_unchanged(&self, parent: &SavedState) -> Result<Option<Unstored>>;
 
     /// Freezes, settles the verdict, saves what it calls for, and thaws.
     fn cut(&self, parent: &SavedState) -> Result<Unstored>;
+
+    /// The same, with the oracle's fingerprints whether or not an audit is due.
+    fn cut_with_fingerprint(&self, parent: &SavedState) -> Result<Unstored>;
 }

@@ -6,6 +6,11 @@ pub const MAX_WATCHES: u32 = 8192;
 /// Survivors' sockets that can be watched, over all sandboxes.
 pub const MAX_SOCKETS: u32 = 1 << 18;
 pub const RING_BYTES: u32 = 8 << 20;
+/// How many events one sandbox may send between two cuts. After that the filesystem's own diff
+/// decides, which is as exact, and the probes on files return at once.
+pub const MAX_EVENTS: u64 = 16_384;
+/// The second half of the ring is kept for sandboxes that have sent no more than this.
+pub const FEW_EVENTS: u64 = 256;
 
 /// Where the running kernel keeps the fields that the probes read. Rust has no CO-RE, so the loader
 /// finds these in the kernel's BTF. Each is a byte offset, named `structure_field`.
@@ -40,7 +45,7 @@ pub struct Layout {
     pub btrfs_root_id: u64,
 }
 
-/// What to watch in one cgroup. Only user space writes it.
+/// What to watch in one cgroup. User space writes it anew at each cut.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Watch {
@@ -48,6 +53,8 @@ pub struct Watch {
     pub volume: u64,
     /// When tracking was last reset, on the kernel's monotonic clock. Older tasks are survivors.
     pub cut_ns: u64,
+    /// Events since then. The probes count without atomics, so it may fall a little short.
+    pub sent: u64,
 }
 
 /// When each kind of thing last happened in one cgroup. Only the probes write it.
@@ -63,7 +70,7 @@ pub struct Activity {
     pub ran_ns: u64,
     /// A survivor got a signal or data on a socket, or its memory was written from outside.
     pub reached_ns: u64,
-    /// An event did not fit in the ring.
+    /// An event did not fit in the ring, or was the last that the sandbox may send.
     pub lost_ns: u64,
 }
 
@@ -85,6 +92,12 @@ pub struct Event {
     pub kind: u64,
     /// An inode number, or a pid as the sandbox sees it.
     pub subject: u64,
+}
+
+/// Indices of the probes' own counters, which each CPU has a set of.
+pub mod counter {
+    pub const EVENTS_LOST: u32 = 0;
+    pub const LIMITS_REACHED: u32 = 1;
 }
 
 pub mod kind {

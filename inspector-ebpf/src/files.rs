@@ -1,6 +1,10 @@
 //! The first witness to files: which inodes were born, got a new change time, or are gone.
 
-use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::{
+    EbpfContext,
+    macros::{kprobe, raw_tracepoint},
+    programs::{ProbeContext, RawTracePointContext},
+};
 use turnpoint_inspector_common::kind;
 
 use crate::{
@@ -18,7 +22,15 @@ const SYMLINK: u16 = 0o120_000;
 /// On the hooks that move an inode's change time to now.
 #[raw_tracepoint]
 fn ctime_updated(ctx: RawTracePointContext) -> i32 {
-    let _ = report(&ctx, touched);
+    let _ = report(&ctx, ctx.arg(0), touched);
+    0
+}
+
+/// Where there are no such hooks: on the functions that give an inode's new times. With `noatime`
+/// a read calls none of them.
+#[kprobe]
+fn time_asked(ctx: ProbeContext) -> u32 {
+    let _ = ctx.arg(0).and_then(|inode| report(&ctx, inode, touched));
     0
 }
 
@@ -26,7 +38,7 @@ fn ctime_updated(ctx: RawTracePointContext) -> i32 {
 /// told apart by the inode's being new to memory. One that is new on disk has a hook of its own.
 #[raw_tracepoint]
 fn ctime_set(ctx: RawTracePointContext) -> i32 {
-    let _ = report(&ctx, |inode| match read::<u32>(inode, offset!(inode_state))? & I_NEW {
+    let _ = report(&ctx, ctx.arg(0), |inode| match read::<u32>(inode, offset!(inode_state))? & I_NEW {
         0 => touched(inode),
         _ => None,
     });
@@ -35,13 +47,13 @@ fn ctime_set(ctx: RawTracePointContext) -> i32 {
 
 #[raw_tracepoint]
 fn inode_born(ctx: RawTracePointContext) -> i32 {
-    let _ = report(&ctx, |_| Some(kind::INODE_BORN));
+    let _ = report(&ctx, ctx.arg(0), |_| Some(kind::INODE_BORN));
     0
 }
 
 #[raw_tracepoint]
 fn inode_evicted(ctx: RawTracePointContext) -> i32 {
-    let _ = report(&ctx, |inode| deleted(inode)?.then_some(kind::INODE_GONE));
+    let _ = report(&ctx, ctx.arg(0), |inode| deleted(inode)?.then_some(kind::INODE_GONE));
     0
 }
 
@@ -61,16 +73,15 @@ fn touched(inode: u64) -> Option<u64> {
 
 /// Sends an event for the hook's inode, if it is in the current sandbox's own tree.
 #[inline(always)]
-fn report(ctx: &RawTracePointContext, classify: impl Fn(u64) -> Option<u64>) -> Option<()> {
-    let sandbox = Sandbox::current()?;
-    let inode: u64 = ctx.arg(0);
+fn report(ctx: &impl EbpfContext, inode: u64, classify: impl Fn(u64) -> Option<u64>) -> Option<()> {
+    let sandbox = Sandbox::current().filter(Sandbox::may_send)?;
     let kind = classify(inode)?;
     let magic: u64 = read(read(inode, offset!(inode_sb))?, offset!(super_block_magic))?;
     if magic != BTRFS_MAGIC {
         return None;
     }
     let root = read(inode.wrapping_sub(offset!(btrfs_inode_vfs_inode)), offset!(btrfs_inode_root))?;
-    if read::<u64>(root, offset!(btrfs_root_id))? == sandbox.watch.volume {
+    if read::<u64>(root, offset!(btrfs_root_id))? == sandbox.volume() {
         sandbox.send(ctx, kind, read(inode, offset!(inode_ino))?);
     }
     Some(())

@@ -1,11 +1,12 @@
 //! The ways to change a survivor without waking it that leave no trace in `/proc`.
 
 use aya_ebpf::{
+    EbpfContext,
     bindings::BPF_F_NO_PREALLOC,
     helpers::{bpf_get_current_task_btf, bpf_task_pt_regs},
-    macros::{map, raw_tracepoint},
+    macros::{kprobe, map, raw_tracepoint},
     maps::HashMap,
-    programs::RawTracePointContext,
+    programs::{ProbeContext, RawTracePointContext},
 };
 use turnpoint_inspector_common::{MAX_SOCKETS, SocketOwner};
 
@@ -34,12 +35,24 @@ fn signalled(ctx: RawTracePointContext) -> i32 {
 /// On data or a connection arriving at a socket, and on a change in its TCP state.
 #[raw_tracepoint]
 fn socket_changed(ctx: RawTracePointContext) -> i32 {
-    if let Some(owner) = owner(ctx.arg(0))
+    reach_owner(&ctx, ctx.arg(0));
+    0
+}
+
+/// The first of those, where there is no tracepoint for it.
+#[kprobe]
+fn socket_readable(ctx: ProbeContext) -> u32 {
+    reach_owner(&ctx, ctx.arg(0).unwrap_or(0));
+    0
+}
+
+#[inline(always)]
+fn reach_owner(ctx: &impl EbpfContext, sock: u64) {
+    if let Some(owner) = owner(sock)
         && let Some(sandbox) = Sandbox::find(owner.cgroup)
     {
-        sandbox.reached(&ctx, owner.pid);
+        sandbox.reached(ctx, owner.pid);
     }
-    0
 }
 
 #[inline(always)]
@@ -48,6 +61,20 @@ fn owner(sock: u64) -> Option<SocketOwner> {
     let inode: u64 = read(read(file, offset!(file_inode))?, offset!(inode_ino))?;
     // SAFETY: a map's value stays valid while the program runs.
     unsafe { SOCKETS.get(inode) }.copied()
+}
+
+/// On a task asking for another's memory, in the mode that would let it write there.
+#[kprobe]
+fn memory_opened(ctx: ProbeContext) -> u32 {
+    const PTRACE_MODE_ATTACH: u64 = 2;
+    if Sandbox::current().is_some()
+        && ctx.arg::<u64>(1).is_none_or(|mode| mode & PTRACE_MODE_ATTACH != 0)
+        && let Some((sandbox, pid)) = ctx.arg(0).map(Task).and_then(Sandbox::of_survivor)
+        && !only_reading()
+    {
+        sandbox.reached(&ctx, pid);
+    }
+    0
 }
 
 /// On a task taking the lock of an address space, as one does to get at another's memory.

@@ -1,14 +1,14 @@
 //! The maps, and how a probe finds a watched sandbox and reports on it.
 
 use aya_ebpf::{
+    EbpfContext,
     bindings::{BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::{bpf_get_current_cgroup_id, bpf_ktime_get_ns},
     macros::map,
-    maps::{HashMap, LruHashMap, RingBuf},
-    programs::RawTracePointContext,
+    maps::{HashMap, LruHashMap, PerCpuArray, RingBuf},
 };
 use aya_log_ebpf::warn;
-use turnpoint_inspector_common::{Activity, Event, MAX_WATCHES, RING_BYTES, Watch, kind};
+use turnpoint_inspector_common::{Activity, Event, FEW_EVENTS, MAX_EVENTS, MAX_WATCHES, RING_BYTES, Watch, counter, kind};
 
 use crate::kernel::{Task, offset, read};
 
@@ -18,6 +18,8 @@ static WATCHES: HashMap<u64, Watch> = HashMap::with_max_entries(MAX_WATCHES, BPF
 static ACTIVITY: HashMap<u64, Activity> = HashMap::with_max_entries(MAX_WATCHES, BPF_F_NO_PREALLOC);
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+#[map]
+static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
 /// Events sent lately. Forgetting one costs only a repeat.
 #[map]
 static SENT: LruHashMap<Event, u8> = LruHashMap::with_max_entries(1 << 15, 0);
@@ -25,15 +27,14 @@ static SENT: LruHashMap<Event, u8> = LruHashMap::with_max_entries(1 << 15, 0);
 #[derive(Clone, Copy)]
 pub struct Sandbox {
     cgroup: u64,
-    pub watch: Watch,
+    watch: *mut Watch,
     activity: *mut Activity,
 }
 
 impl Sandbox {
     #[inline(always)]
     pub fn find(cgroup: u64) -> Option<Self> {
-        // SAFETY: a map's value stays valid while the program runs.
-        let watch = *unsafe { WATCHES.get(cgroup) }?;
+        let watch = WATCHES.get_ptr_mut(cgroup)?;
         Some(Self { cgroup, watch, activity: ACTIVITY.get_ptr_mut(cgroup)? })
     }
 
@@ -48,7 +49,9 @@ impl Sandbox {
     #[inline(always)]
     pub fn of_survivor(task: Task) -> Option<(Self, u64)> {
         let sandbox = Self::find(task.cgroup()?)?;
-        if read(task.0, offset!(task_start_time)).unwrap_or(0u64) > sandbox.watch.cut_ns {
+        // SAFETY: the pointer is to a map's value.
+        let cut_ns = unsafe { (*sandbox.watch).cut_ns };
+        if read(task.0, offset!(task_start_time)).unwrap_or(0u64) > cut_ns {
             return None;
         }
         let pid = task.inner_pid().unwrap_or(0);
@@ -62,37 +65,68 @@ impl Sandbox {
     }
 
     #[inline(always)]
-    pub fn ran(&self, ctx: &RawTracePointContext, pid: u64) {
+    pub fn ran(&self, ctx: &impl EbpfContext, pid: u64) {
         // SAFETY: the pointer is to a map's value.
         unsafe { (*self.activity).ran_ns = bpf_ktime_get_ns() }
         self.send(ctx, kind::SURVIVOR_RAN, pid);
     }
 
     #[inline(always)]
-    pub fn reached(&self, ctx: &RawTracePointContext, pid: u64) {
+    pub fn reached(&self, ctx: &impl EbpfContext, pid: u64) {
         // SAFETY: the pointer is to a map's value.
         unsafe { (*self.activity).reached_ns = bpf_ktime_get_ns() }
         self.send(ctx, kind::SURVIVOR_REACHED, pid);
     }
 
     #[inline(always)]
-    pub fn send(&self, ctx: &RawTracePointContext, kind: u64, subject: u64) {
-        let event = Event { cgroup: self.cgroup, cut_ns: self.watch.cut_ns, kind, subject };
-        if SENT.get_ptr(event).is_some() {
+    pub fn volume(&self) -> u64 {
+        // SAFETY: the pointer is to a map's value.
+        unsafe { (*self.watch).volume }
+    }
+
+    #[inline(always)]
+    pub fn may_send(&self) -> bool {
+        // SAFETY: the pointer is to a map's value.
+        unsafe { (*self.watch).sent < MAX_EVENTS }
+    }
+
+    #[inline(always)]
+    pub fn send(&self, ctx: &impl EbpfContext, kind: u64, subject: u64) {
+        // SAFETY: the pointer is to a map's value.
+        let Watch { cut_ns, sent, .. } = unsafe { *self.watch };
+        let event = Event { cgroup: self.cgroup, cut_ns, kind, subject };
+        if sent >= MAX_EVENTS || SENT.get_ptr(event).is_some() {
             return;
         }
         // A verdict drains the ring itself, so the reader is woken only to make room.
-        let filling = EVENTS.query(BPF_RB_AVAIL_DATA.into()) > u64::from(RING_BYTES / 8);
-        let wakeup = if filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-        if EVENTS.output::<Event>(event, wakeup.into()).is_ok() {
-            let _ = SENT.insert(event, 0, 0);
+        let waiting = EVENTS.query(BPF_RB_AVAIL_DATA.into());
+        let wakeup =
+            if waiting > u64::from(RING_BYTES / 8) { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        let has_room = sent < FEW_EVENTS || waiting < u64::from(RING_BYTES / 2);
+        if !has_room || EVENTS.output::<Event>(event, wakeup.into()).is_err() {
+            if self.lose(counter::EVENTS_LOST) <= cut_ns {
+                warn!(ctx, "the ring is full: cgroup {} loses events until it drains", self.cgroup);
+            }
             return;
         }
+        let _ = SENT.insert(event, 0, 0);
+        // The loss is on record before any probe can see the limit and keep silent.
+        if sent + 1 == MAX_EVENTS {
+            self.lose(counter::LIMITS_REACHED);
+        }
         // SAFETY: the pointer is to a map's value.
-        let lost_before_ns =
-            unsafe { (&raw mut (*self.activity).lost_ns).replace(bpf_ktime_get_ns()) };
-        if lost_before_ns <= self.watch.cut_ns {
-            warn!(ctx, "the ring is full: cgroup {} loses events until it drains", self.cgroup);
+        unsafe { (*self.watch).sent = sent + 1 }
+    }
+
+    /// Returns when the last loss was.
+    #[inline(always)]
+    fn lose(&self, counter: u32) -> u64 {
+        // SAFETY: the pointers are to maps' values.
+        unsafe {
+            if let Some(count) = COUNTERS.get_ptr_mut(counter) {
+                *count += 1;
+            }
+            (&raw mut (*self.activity).lost_ns).replace(bpf_ktime_get_ns())
         }
     }
 }

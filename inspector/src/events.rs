@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use turnpoint_inspector_common::kind;
+use turnpoint_inspector_common::{MAX_EVENTS, kind};
 use turnpoint_model::{Inode, Probed};
 
-/// Past this many inodes in one turn, the filesystem's own diff decides.
-const MAX_INODES: usize = 1 << 20;
+/// The probes stop well before this, unless their count has fallen short.
+const MAX_INODES: usize = 4 * MAX_EVENTS as usize;
 
 #[derive(Clone, Default)]
 pub struct Events {

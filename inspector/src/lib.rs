@@ -5,6 +5,7 @@
 //! it changes nothing in a sandbox, and believes nothing that init says.
 
 mod events;
+mod hooks;
 mod layout;
 mod probes;
 mod sleepers;
@@ -12,6 +13,6 @@ mod stir;
 mod survey;
 mod tracker;
 
-pub use probes::{Error, Inspector};
+pub use probes::{Error, Inspector, Overload};
 pub use sleepers::Waits;
 pub use tracker::{Findings, Target, Tracker};

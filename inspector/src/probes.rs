@@ -2,45 +2,27 @@
 
 use std::{
     collections::HashMap,
-    io,
     os::fd::AsFd,
+    path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use aya::{
     Ebpf, EbpfLoader,
     maps::{self, MapData, RingBuf},
-    programs::RawTracePoint,
+    programs::Program,
 };
 use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use turnpoint_inspector_common::{Activity, Event, SocketOwner, Watch};
+use turnpoint_inspector_common::{Activity, Event, SocketOwner, Watch, counter};
 
-use crate::{events::Events, layout};
+use crate::{
+    events::Events,
+    hooks::{self, Hook, NEEDS, Need, Subject},
+    layout,
+};
 
-/// What a hook is a witness to. Without one, the inspector says "unknown" of that subject.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Subject {
-    Files,
-    Processes,
-}
-
-/// Each tracepoint, its program, and its subject.
-const HOOKS: [(&str, &str, Subject); 13] = [
-    ("ctime_ns_xchg", "ctime_updated", Subject::Files),
-    ("ctime_xchg_skip", "ctime_updated", Subject::Files),
-    ("inode_set_ctime_to_ts", "ctime_set", Subject::Files),
-    ("btrfs_inode_new", "inode_born", Subject::Files),
-    ("btrfs_inode_evict", "inode_evicted", Subject::Files),
-    ("sched_process_fork", "spawned", Subject::Processes),
-    ("sched_process_exec", "spawned", Subject::Processes),
-    ("sched_process_exit", "exited", Subject::Processes),
-    ("sched_switch", "switched", Subject::Processes),
-    ("signal_generate", "signalled", Subject::Processes),
-    ("sk_data_ready", "socket_changed", Subject::Processes),
-    ("inet_sock_set_state", "socket_changed", Subject::Processes),
-    ("mmap_lock_start_locking", "memory_locked", Subject::Processes),
-];
+const KPROBE_DEVICE: &str = "/sys/bus/event_source/devices/kprobe";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -55,15 +37,25 @@ pub enum Error {
 
 pub struct Inspector {
     shared: Mutex<Shared>,
-    missing: Vec<&'static str>,
+    hooks: Vec<&'static str>,
+    unmet: Vec<&'static Need>,
     /// The probes stay attached for as long as this lives.
     _programs: Ebpf,
+}
+
+/// Neither hides a change: each leaves a turn to the filesystem's diff, or saves its processes.
+pub struct Overload {
+    pub events_lost: u64,
+    /// Times that a sandbox had more events or sockets than one may.
+    pub limits_reached: u64,
 }
 
 pub(crate) struct Shared {
     pub watches: maps::HashMap<MapData, u64, Watch>,
     pub activity: maps::HashMap<MapData, u64, Activity>,
     pub sockets: maps::HashMap<MapData, u64, SocketOwner>,
+    pub socket_limits_reached: u64,
+    counters: maps::PerCpuArray<MapData, u64>,
     ring: RingBuf<MapData>,
     /// By cgroup id.
     pub events: HashMap<u64, Events>,
@@ -72,7 +64,8 @@ pub(crate) struct Shared {
 impl Inspector {
     /// A hook that the kernel lacks, or that is named in `without`, is done without.
     pub fn load(without: &[String]) -> Result<Arc<Self>, Error> {
-        if let Some(name) = without.iter().find(|name| HOOKS.iter().all(|hook| hook.0 != *name)) {
+        let is_known = |name: &str| NEEDS.iter().flat_map(Need::names).any(|hook| hook == name);
+        if let Some(name) = without.iter().find(|name| !is_known(name)) {
             return Err(Error::NoSuchHook(name.clone()));
         }
         let (layout, has_btrfs) = layout::resolve().map_err(Error::Load)?;
@@ -83,13 +76,17 @@ impl Inspector {
             .map_err(failed)?;
         let mut logger = EbpfLogger::init(&mut programs).map_err(failed)?;
 
-        let mut missing = Vec::new();
-        for (hook, program, subject) in HOOKS {
-            if without.iter().any(|name| name == hook) || subject == Subject::Files && !has_btrfs {
-                missing.push(hook);
-            } else if let Err(error) = attach(&mut programs, program, hook) {
-                tracing::warn!(hook, %error, "a hook is missing, so more will be saved");
-                missing.push(hook);
+        let (mut hooks, mut unmet) = (Vec::new(), Vec::new());
+        for need in &NEEDS {
+            let is_allowed = |choice: &&&[Hook]| {
+                (has_btrfs || need.subject != Subject::Files)
+                    && choice.iter().all(|hook| without.iter().all(|name| name != hook.0))
+            };
+            let mut choices = need.choices.iter().filter(is_allowed);
+            if !choices.any(|choice| attach_all(&mut programs, choice, &mut hooks)) {
+                let hooks = Vec::from_iter(need.names());
+                tracing::warn!(?hooks, "hooks are missing, so more will be saved");
+                unmet.push(need);
             }
         }
 
@@ -99,11 +96,14 @@ impl Inspector {
             watches: take("WATCHES")?.try_into().map_err(failed)?,
             activity: take("ACTIVITY")?.try_into().map_err(failed)?,
             sockets: take("SOCKETS")?.try_into().map_err(failed)?,
+            socket_limits_reached: 0,
+            counters: take("COUNTERS")?.try_into().map_err(failed)?,
             ring: take("EVENTS")?.try_into().map_err(failed)?,
             events: HashMap::new(),
         };
         let ring = shared.ring.as_fd().try_clone_to_owned().map_err(failed)?;
-        let inspector = Arc::new(Self { shared: Mutex::new(shared), missing, _programs: programs });
+        let inspector =
+            Arc::new(Self { shared: Mutex::new(shared), hooks, unmet, _programs: programs });
 
         let weak = Arc::downgrade(&inspector);
         let make_room = move || {
@@ -119,16 +119,27 @@ impl Inspector {
         Ok(inspector)
     }
 
-    pub fn hooks(&self) -> impl Iterator<Item = &'static str> {
-        HOOKS.into_iter().map(|hook| hook.0).filter(|hook| !self.missing.contains(hook))
+    pub fn hooks(&self) -> &[&'static str] {
+        &self.hooks
     }
 
-    pub fn missing_hooks(&self) -> &[&'static str] {
-        &self.missing
+    /// Those that it lacks, and has nothing in place of.
+    pub fn missing_hooks(&self) -> Vec<&'static str> {
+        let wanted = self.unmet.iter().flat_map(|need| need.tracepoints());
+        wanted.filter(|hook| !self.hooks.contains(hook)).collect()
+    }
+
+    pub fn overload(&self) -> Overload {
+        let shared = self.shared();
+        let sum = |index| shared.counters.get(&index, 0).map_or(0, |counts| counts.iter().sum());
+        Overload {
+            events_lost: sum(counter::EVENTS_LOST),
+            limits_reached: sum(counter::LIMITS_REACHED) + shared.socket_limits_reached,
+        }
     }
 
     pub(crate) fn sees(&self, subject: Subject) -> bool {
-        HOOKS.iter().all(|hook| hook.2 != subject || !self.missing.contains(&hook.0))
+        self.unmet.iter().all(|need| need.subject != subject)
     }
 
     pub(crate) fn shared(&self) -> MutexGuard<'_, Shared> {
@@ -153,13 +164,37 @@ impl Inspector {
     }
 }
 
-fn attach(programs: &mut Ebpf, name: &str, hook: &str) -> io::Result<()> {
-    let program = programs.program_mut(name).ok_or(io::ErrorKind::NotFound)?;
-    let program: &mut RawTracePoint = program.try_into().map_err(io::Error::other)?;
-    if program.fd().is_err() {
-        program.load().map_err(io::Error::other)?;
+/// What it attaches before a failure stays, and only sees more.
+fn attach_all(programs: &mut Ebpf, choice: &[Hook], attached: &mut Vec<&'static str>) -> bool {
+    for &(hook, program) in choice {
+        if attached.contains(&hook) {
+            continue;
+        }
+        if let Err(error) = attach(programs, program, hook) {
+            tracing::debug!(hook, %error, "the kernel does not offer a hook");
+            return false;
+        }
+        attached.push(hook);
     }
-    program.attach(hook).map(drop).map_err(io::Error::other)
+    true
+}
+
+fn attach(programs: &mut Ebpf, name: &str, hook: &str) -> Result<(), Box<dyn std::error::Error>> {
+    let program = programs.program_mut(name).ok_or("there is no such program")?;
+    let is_loaded = program.fd().is_ok();
+    match (program, hooks::function(hook)) {
+        (Program::RawTracePoint(program), None) => {
+            (!is_loaded).then(|| program.load()).transpose()?;
+            program.attach(hook)?;
+        }
+        // Without this device, a kprobe would be made in tracefs, and outlive the daemon.
+        (Program::KProbe(program), Some(function)) if Path::new(KPROBE_DEVICE).exists() => {
+            (!is_loaded).then(|| program.load()).transpose()?;
+            program.attach(function, 0)?;
+        }
+        _ => return Err("there are no kprobes".into()),
+    }
+    Ok(())
 }
 
 fn failed(cause: impl ToString) -> Error {

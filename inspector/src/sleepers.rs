@@ -16,6 +16,8 @@ use crate::{Target, survey::procfs};
 
 /// How long after a thaw the sleepers have to lie down again.
 const PATIENCE: Duration = Duration::from_millis(100);
+/// A program may round its timeout up, and so be due a little before its wait is.
+const ROUNDING: Duration = Duration::from_millis(10);
 const RESTART_SYSCALL: i64 = 219;
 
 /// Where each thread slept, by its id within the sandbox.
@@ -38,6 +40,8 @@ pub struct Sleeper {
     traffic: String,
     /// The time that it had left, or its deadline.
     timer: Option<[u8; 16]>,
+    /// The earliest that its wait can have been due to end.
+    due: Option<Instant>,
 }
 
 /// How a wait can end by itself.
@@ -46,6 +50,8 @@ enum Timeout {
     Never,
     /// The kernel keeps the time left, or the deadline, at this address.
     At(u64),
+    /// A freeze ends it, and the program works out the time left by itself.
+    After(Duration),
     Unknown,
 }
 
@@ -59,13 +65,18 @@ impl Waits {
         waits.collect::<Option<_>>().map(Self)
     }
 
-    /// Call while frozen. `None` if some thread has no wait on record.
-    pub(crate) fn sleepers(&self, target: &Target) -> Option<Vec<Sleeper>> {
+    /// Call while frozen. `None` if some thread has no wait on record. No wait that a freeze ends
+    /// is older than `began`.
+    pub(crate) fn sleepers(&self, target: &Target, began: Option<Instant>) -> Option<Vec<Sleeper>> {
         let sleeper = |thread| {
             let status = procfs::read(thread, "status").ok()?;
             let wait = self.0.get(&procfs::last_number(&status, "NSpid:").ok()?)?.clone();
             let (switches, timer) = (switches(&status)?, wait.timer(thread));
-            Some(Sleeper { thread, wait, switches, traffic: traffic(thread)?, timer })
+            let due = match wait.timeout() {
+                Timeout::After(span) => began.map(|began| began + span),
+                _ => None,
+            };
+            Some(Sleeper { thread, wait, switches, traffic: traffic(thread)?, timer, due })
         };
         threads(target)?.into_iter().map(sleeper).collect()
     }
@@ -98,6 +109,7 @@ impl Sleeper {
         let same_timer = match now.timeout() {
             Timeout::Never => true,
             Timeout::At(_) => self.timer.is_some() && now.timer(self.thread) == self.timer,
+            Timeout::After(_) => self.due.is_some_and(|due| Instant::now() + ROUNDING < due),
             // The kernel resumes some waits by itself, and the thread's own code never runs.
             Timeout::Unknown => now.call == RESTART_SYSCALL,
         };
@@ -146,7 +158,8 @@ impl Wait {
             | SYS_accept4 | SYS_recvfrom | SYS_recvmsg | SYS_wait4 | SYS_waitid | SYS_pause
             | SYS_rt_sigsuspend | SYS_flock | SYS_fcntl | SYS_semop | SYS_msgrcv => Timeout::Never,
             SYS_poll => never_if((argument(2) as i32) < 0),
-            SYS_epoll_wait | SYS_epoll_pwait => never_if((argument(3) as i32) < 0),
+            SYS_epoll_wait | SYS_epoll_pwait => u64::try_from(argument(3) as i32)
+                .map_or(Timeout::Never, |ms| Timeout::After(Duration::from_millis(ms))),
             SYS_futex | SYS_epoll_pwait2 => never_if(argument(3) == 0),
             SYS_rt_sigtimedwait => never_if(argument(2) == 0),
             SYS_select | SYS_pselect6 => pointer(4),
@@ -204,7 +217,7 @@ mod tests {
         for (call, arguments, timeout) in [
             (288, "0x3 0x0 0x0 0x0 0x0 0x0", Timeout::Never),
             (232, "0x3 0x10 0x1 0xffffffff 0x0 0x0", Timeout::Never),
-            (232, "0x3 0x10 0x1 0x64 0x0 0x0", Timeout::Unknown),
+            (232, "0x3 0x10 0x1 0x64 0x0 0x0", Timeout::After(Duration::from_millis(100))),
             (230, "0x1 0x1 0x20 0x0 0x0 0x0", Timeout::At(0x20)),
             (230, "0x1 0x0 0x20 0x0 0x0 0x0", Timeout::Unknown),
             (999, "0x0 0x0 0x0 0x0 0x0 0x0", Timeout::Unknown),

@@ -4,7 +4,10 @@
 //! running ─ is_still? ─ prepare ─► frozen ─ inspect ─ (dump, snapshot) ─ reset ─► thawed ─ settle
 //! ```
 
-use std::{collections::BTreeSet, fs, io, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeSet, fs, io, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc,
+    time::Instant,
+};
 
 use turnpoint_inspector_common::{Activity, SocketOwner, Watch};
 use turnpoint_model::{Digest, HeldFile, Inode, Probed, ProcessChange, Stir};
@@ -12,11 +15,14 @@ use turnpoint_model::{Digest, HeldFile, Inode, Probed, ProcessChange, Stir};
 use crate::{
     Inspector, Waits,
     events::Events,
-    probes::Subject,
+    hooks::Subject,
     sleepers::{self, Sleeper},
     stir::{Baseline, changes, stir},
     survey::Survey,
 };
+
+/// Of the kernel's map, how much one sandbox may take.
+const MAX_SOCKETS: usize = 4096;
 
 pub struct Target {
     /// Its directory in the v2 tree.
@@ -36,6 +42,8 @@ pub struct Tracker {
     prepared: Option<(Waits, Activity)>,
     /// Who may be excused after this thaw.
     sleepers: Option<Vec<Sleeper>>,
+    /// Just before the last thaw, after which every thread began its wait afresh.
+    last_reset: Option<Instant>,
     /// The sockets that it has put in the kernel's map.
     sockets: Vec<u64>,
 }
@@ -51,6 +59,7 @@ pub struct Findings {
     pub stranger: Option<String>,
     survey: Survey,
     events: Events,
+    activity: Activity,
 }
 
 impl Findings {
@@ -93,6 +102,7 @@ impl Tracker {
             baseline: None,
             prepared: None,
             sleepers: None,
+            last_reset: None,
             sockets: Vec::new(),
         };
         tracker
@@ -143,19 +153,21 @@ impl Tracker {
 
     /// Makes what `findings` saw the baseline, and leaves them only their account of the turn.
     /// Call while frozen, and after any dump.
-    pub fn reset(&mut self, findings: &mut Findings) -> io::Result<()> {
+    pub fn reset(&mut self, findings: &mut Findings, image_is_of_this_cut: bool) -> io::Result<()> {
         self.baseline = None;
-        let survey = std::mem::take(&mut findings.survey);
-        self.forget_sockets();
-        for (&socket, &pid) in &survey.sockets {
-            let owner = SocketOwner { cgroup: self.cgroup_id, pid: pid.into() };
-            self.inspector.shared().sockets.insert(socket, owner, 0).map_err(io::Error::other)?;
-            self.sockets.push(socket);
-        }
+        let mut survey = std::mem::take(&mut findings.survey);
+        survey.opaque |= !self.watch_sockets(&survey);
         self.start_period()?;
         self.inspector.drained().events.insert(self.cgroup_id, Events::default());
-        self.baseline = Some(Baseline { survey, activity: self.activity()? });
-        self.sleepers = findings.waits.as_ref().and_then(|waits| waits.sleepers(&self.target));
+        let mut activity = self.activity()?;
+        if !image_is_of_this_cut {
+            // A timer's signal may have come during the freeze, and no image has it.
+            activity.reached_ns = findings.activity.reached_ns;
+        }
+        self.baseline = Some(Baseline { survey, activity });
+        let began = self.last_reset.replace(Instant::now());
+        self.sleepers =
+            findings.waits.as_ref().and_then(|waits| waits.sleepers(&self.target, began));
         Ok(())
     }
 
@@ -200,7 +212,7 @@ impl Tracker {
             None => (Some(Stir::Unwatched), Vec::new()),
         };
         let stranger = survey.stranger(self.target.init_pid).map(|process| process.name.clone());
-        Ok(Findings { files, stir, processes, waits: None, stranger, survey, events })
+        Ok(Findings { files, stir, processes, waits: None, stranger, survey, events, activity })
     }
 
     fn activity(&self) -> io::Result<Activity> {
@@ -209,8 +221,25 @@ impl Tracker {
 
     /// Tasks that exist now become survivors, and events that were sent once are sent again.
     fn start_period(&self) -> io::Result<()> {
-        let watch = Watch { volume: self.target.volume, cut_ns: kernel_time_ns() };
+        let watch = Watch { volume: self.target.volume, cut_ns: kernel_time_ns(), sent: 0 };
         self.inspector.shared().watches.insert(self.cgroup_id, watch, 0).map_err(io::Error::other)
+    }
+
+    /// Returns whether there was room for all.
+    fn watch_sockets(&mut self, survey: &Survey) -> bool {
+        self.forget_sockets();
+        let mut shared = self.inspector.shared();
+        for (&socket, &pid) in &survey.sockets {
+            let owner = SocketOwner { cgroup: self.cgroup_id, pid: pid.into() };
+            if survey.sockets.len() > MAX_SOCKETS
+                || shared.sockets.insert(socket, owner, 0).is_err()
+            {
+                shared.socket_limits_reached += 1;
+                return false;
+            }
+            self.sockets.push(socket);
+        }
+        true
     }
 
     fn forget_sockets(&mut self) {

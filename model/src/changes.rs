@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Inode;
+use crate::{Audit, Inode};
 
 /// How many changed paths a turn lists. The rest are saved all the same, and counted.
 pub const MAX_LISTED_PATHS: usize = 10_000;
@@ -14,6 +14,8 @@ pub struct Changes {
     pub processes: Vec<ProcessChange>,
     /// Changed files that only the filesystem's own record showed.
     pub missed_by_probes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Audit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,7 +1,9 @@
 //! Turnpoint's vocabulary: ids, manifests, journal entries and the verdict rule. No I/O.
 
+mod audit;
 mod changes;
 mod ids;
+mod ignored;
 mod journal;
 mod lineage;
 mod manifest;
@@ -10,8 +12,10 @@ mod policy;
 mod text;
 mod verdict;
 
+pub use audit::*;
 pub use changes::*;
 pub use ids::*;
+pub use ignored::*;
 pub use journal::*;
 pub use lineage::*;
 pub use manifest::*;

@@ -39,6 +39,17 @@ pub struct SavedState {
     pub image: Option<Image>,
     pub sessions: BTreeMap<String, Digest>,
     pub jobs: Vec<Job>,
+    /// Only a cut that was audited has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprints: Option<Fingerprints>,
+}
+
+/// Of the blobs that hold the oracle's facts about a cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprints {
+    pub files: Digest,
+    /// `None` if the processes are left out.
+    pub processes: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +71,24 @@ pub struct Parts {
 impl SavedState {
     /// A tree with nothing running in it.
     pub fn of_files(snapshot: SnapshotId) -> Self {
-        Self { snapshot, image: None, sessions: BTreeMap::new(), jobs: Vec::new() }
+        Self {
+            snapshot,
+            image: None,
+            sessions: BTreeMap::new(),
+            jobs: Vec::new(),
+            fingerprints: None,
+        }
+    }
+
+    /// Returns whether there were any.
+    pub fn leave_out_processes(&mut self) -> bool {
+        self.fingerprints.iter_mut().for_each(|fingerprints| fingerprints.processes = None);
+        self.image.take().is_some()
+    }
+
+    /// Whether both would make the same instance.
+    pub fn is_like(&self, other: &Self) -> bool {
+        Self { fingerprints: other.fingerprints, ..self.clone() } == *other
     }
 
     pub fn parts(&self) -> Parts {
@@ -119,7 +147,14 @@ impl Manifest {
     /// Every blob that it names.
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
         let jobs = self.state.jobs.iter().map(|job| job.record);
-        self.agents.values().chain(self.state.sessions.values()).copied().chain(jobs)
+        let fingerprints = self.state.fingerprints.iter();
+        let fingerprints = fingerprints.flat_map(|it| [Some(it.files), it.processes]).flatten();
+        self.agents
+            .values()
+            .chain(self.state.sessions.values())
+            .copied()
+            .chain(jobs)
+            .chain(fingerprints)
     }
 }
 
@@ -132,6 +167,9 @@ pub struct Spec {
     pub limits: Limits,
     #[serde(default)]
     pub policy: Policy,
+    /// Patterns for [`crate::Ignored`].
+    #[serde(default)]
+    pub ignored: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

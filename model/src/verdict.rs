@@ -13,6 +13,20 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn saving(files: bool, processes: bool) -> Self {
+        match (files, processes) {
+            (false, false) => Self::None,
+            (true, false) => Self::Filesystem,
+            (false, true) => Self::Process,
+            (true, true) => Self::Full,
+        }
+    }
+
+    /// Whether it saves all that `other` does.
+    pub fn covers(self, other: Self) -> bool {
+        self == Self::Full || self == other || other == Self::None
+    }
+
     pub fn saves_files(self) -> bool {
         matches!(self, Self::Filesystem | Self::Full)
     }
@@ -56,6 +70,8 @@ pub enum Files {
     Same,
     /// They were written to, but the filesystem's diff is empty.
     SameAgain,
+    /// They differ only in ignored paths, which no survivor holds.
+    Ignored,
     /// `held` names a changed file that the saved processes depend on, if there is one.
     Changed {
         held: Option<String>,
@@ -107,20 +123,26 @@ pub enum Rule {
     Unsaveable(String),
     NothingChanged,
     NoNetChange,
+    OnlyIgnored,
     FilesChanged,
     HeldFileChanged(String),
     ProcessesChanged(Stir),
     DumpLeftLink(Stir),
     BothChanged(Stir),
+    /// An audit found a change that the verdict would have missed.
+    Overruled,
 }
 
 pub fn decide(files: Files, processes: Option<Stir>) -> Rule {
     match (files, processes) {
         (Files::Same, None) => Rule::NothingChanged,
         (Files::SameAgain, None) => Rule::NoNetChange,
+        (Files::Ignored, None) => Rule::OnlyIgnored,
         (Files::Changed { held: None }, None) => Rule::FilesChanged,
         (Files::Changed { held: Some(path) }, None) => Rule::HeldFileChanged(path),
-        (Files::Same | Files::SameAgain, Some(stir)) => Rule::ProcessesChanged(stir),
+        (Files::Same | Files::SameAgain | Files::Ignored, Some(stir)) => {
+            Rule::ProcessesChanged(stir)
+        }
         (Files::Changed { .. }, Some(stir)) => Rule::BothChanged(stir),
     }
 }
@@ -137,14 +159,15 @@ impl Rule {
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::Forked(verdict) => *verdict,
-            Self::NothingChanged | Self::NoNetChange => Verdict::None,
+            Self::NothingChanged | Self::NoNetChange | Self::OnlyIgnored => Verdict::None,
             Self::Created | Self::Salvaged | Self::Unsaveable(_) | Self::FilesChanged => {
                 Verdict::Filesystem
             }
             Self::ProcessesChanged(_) => Verdict::Process,
-            Self::HeldFileChanged(_) | Self::DumpLeftLink(_) | Self::BothChanged(_) => {
-                Verdict::Full
-            }
+            Self::HeldFileChanged(_)
+            | Self::DumpLeftLink(_)
+            | Self::BothChanged(_)
+            | Self::Overruled => Verdict::Full,
         }
     }
 
@@ -162,6 +185,8 @@ impl Rule {
             Self::Unsaveable(_) => "unsaveable",
             Self::NothingChanged => "nothing-changed",
             Self::NoNetChange => "no-net-change",
+            Self::OnlyIgnored => "only-ignored",
+            Self::Overruled => "overruled",
             Self::FilesChanged => "files-changed",
             Self::HeldFileChanged(_) => "held-file-changed",
             Self::ProcessesChanged(_) => "processes-changed",
@@ -178,6 +203,8 @@ impl Rule {
             Self::Unsaveable(why) => format!("its processes cannot be saved: {why}"),
             Self::NothingChanged => "nothing changed".into(),
             Self::NoNetChange => "files were written, but none differs now".into(),
+            Self::OnlyIgnored => "only ignored paths changed".into(),
+            Self::Overruled => "an audit found a change that the verdict had missed".into(),
             Self::FilesChanged => "files changed".into(),
             Self::HeldFileChanged(path) => {
                 format!("a surviving process holds {path}, which changed")
@@ -213,6 +240,7 @@ mod tests {
         for (files, asleep, stirred) in [
             (Files::Same, Verdict::None, Verdict::Process),
             (Files::SameAgain, Verdict::None, Verdict::Process),
+            (Files::Ignored, Verdict::None, Verdict::Process),
             (Files::Changed { held: None }, Verdict::Filesystem, Verdict::Full),
             (held, Verdict::Full, Verdict::Full),
         ] {

@@ -27,6 +27,10 @@ pub struct Serve {
     /// The size at which that image stops growing [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     pool_max: Option<u64>,
+    /// Have the oracle check this share of verdicts, from 0 to 1, and the restores of those turns;
+    /// each check reads the whole sandbox while it is frozen
+    #[arg(long, value_name = "SHARE", default_value = "0", value_parser = units::share)]
+    audit: f64,
     /// Do without a kernel hook, as on a kernel that lacks it; may be repeated
     #[arg(long, value_name = "HOOK")]
     without_hook: Vec<String>,
@@ -50,6 +54,7 @@ impl Serve {
             },
             workers: self.checkpoint_workers.map_or(cores, usize::from),
             without_hooks: self.without_hook,
+            audit_share: self.audit,
         };
         let engine = Engine::open(state_dir, config)?;
         let runtime = tokio::runtime::Runtime::new().context("cannot start")?;

@@ -9,7 +9,8 @@ use crate::{progress::Spinner, units, view};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   turnpoint create box --rootfs ./debian
-  turnpoint create box --rootfs debian.tar.zst --cpus 2 --memory 512M --pids 256")]
+  turnpoint create box --rootfs debian.tar.zst --cpus 2 --memory 512M --pids 256
+  turnpoint create box --rootfs ./debian --ignore __pycache__ --ignore /root/.cache")]
 pub struct Create {
     /// Up to 63 letters, digits, '.', '_' and '-', starting with a letter or digit
     name: String,
@@ -37,6 +38,10 @@ pub struct Create {
     /// Open the gate when a checkpoint fails or misses that deadline
     #[arg(long)]
     fail_open: bool,
+    /// Changes here need no checkpoint of their own: a name at any depth, or an absolute path; may
+    /// have wildcards, and be repeated
+    #[arg(long, value_name = "GLOB")]
+    ignore: Vec<String>,
     #[command(flatten)]
     request: RequestId,
 }
@@ -56,6 +61,7 @@ impl Create {
                 gate_deadline_ms: self.gate_deadline,
                 fail_open: self.fail_open,
             }),
+            ignored: self.ignore,
             request_id: self.request.id(),
         };
         let progress = async || {

@@ -50,6 +50,14 @@ impl Diff {
             let missed = count(diff.missed_by_probes, "changed file");
             output::line(&format!("the probes missed {missed}, which the filesystem showed"))?;
         }
+        if let Some(audit) = &diff.audit {
+            let [given, needed] =
+                [audit.given(), audit.needed()].map(|it| view::verdict(it).unwrap_or_default());
+            output::line(&format!("audit: the inspector said {given}, and the oracle {needed}"))?;
+            for difference in audit.differences.iter().filter(|_| audit.missed) {
+                output::line(&format!("  {difference}"))?;
+            }
+        }
         Ok(())
     }
 }
@@ -68,5 +76,12 @@ fn diff_json(diff: &DiffResponse) -> Value {
         "paths_omitted": diff.paths_omitted,
         "processes": processes.collect::<Vec<_>>(),
         "missed_by_probes": diff.missed_by_probes,
+        "audit": diff.audit.as_ref().map(|audit| json!({
+            "given": view::verdict(audit.given()),
+            "needed": view::verdict(audit.needed()),
+            "missed": audit.missed,
+            "needless": audit.needless,
+            "differences": audit.differences,
+        })),
     })
 }

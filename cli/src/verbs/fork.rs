@@ -3,7 +3,7 @@ use turnpoint_proto::v1::ForkRequest;
 
 use super::{
     Agent, Context, RequestId,
-    restore::{StateOut, files_only_note, restored_json},
+    restore::{StateOut, files_only_note, restored_json, warn_if_inexact},
 };
 use crate::progress::spin;
 
@@ -46,6 +46,7 @@ impl Fork {
         };
         let forked = spin(&format!("forking {name}"), client.fork(request)).await?.into_inner();
         self.state.save(&forked)?;
+        warn_if_inexact(&forked);
         let from = self.from.map_or("the head".to_owned(), |turn| format!("turn {turn}"));
         let line = format!("forked {new} from {from} of {name}{}", files_only_note(&forked));
         context.print(&restored_json(&forked), &line)

@@ -19,6 +19,7 @@ mod signal;
 mod status;
 mod turn;
 mod upload;
+mod verify;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -44,6 +45,7 @@ pub enum Verb {
     Log(log::Log),
     Journal(journal::Journal),
     Diff(diff::Diff),
+    Verify(verify::Verify),
     Kill(kill::Kill),
     Restore(restore::Restore),
     Fork(fork::Fork),
@@ -68,6 +70,7 @@ impl Verb {
             Self::Log(verb) => verb.run(context).await?,
             Self::Journal(verb) => verb.run(context).await?,
             Self::Diff(verb) => verb.run(context).await?,
+            Self::Verify(verb) => verb.run(context).await?,
             Self::Kill(verb) => verb.run(context).await?,
             Self::Restore(verb) => verb.run(context).await?,
             Self::Fork(verb) => verb.run(context).await?,

@@ -44,6 +44,7 @@ impl Restore {
         let restored = spin(&format!("restoring {name}"), client.restore(request)).await?;
         let restored = restored.get_ref();
         self.state.save(restored)?;
+        warn_if_inexact(restored);
 
         let turn = restored.turn.clone().unwrap_or_default();
         let mut line = match restored.already_restored {
@@ -95,6 +96,13 @@ impl StateOut {
         let mut file = LocalFile::create(path)?;
         file.write(restored.agent_state())?;
         file.finish()
+    }
+}
+
+pub fn warn_if_inexact(restored: &RestoreResponse) {
+    let comparison = restored.sandbox.iter().flat_map(|sandbox| &sandbox.comparison);
+    for difference in comparison.flat_map(|comparison| &comparison.differences) {
+        eprintln!("warning: not as at the cut: {difference}");
     }
 }
 

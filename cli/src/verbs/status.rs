@@ -15,6 +15,7 @@ pub struct Status {}
 impl Status {
     pub async fn run(self, context: &Context) -> Result<()> {
         let status = context.connect().await?.status(StatusRequest {}).await?.into_inner();
+        let counts = status.counters.unwrap_or_default();
         if context.json {
             return output::json(&json!({
                 "version": status.version,
@@ -23,6 +24,17 @@ impl Status {
                 "running": status.running,
                 "hooks": status.hooks,
                 "missing_hooks": status.missing_hooks,
+                "counters": {
+                    "events_lost": counts.events_lost,
+                    "limits_reached": counts.limits_reached,
+                    "missed_by_probes": counts.missed_by_probes,
+                    "verdicts_audited": counts.verdicts_audited,
+                    "verdicts_missed": counts.verdicts_missed,
+                    "verdicts_needless": counts.verdicts_needless,
+                    "restores_audited": counts.restores_audited,
+                    "restores_inexact": counts.restores_inexact,
+                    "audits_failed": counts.audits_failed,
+                },
             }));
         }
         output::line(&format!("turnpoint {} is ready (pid {})", status.version, status.pid))?;
@@ -31,6 +43,21 @@ impl Status {
         if !status.missing_hooks.is_empty() {
             let missing = status.missing_hooks.join(", ");
             output::line(&format!("missing hooks: {missing} (checkpoints will save more)"))?;
+        }
+        output::line(&format!(
+            "events lost: {}; limits reached: {}; files that the probes missed: {}",
+            counts.events_lost, counts.limits_reached, counts.missed_by_probes
+        ))?;
+        if counts.verdicts_audited + counts.restores_audited + counts.audits_failed > 0 {
+            output::line(&format!(
+                "audited verdicts: {}, {} missed, {} needless; restores: {}, {} inexact; skipped: {}",
+                counts.verdicts_audited,
+                counts.verdicts_missed,
+                counts.verdicts_needless,
+                counts.restores_audited,
+                counts.restores_inexact,
+                counts.audits_failed
+            ))?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use turnpoint_model::{Action, AgentId, Limits, Name, Policy, excerpt};
+use turnpoint_model::{Action, AgentId, Ignored, Limits, Name, Policy, excerpt};
 use turnpoint_proto::{MAX_CHUNK_BYTES, v1};
 use turnpoint_wire::{
     ByteBuf,
@@ -92,6 +92,10 @@ pub fn policy(policy: Option<v1::Policy>) -> Result<Policy> {
         "the gate's deadline must be from 1 ms to a week".into()
     })?;
     Ok(Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open })
+}
+
+pub fn ignored(patterns: Vec<String>) -> Result<Vec<String>> {
+    Ignored::new(&patterns).map(|_| patterns).map_err(|error| Error::Invalid(error.to_string()))
 }
 
 pub fn terminal_size(size: v1::TerminalSize) -> Result<TerminalSize> {

@@ -54,8 +54,9 @@ impl Turnpoint for Service {
             pid: std::process::id(),
             sandboxes: slots.len() as u32,
             running: slots.values().filter(is_running).count() as u32,
-            hooks: inspector.hooks().map(Into::into).collect(),
+            hooks: inspector.hooks().iter().map(|&hook| hook.into()).collect(),
             missing_hooks: inspector.missing_hooks().iter().map(|&hook| hook.into()).collect(),
+            counters: Some(view::counters(&self.0.engine)),
         }))
     }
 
@@ -65,7 +66,8 @@ impl Turnpoint for Service {
         let (name, rootfs) =
             (check::name(&request.name)?, check::path("the root tree", request.rootfs)?);
         let (limits, policy) = (check::limits(request.limits)?, check::policy(request.policy)?);
-        let sandbox = self.0.create(name, rootfs, limits, policy, stamp).await?;
+        let ignored = check::ignored(request.ignored)?;
+        let sandbox = self.0.create(name, rootfs, limits, policy, ignored, stamp).await?;
         Ok(Response::new(view::sandbox(&sandbox)))
     }
 
@@ -171,6 +173,14 @@ impl Turnpoint for Service {
         let turn = self.0.turn(&sandbox, number).await?;
         let changes = self.0.catalog.changes(&sandbox.key, number).await.map_err(Error::from)?;
         Ok(Response::new(view::diff(turn, changes.unwrap_or_default())))
+    }
+
+    async fn verify(&self, request: Request<v1::VerifyRequest>) -> Answer<v1::VerifyResponse> {
+        let request = request.into_inner();
+        let (sandbox, turn) =
+            (self.0.registry.find(&request.sandbox)?, request.turn.map(TurnNumber));
+        let (rule, comparison) = self.0.verify(sandbox, turn).await?;
+        Ok(Response::new(view::verified(&rule, &comparison)))
     }
 
     async fn read_journal(

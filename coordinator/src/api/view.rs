@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use turnpoint_catalog::{JournalRecord, Outcome, Turn};
+use turnpoint_engine::Engine;
 use turnpoint_model::{
-    Changes, CommandResult, Limits, Name, PathChangeKind, Policy, ProcessChangeKind, Verdict,
-    printable,
+    Changes, CommandResult, Comparison, Limits, Name, PathChangeKind, Policy, ProcessChangeKind,
+    Rule, Verdict, printable,
 };
 use turnpoint_proto::v1::{self, command_event};
 use turnpoint_wire::{init::Stream, shim::JobStatus};
@@ -61,6 +62,8 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         limits: Some(limits(sandbox.spec.limits)),
         created_unix_ms: sandbox.created_unix_ms,
         init_pid: init_pid.unwrap_or(0),
+        ignored: sandbox.spec.ignored.clone(),
+        comparison: run.running().ok().and_then(|instance| instance.comparison().map(comparison)),
         ..Default::default()
     }
 }
@@ -151,6 +154,42 @@ pub fn diff(of: Turn, changes: Changes) -> v1::DiffResponse {
         paths_omitted: changes.paths_omitted,
         processes: processes.collect(),
         missed_by_probes: changes.missed_by_probes,
+        audit: changes.audit.map(|audit| v1::Audit {
+            given: verdict(audit.given).into(),
+            needed: verdict(audit.needed).into(),
+            missed: audit.is_miss(),
+            needless: audit.is_needless(),
+            differences: audit.differences,
+        }),
+    }
+}
+
+fn comparison(comparison: &Comparison) -> v1::Comparison {
+    let Comparison { facts, unchecked, differing, differences } = comparison.clone();
+    v1::Comparison { facts, unchecked, differing, differences }
+}
+
+pub fn verified(rule: &Rule, compared: &Comparison) -> v1::VerifyResponse {
+    v1::VerifyResponse {
+        verdict: verdict(rule.verdict()).into(),
+        reason: rule.reason(),
+        files_only: rule.is_files_only(),
+        comparison: Some(comparison(compared)),
+    }
+}
+
+pub fn counters(engine: &Engine) -> v1::Counters {
+    let (counts, overload) = (*engine.store.counters.lock(), engine.inspector.overload());
+    v1::Counters {
+        events_lost: overload.events_lost,
+        limits_reached: overload.limits_reached,
+        missed_by_probes: counts.missed_by_probes,
+        verdicts_audited: counts.verdicts_audited,
+        verdicts_missed: counts.verdicts_missed,
+        verdicts_needless: counts.verdicts_needless,
+        restores_audited: counts.restores_audited,
+        restores_inexact: counts.restores_inexact,
+        audits_failed: counts.audits_failed,
     }
 }
 

@@ -38,6 +38,7 @@ impl Coordinator {
         rootfs: String,
         limits: Limits,
         policy: Policy,
+        ignored: Vec<String>,
         stamp: Stamp,
     ) -> Result<Arc<Sandbox>> {
         let (this, claim) = (self.clone(), self.claim(Scope::Name(name.clone()), stamp).await?);
@@ -65,8 +66,13 @@ impl Coordinator {
                     journal_position: JournalPosition(0),
                     rule: Rule::Created,
                 };
-                let spec =
-                    Spec { hostname: name.to_string(), id_base: random_id_base(), limits, policy };
+                let spec = Spec {
+                    hostname: name.to_string(),
+                    id_base: random_id_base(),
+                    limits,
+                    policy,
+                    ignored,
+                };
                 this.bear(
                     &name,
                     Seed { spec, manifest, lender: None, entry: Entry::Created { rootfs }, start },

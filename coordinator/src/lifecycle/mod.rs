@@ -6,6 +6,7 @@ mod remove;
 mod restore;
 mod rewound;
 mod startup;
+mod verify;
 
 use std::sync::{Arc, atomic::Ordering};
 
@@ -57,7 +58,7 @@ impl Coordinator {
                         manifest.rule.reason()
                     )));
                 }
-                let left_out = manifest.state.image.take_if(|_| choice.files_only).is_some();
+                let left_out = choice.files_only && manifest.state.leave_out_processes();
                 Ok(Chosen { files_only: left_out || manifest.rule.is_files_only(), manifest })
             }
             Outcome::Pending => Err(Error::Refused(format!("turn {turn} is not durable yet"))),

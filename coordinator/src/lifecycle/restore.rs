@@ -191,7 +191,7 @@ impl Coordinator {
             });
             match whole {
                 Some(Ok(cut)) => {
-                    let is_new = cut.state != state
+                    let is_new = !cut.state.is_like(&state)
                         && !(cut.rule.is_files_only() && cut.state.snapshot == state.snapshot);
                     return Ok(is_new.then_some(cut));
                 }

@@ -5,11 +5,11 @@ use std::{collections::BTreeSet, fs, path::PathBuf, sync::Arc, time::Duration};
 use turnpoint_filesystem::Mark;
 use turnpoint_inspector::Findings;
 use turnpoint_model::{
-    Changes, Image, ImageId, InstanceId, Parts, Rule, SandboxId, SavedState, SnapshotId,
+    Audit, Changes, Image, ImageId, InstanceId, Parts, Rule, SandboxId, SavedState, SnapshotId,
 };
 use turnpoint_wire::shim::Ledger;
 
-use super::ledger;
+use super::{audit::Sight, ledger};
 use crate::{Context, Cut, Result, Store, random, store::images};
 
 /// Snapshots and images that a cut has made. Those that it does not keep go when this is dropped.
@@ -79,6 +79,10 @@ pub struct Draft {
     pub ledger: Ledger,
     /// `None` if there was no freeze.
     pub findings: Option<Findings>,
+    /// Its snapshot may have changes to ignored paths that the probes reported in earlier turns.
+    pub has_older_changes: bool,
+    pub sight: Option<Sight>,
+    pub audit: Option<Audit>,
     pub frozen: Duration,
 }
 
@@ -101,18 +105,26 @@ impl Draft {
                 Some(Image { id, digest: images::seal(&store.state.image(id))?, linked })
             }
         };
-        let (sessions, jobs) =
-            ledger::store(self.ledger, &self.parent.jobs, &store.blobs(self.sandbox))?;
-        let mut changes = Changes::default();
+        let blobs = store.blobs(self.sandbox);
+        let (sessions, jobs) = ledger::store(self.ledger, &self.parent.jobs, &blobs)?;
+        let kept = matches!(self.processes, Processes::AsInParent).then_some(&self.parent);
+        let fingerprints = self.sight.map(|sight| sight.store(kept, &blobs)).transpose()?;
+        let mut changes = Changes { audit: self.audit, ..Changes::default() };
         if let Some(findings) = self.findings {
             if self.snapshot != self.parent.snapshot {
                 let diff = store.files.diff(self.parent.snapshot, self.snapshot)?;
-                changes.missed_by_probes = findings.missed(&diff.files);
+                if !self.has_older_changes {
+                    changes.missed_by_probes = findings.missed(&diff.files);
+                }
                 (changes.paths, changes.paths_omitted) = (diff.paths, diff.paths_omitted);
             }
             changes.processes = findings.processes;
         }
-        let state = SavedState { snapshot: self.snapshot, image, sessions, jobs };
+        store.counters.add(self.sandbox, &changes);
+        let mut state = SavedState { snapshot: self.snapshot, image, sessions, jobs, fingerprints };
+        if self.rule.is_files_only() {
+            state.leave_out_processes();
+        }
         self.parts.keep(&state);
         Ok(Cut { state, rule: self.rule, changes, frozen: self.frozen })
     }

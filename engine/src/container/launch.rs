@@ -5,22 +5,71 @@ use std::{
     os::{fd::OwnedFd, unix::net::UnixStream},
     path::Path,
     process::Stdio,
-    sync::Mutex,
+    sync::{Mutex, PoisonError},
 };
 
 use turnpoint_inspector::{Target, Tracker};
-use turnpoint_model::SavedState;
+use turnpoint_model::{Comparison, Ignored, SavedState};
 use turnpoint_shim::Cgroup;
 use turnpoint_wire::shim::{INIT_NAME, Launch, Reply, Request, Step};
 
-use super::{Container, Containers, Tracking, ledger, notes::Notes};
-use crate::{Context, Error, Plan, Result, Shim, shim::Dialogue, store::images};
+use super::{
+    Container, Containers, Since, Tracking, audit::Sampling, cut::freeze, ledger, notes::Notes,
+};
+use crate::{Context, Error, Plan, Result, Runtime, Shim, shim::Dialogue, store::images};
 
 /// The running program, given this one argument, must run `turnpoint_shim::main`.
 pub const SHIM_VERB: &str = "shim";
 
 impl Containers {
     pub(super) fn start(&self, plan: &Plan, from: &SavedState) -> Result<Container> {
+        let (mut container, notes) = self.spawn(plan, from)?;
+        let mut sampling = Sampling::new(self.audit_share);
+        let is_audited = sampling.is_drawn || sampling.is_on() && from.fingerprints.is_some();
+        // A fresh init runs nothing, so only a restored container has to be frozen to be tracked.
+        let must_freeze = notes.is_some() || is_audited;
+        let mut frozen = must_freeze.then(|| freeze(&container.shim)).transpose()?;
+        let mut tracking = container.tracking.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut findings = tracking.tracker.inspect().context("inspect the sandbox")?;
+        let fingerprint = match &mut frozen {
+            Some(frozen) if is_audited => container.fingerprint(frozen)?.ok(),
+            _ => None,
+        };
+        let notes = notes.unwrap_or(Notes { pristine: findings.inherited(), waits: None });
+        notes.write(&self.store.state.instance(plan.instance))?;
+        findings.waits = notes.waits;
+        tracking.tracker.reset(&mut findings, true).context("track the sandbox")?;
+        if let Some(mut frozen) = frozen {
+            frozen.ask(&Step::Thaw)?;
+            tracking.tracker.settle(true);
+        }
+        // A lost fingerprint is no reason to refuse a restore.
+        let compared = fingerprint.as_ref().and_then(|restored| {
+            container.compare(from, restored).unwrap_or_else(|error| {
+                tracing::warn!(sandbox = %plan.sandbox, %error, "a restore was not audited");
+                None
+            })
+        });
+        sampling.next(|| Some((fingerprint?, container.glance())));
+        (tracking.since, tracking.sampling) =
+            (Some(Since::saved(from, &*self.store.files)?), sampling);
+        drop(tracking);
+        (container.pristine, container.comparison) = (notes.pristine, compared);
+        Ok(container)
+    }
+
+    /// The copy is killed while it is still frozen.
+    pub(super) fn rehearse(&self, plan: &Plan, from: &SavedState) -> Result<Comparison> {
+        let (container, _) = self.spawn(plan, from)?;
+        let mut frozen = freeze(&container.shim)?;
+        let restored = container.fingerprint(&mut frozen);
+        self.kill(plan.instance)?;
+        let compared = container.compare(from, &restored?.map_err(Error::Shim)?)?;
+        compared.ok_or_else(|| Error::Shim("its fingerprint is from another version".into()))
+    }
+
+    /// With an image, the container is left frozen, and that image's notes are returned.
+    fn spawn(&self, plan: &Plan, from: &SavedState) -> Result<(Container, Option<Notes>)> {
         let (state, files) = (&self.store.state, &self.store.files);
         let image = from.image.map(|image| {
             let path = state.image(image.id);
@@ -41,7 +90,7 @@ impl Containers {
         let notes = image.as_deref().map(Notes::read);
         let limits = plan.spec.limits;
         spawn_shim(&Launch {
-            directory: directory.clone(),
+            directory,
             tree: tree.path,
             cgroup: self.cgroup_name(plan.instance),
             criu: self.criu.path().to_owned(),
@@ -53,24 +102,7 @@ impl Containers {
             image,
             ledger,
         })?;
-
-        let mut container = self.attach(plan)?;
-        let tracking =
-            container.tracking.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
-        // A fresh init runs nothing, so only a restored container has to be frozen for this.
-        let frozen = notes.as_ref().map(|_| super::cut::freeze(&container.shim)).transpose()?;
-        let mut findings = tracking.tracker.inspect().context("inspect the sandbox")?;
-        let notes = notes.unwrap_or(Notes { pristine: findings.inherited(), waits: None });
-        notes.write(&directory)?;
-        (container.pristine, findings.waits) = (notes.pristine, notes.waits);
-        tracking.tracker.reset(&mut findings).context("track the sandbox")?;
-        if let Some(mut frozen) = frozen {
-            frozen.ask(&Step::Thaw)?;
-            tracking.tracker.settle(true);
-        }
-        tracking.since =
-            Some((from.snapshot, from.image.map(|image| image.id), files.mark(from.snapshot)?));
-        Ok(container)
+        Ok((self.attach(plan)?, notes))
     }
 
     /// Finds a running instance. All that it has done so far is unseen.
@@ -82,16 +114,21 @@ impl Containers {
             other => return Err(Error::unexpected(&other)),
         };
         let cgroup = Cgroup::named(&self.cgroup_name(plan.instance))?.path().to_owned();
-        let target =
-            Target { cgroup, volume: self.store.files.tree(plan.instance)?.volume, init_pid };
+        let volume = self.store.files.tree(plan.instance)?.volume;
+        let target = Target { cgroup: cgroup.clone(), volume, init_pid };
+        let ignored = Ignored::new(&plan.spec.ignored);
+        let sampling = Sampling::new(self.audit_share);
         let tracker = Tracker::new(&self.inspector, target).context("track the sandbox")?;
         Ok(Container {
             plan: plan.clone(),
             store: self.store.clone(),
             shim,
             init_pid,
+            cgroup,
+            ignored: ignored.map_err(|error| Error::Corrupt(error.to_string()))?,
+            comparison: None,
             pristine: Notes::read(&directory).pristine,
-            tracking: Mutex::new(Tracking { tracker, since: None }),
+            tracking: Mutex::new(Tracking { tracker, since: None, sampling }),
         })
     }
 }

@@ -1,23 +1,28 @@
 //! The container runtime: libcontainer and CRIU behind a shim, on a snapshotting filesystem.
 
+mod audit;
 mod cut;
+mod cutter;
 mod draft;
 mod launch;
 mod ledger;
 mod notes;
 
 use std::{
+    path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 pub use launch::SHIM_VERB;
-use turnpoint_filesystem::Mark;
+use turnpoint_filesystem::{Filesystem, Mark};
 use turnpoint_inspector::{Inspector, Tracker};
-use turnpoint_model::{Changes, Digest, ImageId, InstanceId, Rule, SavedState, SnapshotId};
+use turnpoint_model::{
+    Changes, Comparison, Digest, Ignored, ImageId, InstanceId, Rule, SavedState, SnapshotId,
+};
 use turnpoint_shim::{Cgroup, Criu};
 
-use self::draft::NewParts;
+use self::{audit::Sampling, draft::NewParts};
 use crate::{
     Cut, Instance, Plan, Result, Runtime, Shim, StateDir, Store,
     state_dir::{self, INSTANCES},
@@ -27,6 +32,8 @@ pub struct Containers {
     pub store: Arc<Store>,
     pub inspector: Arc<Inspector>,
     pub criu: Criu,
+    /// Of verdicts, how many the oracle judges.
+    pub audit_share: f64,
 }
 
 struct Container {
@@ -34,6 +41,11 @@ struct Container {
     store: Arc<Store>,
     shim: Shim,
     init_pid: u32,
+    /// Its directory in the v2 tree.
+    cgroup: PathBuf,
+    ignored: Ignored,
+    /// With the cut that it was launched from.
+    comparison: Option<Comparison>,
     /// What a fresh init passes on to commands. One that has been altered needs an image.
     pristine: Option<Digest>,
     tracking: Mutex<Tracking>,
@@ -41,8 +53,26 @@ struct Container {
 
 struct Tracking {
     tracker: Tracker,
-    /// What the tracker's baseline was saved as, and the filesystem's counter then.
-    since: Option<(SnapshotId, Option<ImageId>, Mark)>,
+    since: Option<Since>,
+    sampling: Sampling,
+}
+
+/// What the tracker's baseline was saved as.
+#[derive(Clone, Copy)]
+struct Since {
+    snapshot: SnapshotId,
+    image: Option<ImageId>,
+    /// The filesystem's counter then.
+    mark: Mark,
+    /// The snapshot lacks changes that had been made to ignored paths.
+    is_behind: bool,
+}
+
+impl Since {
+    fn saved(state: &SavedState, files: &dyn Filesystem) -> Result<Self> {
+        let (snapshot, image) = (state.snapshot, state.image.map(|image| image.id));
+        Ok(Self { snapshot, image, mark: files.mark(snapshot)?, is_behind: false })
+    }
 }
 
 impl Containers {
@@ -59,6 +89,11 @@ impl Runtime for Containers {
             }
         });
         Ok(Arc::new(launched?))
+    }
+
+    fn verify(&self, plan: &Plan, from: &SavedState) -> Result<Comparison> {
+        let compared = self.rehearse(plan, from);
+        self.discard(plan.instance).and(compared)
     }
 
     fn adopt(&self, plan: &Plan) -> Result<Arc<dyn Instance>> {
@@ -85,7 +120,7 @@ impl Runtime for Containers {
             return Ok(None);
         }
         let diff = diff.unwrap_or_default();
-        let state = SavedState { snapshot, image: None, ..parent.clone() };
+        let state = SavedState { snapshot, image: None, fingerprints: None, ..parent.clone() };
         parts.keep(&state);
         let changes =
             Changes { paths: diff.paths, paths_omitted: diff.paths_omitted, ..Changes::default() };

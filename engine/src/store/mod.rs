@@ -15,6 +15,7 @@ use crate::{
 pub struct Store {
     pub state: StateDir,
     pub files: Box<dyn Filesystem>,
+    pub counters: crate::Counters,
 }
 
 impl Store {

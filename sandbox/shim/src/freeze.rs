@@ -40,14 +40,27 @@ impl Freezer {
     async fn while_frozen(&self, daemon: &mut UnixStream) -> Result<()> {
         let cgroup = self.container.cgroup.clone();
         spawn_blocking(move || cgroup.freeze()).await.context("freeze the sandbox")??;
+        let mut reply = Reply::Done;
         loop {
-            frame::send(daemon, &Reply::Done).await.context("answer the daemon")?;
-            match frame::receive(daemon).await.context("hear from the daemon")? {
-                Step::Dump { image } => self.dump(image, daemon).await?,
-                Step::FinishDump => {}
+            frame::send(daemon, &reply).await.context("answer the daemon")?;
+            reply = match frame::receive(daemon).await.context("hear from the daemon")? {
+                Step::Dump { image } => self.dump(image, daemon).await.map(|()| Reply::Done)?,
+                Step::FinishDump => Reply::Done,
+                Step::Fingerprint => self.fingerprint().await?,
                 Step::Thaw => return Ok(()),
             }
         }
+    }
+
+    /// The oracle borrows settings of sockets and puts them back, so it must outlive the daemon too.
+    async fn fingerprint(&self) -> Result<Reply> {
+        let (container, directory) = (self.container.clone(), self.directory.clone());
+        let taking = spawn_blocking(move || {
+            let taken = container.fingerprint(&directory).context("take a fingerprint");
+            container.cgroup.freeze()?;
+            Ok(taken.map_or_else(|error| Reply::Refused(error.to_string()), |()| Reply::Done))
+        });
+        taking.await.context("take a fingerprint")?
     }
 
     async fn dump(&self, image: PathBuf, daemon: &mut UnixStream) -> Result<()> {

@@ -14,6 +14,8 @@ use crate::{
 pub const SOCKET_NAME: &str = "shim.sock";
 /// The copy of init, in an instance's directory and in each of its images.
 pub const INIT_NAME: &str = "init";
+/// The facts of a fingerprint, in an instance's directory.
+pub const FINGERPRINT_NAMES: [&str; 2] = ["files.facts", "processes.facts"];
 
 /// Sent on the shim's standard input, and answered there by `Running` or `Failed`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,6 +87,8 @@ pub enum Step {
     FinishDump,
     /// `Done` once init has answered, which shows that it was alive throughout.
     Thaw,
+    /// `Done` once the oracle's facts are written, or `Refused`; it stays frozen either way.
+    Fingerprint,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -14,7 +14,8 @@ use std::{
 
 use libcontainer::{container::builder::ContainerBuilder, syscall::syscall::SyscallType};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use turnpoint_wire::shim::Launch;
+use turnpoint_oracle::{Fingerprint, Target};
+use turnpoint_wire::shim::{FINGERPRINT_NAMES, Launch};
 
 use crate::{
     Cgroup, Context, Criu, Error, Result,
@@ -30,6 +31,7 @@ pub struct Container {
     pub pidfd: OwnedFd,
     pub cgroup: Cgroup,
     criu: Criu,
+    id_base: u32,
 }
 
 impl Container {
@@ -44,11 +46,20 @@ impl Container {
         };
         let process = Pid::from_raw(pid).ok_or_else(|| Error::new("find init", "it has no pid"))?;
         let pidfd = pidfd_open(process, PidfdFlags::empty()).context("watch init")?;
-        Ok(Self { pid, pidfd, cgroup, criu })
+        Ok(Self { pid, pidfd, cgroup, criu, id_base: launch.id_base })
     }
 
     pub fn connect_to_init(&self) -> std::io::Result<UnixStream> {
         network::connect_to_init(self.pid)
+    }
+
+    /// Call while frozen.
+    pub fn fingerprint(&self, directory: &Path) -> std::io::Result<()> {
+        let target = Target { init: self.pid, cgroup: self.cgroup.path() };
+        let Fingerprint { files, processes } =
+            Fingerprint::take(&target, Path::new(stage::ROOT), self.id_base)?;
+        let mut parts = FINGERPRINT_NAMES.into_iter().zip([files, processes]);
+        parts.try_for_each(|(name, facts)| std::fs::write(directory.join(name), facts.encode()))
     }
 
     /// Dumps a frozen container, and leaves it frozen. `dumped` is told whether the dump needs a

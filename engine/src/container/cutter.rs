@@ -1,0 +1,158 @@
+//! The work inside the freeze.
+
+use turnpoint_inspector::Findings;
+use turnpoint_model::{
+    Files, Probed, Rule, SnapshotId, Stir, Testimony, Verdict, decide, excerpt, weigh,
+};
+use turnpoint_oracle::Fingerprint;
+use turnpoint_wire::shim::{Reply, Step};
+
+use super::{
+    Container, Since,
+    draft::{Draft, Processes},
+    launch::share_init,
+    ledger,
+    notes::Notes,
+};
+use crate::{Error, Result, shim::Dialogue};
+
+/// Stands for a held file whose path is not known.
+const SOME_FILE: &str = "a file";
+
+pub struct Cutter<'a> {
+    pub container: &'a Container,
+    pub frozen: &'a mut Dialogue,
+    pub findings: &'a Findings,
+    pub draft: Draft,
+    pub since: Since,
+}
+
+impl Cutter<'_> {
+    /// For a verdict that is to be judged, `audit` is the last cut's fingerprint, and whether the
+    /// sandbox had seemed still before the freeze.
+    pub fn take(&mut self, audit: Option<(&Fingerprint, bool)>) -> Result<()> {
+        let needs_image = self.needs_image();
+        let stir = self.stir(needs_image);
+        let files = self.take_files(needs_image, stir)?;
+        self.draft.rule = decide(files, stir);
+        if let Some((baseline, was_still)) = audit {
+            self.judge(baseline, was_still)?;
+        }
+        if self.draft.rule.verdict().saves_processes() {
+            self.draft.processes = if needs_image { self.dump()? } else { Processes::None };
+        }
+        Ok(())
+    }
+
+    /// Whether a fresh init would not do.
+    fn needs_image(&self) -> bool {
+        self.findings.has_survivors()
+            || self.draft.ledger.jobs.iter().any(|job| job.open)
+            || self.findings.inherited() != self.container.pristine
+    }
+
+    fn stir(&self, needs_image: bool) -> Option<Stir> {
+        let Draft { parent, ledger, .. } = &self.draft;
+        let seen =
+            self.findings.stir.or(ledger::streams_moved(ledger, parent).then_some(Stir::Streams));
+        match (parent.image.is_some(), needs_image) {
+            (false, false) => None,
+            (false, true) => seen.or(Some(Stir::Started)),
+            (true, false) => seen.or(Some(Stir::Ended)),
+            (true, true) => seen,
+        }
+    }
+
+    fn take_files(&mut self, needs_image: bool, stir: Option<Stir>) -> Result<Files> {
+        let (files, probed) = (&self.container.store.files, self.findings.files);
+        self.draft.has_older_changes = self.since.is_behind;
+        // A new image may depend on an ignored file that no snapshot has yet.
+        let moved = probed != Probed::Silent
+            || self.since.is_behind && needs_image && stir.is_some()
+            || files.moved_since(self.container.plan.instance, self.since.mark)?;
+        let testimony = weigh(probed, moved);
+        if testimony == Testimony::Unchanged {
+            return Ok(Files::Same);
+        }
+        let snapshot = self.snapshot()?;
+        if testimony == Testimony::Unsure && !files.differs(self.draft.parent.snapshot, snapshot)? {
+            return Ok(Files::SameAgain);
+        }
+        let is_ignored = self.differs_only_where_ignored(snapshot)?;
+        // What is held matters only if an image may be paired with other files than its own.
+        let matters = needs_image && (is_ignored || stir.is_none());
+        let held = if matters { self.changed_held_file(snapshot)? } else { None };
+        if is_ignored && held.is_none() {
+            self.since.is_behind = true;
+            return Ok(Files::Ignored);
+        }
+        self.draft.snapshot = snapshot;
+        Ok(Files::Changed { held })
+    }
+
+    fn differs_only_where_ignored(&self, snapshot: SnapshotId) -> Result<bool> {
+        let Container { ignored, store, .. } = self.container;
+        if ignored.is_empty() {
+            return Ok(false);
+        }
+        let diff = store.files.diff(self.draft.parent.snapshot, snapshot)?;
+        Ok(diff.paths_omitted == 0 && diff.paths.iter().all(|change| ignored.covers(&change.path)))
+    }
+
+    /// Either witness is enough.
+    fn changed_held_file(&self, snapshot: SnapshotId) -> Result<Option<String>> {
+        let parent = &self.draft.parent;
+        let Some(held) = self.findings.held() else { return Ok(Some(SOME_FILE.into())) };
+        let path = self.container.store.files.disturbed(parent.snapshot, snapshot, &held)?;
+        let unnamed =
+            self.findings.altered_held() || parent.image.is_some_and(|image| image.linked);
+        Ok(path.map(|path| excerpt(&path, 200)).or(unnamed.then(|| SOME_FILE.into())))
+    }
+
+    /// A miss is put right while the sandbox is still frozen.
+    fn judge(&mut self, baseline: &Fingerprint, was_still: bool) -> Result<()> {
+        let Some(sight) = &self.draft.sight else { return Ok(()) };
+        // Only a survivor that woke can have changed anything since the sandbox seemed still.
+        let has_woken = matches!(self.findings.stir, Some(Stir::Started | Stir::Ended | Stir::Ran));
+        let given = if was_still && !has_woken { Verdict::None } else { self.draft.rule.verdict() };
+        let audit = sight.judge(given, baseline, &self.container.ignored);
+        if audit.is_miss() {
+            (self.draft.snapshot, self.draft.rule) = (self.snapshot()?, Rule::Overruled);
+        }
+        self.draft.audit = Some(audit);
+        Ok(())
+    }
+
+    fn snapshot(&mut self) -> Result<SnapshotId> {
+        let snapshot;
+        (snapshot, self.since.mark) = self.draft.parts.snapshot(self.container.plan.instance)?;
+        self.since.is_behind = false;
+        Ok(snapshot)
+    }
+
+    fn dump(&mut self) -> Result<Processes> {
+        if let Some(name) = &self.findings.stranger {
+            return Err(Error::Unsaveable(format!(
+                "{name} was put into the sandbox from outside; end it, or start it with `turnpoint exec`"
+            )));
+        }
+        let Container { store, plan, pristine, .. } = self.container;
+        let (id, image) = self.draft.parts.image()?;
+        share_init(&store.state.instance(plan.instance), &image)?;
+        Notes { pristine: *pristine, waits: self.findings.waits.clone() }.write(&image)?;
+        let linked = match self.frozen.ask(&Step::Dump { image })? {
+            Reply::Dumped { linked } => linked,
+            other => return Err(Error::unexpected(&other)),
+        };
+        if linked {
+            self.draft.snapshot = self.snapshot()?;
+            self.draft.rule = self.draft.rule.clone().with_link();
+        }
+        // The snapshot may have the dump's link by now, so it cannot stand by itself.
+        self.frozen.ask(&Step::FinishDump).map_err(|error| match error {
+            Error::Unsaveable(_) => Error::Shim(error.to_string()),
+            other => other,
+        })?;
+        Ok(Processes::Dumped { id, linked })
+    }
+}

@@ -1,0 +1,102 @@
+//! Tells what a freeze does to a sleeper from what a turn does.
+//!
+//! Most waits are taken up again by the kernel, and the process never knows. Those with a timeout
+//! return to it or write to it, so its memory and registers at two cuts differ though nothing
+//! happened between them. A glance just after one thaw and another just before the next freeze show
+//! whether that is all.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    time::{Duration, Instant},
+};
+
+use libc::*;
+
+use crate::{
+    Facts, Target,
+    processes::{memory, registers},
+    system::Task,
+};
+
+/// How long the sleepers have to lie down again.
+const PATIENCE: Duration = Duration::from_millis(20);
+/// Waits in which a freeze leaves no trace.
+const SEAMLESS: [i64; 14] = [
+    SYS_read,
+    SYS_readv,
+    SYS_write,
+    SYS_open,
+    SYS_openat,
+    SYS_accept,
+    SYS_accept4,
+    SYS_recvfrom,
+    SYS_recvmsg,
+    SYS_wait4,
+    SYS_waitid,
+    SYS_pause,
+    SYS_flock,
+    SYS_fcntl,
+];
+
+/// For each process that a freeze would stir, its memory and its threads' waits.
+#[derive(Default)]
+pub struct Glance(BTreeMap<i32, String>);
+
+impl Glance {
+    /// It needs no freeze, and leaves out any process that does not keep still.
+    pub fn take(target: &Target) -> Self {
+        let (start, processes) = (Instant::now(), Task::all(target).unwrap_or_default());
+        let sleepers = processes.into_iter().skip(1).filter_map(|(pid, process)| {
+            let waits = loop {
+                match waits(process).ok()? {
+                    Some(waits) => break waits,
+                    None if start.elapsed() > PATIENCE => return None,
+                    None => std::thread::sleep(Duration::from_micros(200)),
+                }
+            };
+            let call = |wait: &String| wait.split(' ').next()?.parse().ok();
+            let is_stirred = waits.iter().filter_map(call).any(|call| !SEAMLESS.contains(&call));
+            let memory = is_stirred.then(|| memory::digest(process))?.ok()?;
+            Some((pid, waits.concat() + &memory))
+        });
+        Self(sleepers.collect())
+    }
+
+    /// Only the sleepers that are as they were, if there is an earlier glance.
+    pub fn unchanged_since(mut self, earlier: Option<&Self>) -> Self {
+        self.0.retain(|pid, seen| earlier.is_none_or(|earlier| earlier.0.get(pid) == Some(seen)));
+        self
+    }
+
+    /// Whether a freeze may have altered this fact, in one of its sleepers.
+    pub fn covers(&self, subject: &[u8]) -> bool {
+        match subject.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
+            [b"process", pid, part, b"at", _] if part == memory::SUBJECT.as_bytes() => {
+                self.has(pid)
+            }
+            [b"process", pid, b"thread", _, part] if part == registers::SUBJECT.as_bytes() => {
+                self.has(pid)
+            }
+            _ => false,
+        }
+    }
+
+    /// What can be expected of an image that was taken some freezes earlier.
+    pub fn blur(&self, mut processes: Facts) -> Facts {
+        processes.forget(|subject| self.covers(subject));
+        processes
+    }
+
+    fn has(&self, pid: &[u8]) -> bool {
+        String::from_utf8_lossy(pid).parse().is_ok_and(|pid| self.0.contains_key(&pid))
+    }
+}
+
+/// `None` while a thread is running.
+fn waits(process: Task) -> io::Result<Option<Vec<String>>> {
+    let threads = process.threads()?.into_iter();
+    let waits =
+        threads.map(|(_, thread)| thread.text("syscall")).collect::<io::Result<Vec<_>>>()?;
+    Ok((!waits.iter().any(|wait| wait.starts_with("running"))).then_some(waits))
+}

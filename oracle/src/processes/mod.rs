@@ -1,0 +1,121 @@
+//! The process tree. Ids are the sandbox's own, and a thing with no name is called after the first
+//! process that has it, so that a restored copy reads the same.
+
+mod descriptors;
+pub mod memory;
+mod objects;
+pub mod registers;
+
+use std::{fs::File, io};
+
+use self::{objects::Objects, registers::Registers};
+use crate::{
+    Facts, Target, content,
+    files::Tree,
+    system::{Task, checked},
+};
+
+const OF_A_PROCESS: &[&str] = &["Umask", "ShdPnd", "SigIgn", "SigCgt", "THP_enabled"];
+const OF_A_THREAD: &[&str] = &[
+    "Name",
+    "Uid",
+    "Gid",
+    "Groups",
+    "SigPnd",
+    "CapInh",
+    "CapPrm",
+    "CapEff",
+    "CapBnd",
+    "CapAmb",
+    "NoNewPrivs",
+    "Seccomp",
+    "Seccomp_filters",
+];
+
+pub fn describe(target: &Target, tree: &Tree) -> io::Result<Facts> {
+    let (mut facts, mut objects) = (Facts::default(), Objects::new(target.init, tree));
+    for (pid, process) in Task::all(target)? {
+        let subject = |part: &str| format!("process {pid} {part}");
+        let status = process.table("status")?;
+        let parent = Task(status.get("PPid").parse().map_err(io::Error::other)?);
+        // The rest of init is its own bookkeeping, and so are the zombies that it has yet to reap.
+        if process.0 == target.init {
+            facts.state("what commands inherit", settings(process)? + "; " + &priorities(process)?);
+            continue;
+        }
+        let is_zombie = status.get("State").starts_with('Z') && status.get("Threads") == "1";
+        if is_zombie && parent.0 == target.init {
+            continue;
+        }
+        let (group, session) = (status.innermost("NSpgid"), status.innermost("NSsid"));
+        let family = format!("parent {}; group {group}; session {session}", parent.inner_id()?);
+        facts.state(subject("family"), family);
+        if is_zombie {
+            let name = status.get("Name");
+            facts.state(subject("zombie"), format!("{name}; status {}", process.stat(&[52])?));
+            continue;
+        }
+        let stopped = status.get("State").starts_with(['T', 't']);
+        facts.state(subject("status"), format!("{}; stopped {stopped}", status.show(OF_A_PROCESS)));
+        facts.state(subject("settings"), settings(process)?);
+        facts.state(subject("timers"), timers(process)?);
+        let bounds = process.stat(&[26, 27, 28, 45, 46, 47, 48, 49, 50, 51])?;
+        let vector = content::of_bytes(&process.bytes("auxv")?);
+        facts.state(subject("program bounds"), format!("{bounds}; vector {vector}"));
+        // CRIU gives a controlling terminal back only to its session's leader.
+        if session == pid.to_string() {
+            facts.state(subject("terminal"), process.stat(&[7])?);
+        }
+        for link in ["exe", "cwd", "root"] {
+            let file = handle(&process.path(link))?;
+            facts.state(subject(link), objects.file(&file, &subject(link))?);
+        }
+
+        let mut volatile = Vec::new();
+        for (tid, thread) in process.threads()? {
+            let subject = |part| subject(&format!("thread {tid} {part}"));
+            let (status, registers) = (thread.table("status")?, Registers::of(thread)?);
+            let (shown, blocked) = (status.show(OF_A_THREAD), registers.blocked_signals);
+            facts.state(subject("status"), format!("{shown}; blocked {blocked:x}"));
+            facts.state(subject("priorities"), priorities(thread)?);
+            facts.state(subject(registers::SUBJECT), &registers);
+            volatile.extend(registers.kernel_writes());
+        }
+        memory::describe(pid, process, &volatile, &mut objects, &mut facts)?;
+        descriptors::describe(pid, process, &mut objects, &mut facts)?;
+    }
+    objects.finish(&mut facts).map(|()| facts)
+}
+
+/// Names a file without opening it.
+fn handle(path: &str) -> io::Result<File> {
+    use rustix::fs::{Mode, OFlags, open};
+
+    Ok(open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into())
+}
+
+fn settings(process: Task) -> io::Result<String> {
+    let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut parts: Vec<_> = process.text("limits")?.lines().skip(1).map(words).collect();
+    for name in ["oom_score_adj", "coredump_filter", "personality"] {
+        parts.push(format!("{name} {}", process.text(name)?.trim()));
+    }
+    Ok(parts.join("; "))
+}
+
+fn priorities(thread: Task) -> io::Result<String> {
+    // SAFETY: the call takes no pointers.
+    let disk = checked(unsafe { libc::syscall(libc::SYS_ioprio_get, 1, thread.0) })?;
+    let (nice, policy) = (thread.stat(&[19])?, thread.stat(&[40, 41])?);
+    let processors = thread.table("status")?.show(&["Cpus_allowed"]);
+    Ok(format!("nice {nice}; policy {policy}; disk {disk}; {processors}"))
+}
+
+/// Which there are. How long each has left is the clock's business.
+fn timers(process: Task) -> io::Result<String> {
+    let listing = process.text("timers")?;
+    let lines: Vec<_> = listing.lines().map(|line| line.split(".").next().unwrap_or("")).collect();
+    let mut timers: Vec<_> = lines.chunks(4).map(|timer| timer.join(" ")).collect();
+    timers.sort();
+    Ok(timers.join("; "))
+}

@@ -1,0 +1,91 @@
+//! What is on its way through TCP connections.
+//!
+//! The kernel moves bytes from sender to receiver even while both are frozen. So what counts is all
+//! that a receiver has yet to read, whichever end has it.
+
+use std::{collections::HashMap, fs::File, io, net::SocketAddr};
+
+use libc::*;
+use rustix::net::{RecvFlags, getpeername, getsockname, recv};
+
+use super::options::Options;
+use crate::{Facts, content, system::ask};
+
+const CLOSE: u8 = 7;
+const LISTEN: u8 = 10;
+/// The states in which an end has sent its last byte, and that is not acknowledged yet.
+const ENDING: [u8; 3] = [4, 9, 11];
+const RECEIVE_QUEUE: i32 = 1;
+const SEND_QUEUE: i32 = 2;
+const REPAIR_OFF_QUIETLY: i32 = -1;
+
+#[derive(Default)]
+pub struct Connections(HashMap<(SocketAddr, SocketAddr), End>);
+
+struct End {
+    subject: String,
+    /// Each queue's bytes, and the sequence number that follows them.
+    received: (Vec<u8>, u32),
+    sent: (Vec<u8>, u32),
+}
+
+impl Connections {
+    /// Returns what there is to say of the socket by itself.
+    pub fn add(&mut self, socket: &File, subject: &str) -> io::Result<String> {
+        let info = socket.words::<8>(IPPROTO_TCP, TCP_INFO).ok_or(io::ErrorKind::InvalidData)?;
+        let state = info[0] as u8;
+        if state == LISTEN {
+            return Ok(format!("{} connections wait; backlog {}", info[6], info[7]));
+        }
+        let address = |any| {
+            let address = SocketAddr::try_from(any).ok()?;
+            Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+        };
+        let own = getsockname(socket).ok().and_then(address);
+        let peer = getpeername(socket).ok().flatten().and_then(address);
+        let Some(ends) = own.zip(peer).filter(|_| state != CLOSE) else {
+            return Ok(format!("{:?} bytes are left", ask(socket, FIONREAD)));
+        };
+
+        // Only in repair mode can a send queue be read. Leaving it clears `SO_REUSEADDR`.
+        let reuse = socket.number(SOL_SOCKET, SO_REUSEADDR).unwrap_or(0);
+        socket.set(IPPROTO_TCP, TCP_REPAIR, 1)?;
+        let queues =
+            [(SEND_QUEUE, TIOCOUTQ), (RECEIVE_QUEUE, FIONREAD)].map(|it| queue(socket, it));
+        socket.set(IPPROTO_TCP, TCP_REPAIR, REPAIR_OFF_QUIETLY)?;
+        socket.set(SOL_SOCKET, SO_REUSEADDR, reuse)?;
+        let [sent, received] = queues;
+        let mut end = End { subject: subject.to_owned(), received: received?, sent: sent? };
+        end.sent.1 = end.sent.1.wrapping_sub(ENDING.contains(&state).into());
+        self.0.insert(ends, end);
+        Ok("connected".into())
+    }
+
+    pub fn describe(&self, facts: &mut Facts) {
+        for (&(own, peer), End { subject, received: (received, next), .. }) in &self.0 {
+            let to_come = self.0.get(&(peer, own)).map(|End { sent: (sent, end), .. }| {
+                let count = (end.wrapping_sub(*next) as i32).max(0) as usize;
+                &sent[sent.len().saturating_sub(count)..]
+            });
+            let unread = [received, to_come.unwrap_or_default()].concat();
+            facts.state(format!("{subject} unread"), content::of_bytes(&unread));
+        }
+    }
+}
+
+fn queue(socket: &File, (which, length): (i32, Ioctl)) -> io::Result<(Vec<u8>, u32)> {
+    socket.set(IPPROTO_TCP, TCP_REPAIR_QUEUE, which)?;
+    loop {
+        let end = socket.number(IPPROTO_TCP, TCP_QUEUE_SEQ);
+        let mut bytes = vec![0; ask(socket, length).unwrap_or(0) as usize];
+        if !bytes.is_empty() {
+            // A send queue starts with a whole packet, of which a part may be acknowledged.
+            bytes.resize(bytes.len() + (128 << 10), 0);
+            let (length, _) = recv(socket, &mut bytes[..], RecvFlags::PEEK | RecvFlags::DONTWAIT)?;
+            bytes.truncate(length);
+        }
+        if end == socket.number(IPPROTO_TCP, TCP_QUEUE_SEQ) {
+            return Ok((bytes, end.unwrap_or(0) as u32));
+        }
+    }
+}
