@@ -69,7 +69,7 @@ impl Waits {
     /// is older than `began`.
     pub(crate) fn sleepers(&self, target: &Target, began: Option<Instant>) -> Option<Vec<Sleeper>> {
         let sleeper = |thread| {
-            let status = procfs::read(thread, "status").ok()?;
+            let status = procfs::read(thread, "status").ok().filter(|it| !is_signalled(it))?;
             let wait = self.0.get(&procfs::last_number(&status, "NSpid:").ok()?)?.clone();
             let (switches, timer) = (switches(&status)?, wait.timer(thread));
             let due = match wait.timeout() {
@@ -184,6 +184,13 @@ fn threads(target: &Target) -> Option<Vec<u32>> {
 
 fn is_asleep(status: &str) -> bool {
     procfs::field(status, "State:").is_ok_and(|state| state.starts_with(['S', 'T']))
+}
+
+/// Whether a signal will be delivered at the thaw.
+fn is_signalled(status: &str) -> bool {
+    let mask = |name| u64::from_str_radix(procfs::field(status, name).ok()?, 16).ok();
+    let deliverable = || Some((mask("SigPnd:")? | mask("ShdPnd:")?) & !mask("SigBlk:")?);
+    deliverable() != Some(0)
 }
 
 fn switches(status: &str) -> Option<u64> {

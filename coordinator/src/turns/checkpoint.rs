@@ -15,7 +15,7 @@ use turnpoint_model::{
 use super::Board;
 use crate::{Coordinator, Error, Result, sandbox::Run};
 
-const SECOND_CHANCES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
+const SECOND_CHANCES_MS: [u64; 4] = [5, 20, 100, 400];
 
 impl Coordinator {
     /// Runs a turn that is on the board's queue.
@@ -102,7 +102,7 @@ impl Coordinator {
         is_overdue: impl Fn(&Board) -> bool,
     ) -> Result<(Cut, JournalPosition)> {
         let mut best = self.cut(run, &parent.state, &is_overdue).await?;
-        for pause in SECOND_CHANCES {
+        for pause in SECOND_CHANCES_MS.map(Duration::from_millis) {
             if !best.0.rule.is_files_only() || parent.rule.is_files_only() {
                 break;
             }

@@ -12,6 +12,7 @@ use std::{
 
 use blake3::Hasher;
 use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
     io::ioctl_fionread,
     pipe::{self, SpliceFlags},
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
@@ -23,6 +24,7 @@ use super::{Devices, Survey, procfs};
 
 /// A larger file in memory is opaque.
 const MAX_HASHED_BYTES: u64 = 1 << 20;
+const TERMINAL_BUFFER_BYTES: i32 = 4095;
 /// Opens the file that a Unix socket is bound to, wherever it has been moved.
 const SIOCUNIXFILE: libc::Ioctl = 0x89e0;
 /// The majors of `/dev/tty` and `/dev/ptmx`, and of `/dev/pts/*`.
@@ -56,16 +58,20 @@ impl Survey {
             if kind.is_fifo() {
                 self.opaque |= hash_pipe(&copy()?, hasher).is_err();
             } else if kind.is_socket() && !in_tree {
-                self.holds_unknown |= procfs::last_number(&info()?, "scm_fds:").unwrap_or(0) > 0;
+                let has_in_flight = procfs::last_number(&info()?, "scm_fds:").unwrap_or(0) > 0;
+                self.holds_unknown |= has_in_flight;
+                self.opaque |= has_in_flight;
                 self.sockets.insert(file.ino(), inner_pid);
                 self.visit_socket(&copy()?, devices, hasher)?;
             } else if kind.is_char_device()
                 && TERMINAL_MAJORS.contains(&rustix::fs::major(file.rdev()))
             {
-                hash_terminal(&copy()?, hasher);
+                self.opaque |= !hash_terminal(&copy()?, hasher);
             } else if kind.is_file() && file.nlink() == 0 {
                 self.opaque |= hash_unnamed(&copy()?, &file, in_tree, hasher).is_err();
             } else if !in_tree && !kind.is_char_device() {
+                // Reading a file is enough to queue an inotify event.
+                hash(hasher, ioctl_fionread(copy()?));
                 for (device, inode) in info()?.lines().filter_map(procfs::watched_file) {
                     if device == devices.filesystem {
                         self.hold(inode, true);
@@ -82,7 +88,7 @@ impl Survey {
         devices: &Devices,
         hasher: &mut Hasher,
     ) -> io::Result<()> {
-        hash(hasher, ioctl_fionread(socket));
+        hash(hasher, ioctl_fionread(socket).into_iter().chain(readiness(socket)));
         if rustix::net::sockopt::socket_domain(socket) != Ok(rustix::net::AddressFamily::UNIX) {
             return Ok(());
         }
@@ -122,10 +128,25 @@ fn hash_pipe(end: &File, hasher: &mut Hasher) -> io::Result<()> {
     Ok(())
 }
 
-/// A terminal that has hung up answers none of these, which is a state too.
-fn hash_terminal(terminal: &File, hasher: &mut Hasher) {
+/// A terminal that has hung up answers none of these, which is a state too. Returns false if so much
+/// waits in it that more could be behind that, uncounted.
+fn hash_terminal(terminal: &File, hasher: &mut Hasher) -> bool {
+    // This comes first, since it waits for what is on its way through the terminal's buffers.
+    hash(hasher, readiness(terminal));
     let (settings, size) = (termios::tcgetattr(terminal), termios::tcgetwinsize(terminal));
-    hasher.update(format!("{settings:?} {size:?} {:?}", ioctl_fionread(terminal)).as_bytes());
+    let answers = [libc::FIONREAD, libc::TIOCGEXCL, libc::TIOCGETD].map(|request| {
+        let mut value = 0;
+        // SAFETY: each of these requests stores one `int`.
+        unsafe { libc::ioctl(terminal.as_raw_fd(), request, &mut value) };
+        value
+    });
+    hasher.update(format!("{settings:?} {size:?} {answers:?}").as_bytes());
+    answers[0] < TERMINAL_BUFFER_BYTES
+}
+
+fn readiness(file: &File) -> Option<u64> {
+    let mut polled = [PollFd::new(file, PollFlags::IN | PollFlags::OUT | PollFlags::RDHUP)];
+    poll(&mut polled, Some(&Timespec::default())).ok().map(|_| polled[0].revents().bits().into())
 }
 
 /// In the tree, every write moves the change time. In memory, a store through a mapping does not.

@@ -15,13 +15,12 @@ use crate::{
     system::{Task, checked},
 };
 
-const OF_A_PROCESS: &[&str] = &["Umask", "ShdPnd", "SigIgn", "SigCgt", "THP_enabled"];
+const OF_A_PROCESS: &[&str] = &["Umask", "SigIgn", "SigCgt", "THP_enabled"];
 const OF_A_THREAD: &[&str] = &[
     "Name",
     "Uid",
     "Gid",
     "Groups",
-    "SigPnd",
     "CapInh",
     "CapPrm",
     "CapEff",
@@ -58,7 +57,10 @@ pub fn describe(target: &Target, tree: &Tree) -> io::Result<Facts> {
         let stopped = status.get("State").starts_with(['T', 't']);
         facts.state(subject("status"), format!("{}; stopped {stopped}", status.show(OF_A_PROCESS)));
         facts.state(subject("settings"), settings(process)?);
-        facts.state(subject("timers"), timers(process)?);
+        let (timers, ringing) = timers(process)?;
+        let pending = |mask: &str| u64::from_str_radix(mask, 16).unwrap_or(0) & !ringing;
+        facts.state(subject("timers"), timers);
+        facts.state(subject("pending signals"), format!("{:x}", pending(status.get("ShdPnd"))));
         let bounds = process.stat(&[26, 27, 28, 45, 46, 47, 48, 49, 50, 51])?;
         let vector = content::of_bytes(&process.bytes("auxv")?);
         facts.state(subject("program bounds"), format!("{bounds}; vector {vector}"));
@@ -76,7 +78,11 @@ pub fn describe(target: &Target, tree: &Tree) -> io::Result<Facts> {
             let subject = |part| subject(&format!("thread {tid} {part}"));
             let (status, registers) = (thread.table("status")?, Registers::of(thread)?);
             let (shown, blocked) = (status.show(OF_A_THREAD), registers.blocked_signals);
-            facts.state(subject("status"), format!("{shown}; blocked {blocked:x}"));
+            let pending = pending(status.get("SigPnd"));
+            facts.state(
+                subject("status"),
+                format!("{shown}; blocked {blocked:x}; pending {pending:x}"),
+            );
             facts.state(subject("priorities"), priorities(thread)?);
             facts.state(subject(registers::SUBJECT), &registers);
             volatile.extend(registers.kernel_writes());
@@ -111,11 +117,15 @@ fn priorities(thread: Task) -> io::Result<String> {
     Ok(format!("nice {nice}; policy {policy}; disk {disk}; {processors}"))
 }
 
-/// Which there are. How long each has left is the clock's business.
-fn timers(process: Task) -> io::Result<String> {
-    let listing = process.text("timers")?;
-    let lines: Vec<_> = listing.lines().map(|line| line.split(".").next().unwrap_or("")).collect();
+/// Which there are, and the signals that they may raise even during a freeze. When one rings is the
+/// clock's business.
+fn timers(process: Task) -> io::Result<(String, u64)> {
+    let listing = process.table("timers")?;
+    let signals = listing.all("signal").flat_map(|it| it.split('/').next()?.parse::<i32>().ok());
+    let signals = signals.chain([libc::SIGALRM]).filter(|signal| (1..=64).contains(signal));
+    // Whom it notifies is given by a pid of the host's.
+    let lines: Vec<_> = listing.0.lines().flat_map(|line| line.split('.').next()).collect();
     let mut timers: Vec<_> = lines.chunks(4).map(|timer| timer.join(" ")).collect();
     timers.sort();
-    Ok(timers.join("; "))
+    Ok((timers.join("; "), signals.fold(0, |mask, signal| mask | 1 << (signal - 1))))
 }

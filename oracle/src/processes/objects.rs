@@ -19,6 +19,8 @@ use crate::{
     system::{Table, Task, ask, readiness},
 };
 
+const RESTORED_SHARED_MEMORY: &[u8] = b"/memfd:/dev/zero";
+
 /// A device and an inode number.
 type Identity = (u64, u64);
 
@@ -85,7 +87,7 @@ impl<'a> Objects<'a> {
         let opened = File::open(reopening(handle))?;
         let content = content::of_file(&opened, file.len())?;
         let seals = rustix::fs::fcntl_get_seals(&opened).map_or(0, |seals| seals.bits());
-        Ok(match link.starts_with(b"/memfd:") {
+        Ok(match link.starts_with(b"/memfd:") && !link.starts_with(RESTORED_SHARED_MEMORY) {
             true => format!("{}; {ownership}; seals {seals}; {content}", link.escape_ascii()),
             false => format!("shared memory; {content}"),
         })

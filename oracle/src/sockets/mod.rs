@@ -64,7 +64,9 @@ impl Sockets {
                 parts.push(socket.show(&names, tree));
             } else {
                 let (own, peer) = (getsockname(file).ok(), getpeername(file).ok().flatten());
-                parts.push(format!("address {own:?}; peer {peer:?}"));
+                // The kernel sets this by itself on a socket that is bound to one address.
+                let only = file.number(IPPROTO_IPV6, IPV6_V6ONLY).filter(|_| is_listening);
+                parts.push(format!("address {own:?}; peer {peer:?}; IPv6 only {only:?}"));
             }
             if kind[1..] == [Some(SOCK_STREAM), Some(IPPROTO_TCP)] {
                 parts.push(connections.add(file, subject)?);

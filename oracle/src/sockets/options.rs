@@ -7,7 +7,7 @@ use libc::*;
 use crate::system::checked;
 
 /// Those that a program sets, and the kernel leaves alone.
-const SHOWN: [(&str, i32, i32); 12] = [
+const SHOWN: [(&str, i32, i32); 16] = [
     ("reuse address", SOL_SOCKET, SO_REUSEADDR),
     ("reuse port", SOL_SOCKET, SO_REUSEPORT),
     ("keep alive", SOL_SOCKET, SO_KEEPALIVE),
@@ -19,7 +19,11 @@ const SHOWN: [(&str, i32, i32); 12] = [
     ("no delay", IPPROTO_TCP, TCP_NODELAY),
     ("cork", IPPROTO_TCP, TCP_CORK),
     ("idle time", IPPROTO_TCP, TCP_KEEPIDLE),
-    ("IPv6 only", IPPROTO_IPV6, IPV6_V6ONLY),
+    ("deferred accept", IPPROTO_TCP, TCP_DEFER_ACCEPT),
+    ("user timeout", IPPROTO_TCP, TCP_USER_TIMEOUT),
+    ("low-water mark", SOL_SOCKET, SO_RCVLOWAT),
+    ("timestamps", SOL_SOCKET, SO_TIMESTAMP),
+    ("packet information", IPPROTO_IP, IP_PKTINFO),
 ];
 
 pub trait Options {

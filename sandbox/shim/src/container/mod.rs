@@ -17,12 +17,13 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use turnpoint_oracle::{Fingerprint, Target};
 use turnpoint_wire::shim::{FINGERPRINT_NAMES, Launch};
 
+pub use self::network::socket_inside;
 use crate::{
     Cgroup, Context, Criu, Error, Result,
     cgroup::Limits,
     cgroup_filters::hold_packets,
     criu::{Moment, Mount},
-    mend::{Descriptor, locks, queues, remap, terminals::Terminals},
+    mend::{Descriptor, Supplement, locks, remap, terminals::Terminals},
 };
 
 pub struct Container {
@@ -67,9 +68,7 @@ impl Container {
     pub fn dump(&self, image: &Path, work: &Path, dumped: impl FnOnce(bool)) -> Result<()> {
         let _held = hold_packets(self.cgroup.path()).context("hold the sandbox's packets")?;
         let descriptors = Descriptor::all_in(self.cgroup.path()).context("list open files")?;
-        if let Some(what) = queues::unsaveable(self.pid, &descriptors).context("look at queues")? {
-            return Err(Error::Unsaveable(what));
-        }
+        Supplement::read(self.pid, self.cgroup.path(), &descriptors)?.save(image)?;
         let mut terminals = Terminals::default();
         let emptied = terminals.empty(&descriptors).and_then(|()| terminals.save(image));
         let saved = emptied.context("save the terminals").and_then(|()| {
@@ -132,9 +131,9 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
     }
     let _ = std::fs::remove_dir_all(copy);
     let terminals = Terminals::load(image).context("read the saved terminals")?;
-    if !terminals.is_empty() {
-        let refilled = Descriptor::all_in(cgroup.path()).and_then(|open| terminals.put_back(&open));
-        refilled.context("refill a terminal")?;
-    }
+    let descriptors = Descriptor::all_in(cgroup.path()).context("list open files")?;
+    terminals.put_back(&descriptors).context("refill a terminal")?;
+    drop(held);
+    Supplement::load(image)?.apply(pid, cgroup.path(), &descriptors)?;
     Ok(pid)
 }

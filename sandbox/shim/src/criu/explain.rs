@@ -2,6 +2,8 @@
 
 use turnpoint_model::excerpt;
 
+use crate::mend::tasks::status;
+
 /// The first errors are the cause; the rest are each caller giving up in turn.
 const SHOWN: usize = 3;
 /// CRIU calls this an error, and goes on.
@@ -46,10 +48,8 @@ fn process(error: &str) -> Option<String> {
 
 /// Its name, and its pid in the sandbox.
 pub fn describe_process(pid: i32) -> Option<String> {
-    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.rsplit('\t').next());
-    Some(format!("{} (pid {})", excerpt(field("Name:")?.as_bytes(), 64), field("NSpid:")?))
+    let (name, inner_pid) = (status(pid, "Name:")?, status(pid, "NSpid:")?);
+    Some(format!("{} (pid {inner_pid})", excerpt(name.as_bytes(), 64)))
 }
 
 #[cfg(test)]

@@ -4,9 +4,9 @@
 //! and then closes the descriptor through which it maps the file, so a file that is both locked and
 //! mapped comes back unlocked. SQLite's write-ahead log depends on just such a file.
 
-use std::{collections::HashMap, fs, io, path::Path};
+use std::{io, path::Path};
 
-use super::tracee::Tracee;
+use super::{tasks, tracee::Tracee};
 
 const POSIX: u32 = 1;
 
@@ -35,7 +35,7 @@ pub fn retake(image: &Path, cgroup: &Path) -> io::Result<()> {
     if locks.is_empty() {
         return Ok(());
     }
-    let host_pids = host_pids(cgroup)?;
+    let host_pids = tasks::processes(cgroup)?;
     for lock in locks {
         let gone = || io::Error::other(format!("process {} is missing", lock.pid));
         let mut owner = Tracee::stop(*host_pids.get(&lock.pid).ok_or_else(gone)?)?;
@@ -45,15 +45,4 @@ pub fn retake(image: &Path, cgroup: &Path) -> io::Result<()> {
         owner.call(libc::SYS_fcntl, [lock.fd as u64, libc::F_SETLK as u64, request])?;
     }
     Ok(())
-}
-
-/// By each process's pid in the sandbox.
-fn host_pids(cgroup: &Path) -> io::Result<HashMap<i32, i32>> {
-    let pair = |pid: &str| {
-        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let inner = status.lines().find(|line| line.starts_with("NSpid:"))?.rsplit('\t').next()?;
-        Some((inner.parse().ok()?, pid.parse().ok()?))
-    };
-    Ok(fs::read_to_string(cgroup.join("cgroup.procs"))?.lines().filter_map(pair).collect())
 }

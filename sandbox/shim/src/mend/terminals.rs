@@ -90,10 +90,6 @@ impl Terminals {
         results.collect::<Vec<_>>().into_iter().collect()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
-    }
-
     pub fn save(&self, image: &Path) -> io::Result<()> {
         fs::write(image.join(FILE), self.encode_to_vec())
     }

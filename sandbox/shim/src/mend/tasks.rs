@@ -1,0 +1,89 @@
+//! A container's processes and threads, and those of their settings that CRIU leaves out.
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use rustix::{
+    io::Errno,
+    process::Pid,
+    thread::{CpuSet, sched_getaffinity, sched_setaffinity},
+};
+use serde::{Deserialize, Serialize};
+
+/// By each thread's id in the sandbox.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tasks(BTreeMap<i32, Settings>);
+
+#[derive(Serialize, Deserialize)]
+struct Settings {
+    /// `None` if it may use all that the host gives, which may be others after a restore.
+    processors: Option<Vec<usize>>,
+    disk_priority: i64,
+    coredump_filter: String,
+}
+
+const IOPRIO_WHO_PROCESS: i32 = 1;
+
+impl Tasks {
+    pub fn read(cgroup: &Path) -> io::Result<Self> {
+        let all = sched_getaffinity(None)?;
+        let read = |(inner_id, thread): (i32, i32)| {
+            let own = sched_getaffinity(Pid::from_raw(thread))?;
+            let listed = || (0..CpuSet::MAX_CPU).filter(|&cpu| own.is_set(cpu)).collect();
+            let coredump_filter = fs::read_to_string(format!("/proc/{thread}/coredump_filter"))?;
+            let (processors, disk_priority) = ((own != all).then(listed), disk_priority(thread));
+            Ok((inner_id, Settings { processors, disk_priority, coredump_filter }))
+        };
+        listed(cgroup, "cgroup.threads")?.into_iter().map(read).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub fn apply(&self, cgroup: &Path) -> io::Result<()> {
+        for (inner_id, thread) in listed(cgroup, "cgroup.threads")? {
+            let Some(settings) = self.0.get(&inner_id) else { continue };
+            if let Some(processors) = &settings.processors {
+                let mut set = CpuSet::new();
+                processors.iter().for_each(|&cpu| set.set(cpu));
+                match sched_setaffinity(Pid::from_raw(thread), &set) {
+                    // This host has none of them.
+                    Err(Errno::INVAL) => {}
+                    other => other?,
+                }
+            }
+            let priority = settings.disk_priority;
+            // SAFETY: the call takes no pointers.
+            let set = || unsafe {
+                libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, thread, priority)
+            };
+            if priority != disk_priority(thread) && set() != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            let filter = format!("0x{}", settings.coredump_filter.trim());
+            fs::write(format!("/proc/{thread}/coredump_filter"), filter)?;
+        }
+        Ok(())
+    }
+}
+
+fn disk_priority(thread: i32) -> i64 {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_ioprio_get, IOPRIO_WHO_PROCESS, thread) }
+}
+
+/// Each one's pid on the host, by its pid in the sandbox.
+pub fn processes(cgroup: &Path) -> io::Result<BTreeMap<i32, i32>> {
+    listed(cgroup, "cgroup.procs")
+}
+
+fn listed(cgroup: &Path, list: &str) -> io::Result<BTreeMap<i32, i32>> {
+    let pair = |id: &str| {
+        let id = id.parse().ok()?;
+        Some((status(id, "NSpid:")?.parse().ok()?, id))
+    };
+    Ok(fs::read_to_string(cgroup.join(list))?.lines().filter_map(pair).collect())
+}
+
+/// The last column of a row of its `status`.
+pub fn status(task: i32, name: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{task}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?.rsplit('\t').next()?.to_owned()))
+}
