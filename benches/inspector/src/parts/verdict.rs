@@ -1,0 +1,59 @@
+//! A read-only turn's verdict, against the time that runc keeps the same sandbox frozen.
+
+use anyhow::Result;
+
+use super::{Part, flush};
+use crate::{
+    Options,
+    daemon::Daemon,
+    report::Report,
+    runc::Container,
+    sandbox::{SLEEP, Sandbox},
+};
+
+const TARGET: f64 = 1.0 / 300.0;
+
+/// Under runc's default spec only `/dev/shm` can be written to, and no process can change its user.
+const NGINX: &str = "
+cat >/dev/shm/nginx.conf <<END
+daemon off; user root; worker_processes 2; pid /dev/shm/nginx.pid;
+events {}
+http {
+    access_log off;
+    client_body_temp_path /dev/shm; proxy_temp_path /dev/shm; fastcgi_temp_path /dev/shm;
+    uwsgi_temp_path /dev/shm; scgi_temp_path /dev/shm;
+    server { listen 127.0.0.1:8080; }
+}
+END
+exec nginx -e stderr -c /dev/shm/nginx.conf";
+
+const SURVIVORS: [(&str, &[&str]); 3] = [
+    ("sleep", SLEEP),
+    ("python", &["python3", "-B", "-c", "import time; time.sleep(86400)"]),
+    ("nginx", &["sh", "-ec", NGINX]),
+];
+
+pub fn run(options: &Options, daemon: &Daemon, report: &mut Report) -> Result<()> {
+    for (name, survivor) in SURVIVORS {
+        // First, so that it has long been asleep when the sandbox is.
+        let container = Container::start(options, &daemon.scratch, name, survivor)?;
+        let sandbox = Sandbox::at_rest(daemon, name, &options.rootfs, survivor)?;
+        // The first one fills caches.
+        container.checkpoint()?;
+        flush(daemon)?;
+
+        let (mut verdicts_ms, mut frozen_ms, mut with_freezing_ms) = (vec![], vec![], vec![]);
+        for _ in 0..options.rounds {
+            let dump = container.checkpoint()?;
+            frozen_ms.push(dump.frozen_ms);
+            with_freezing_ms.push(dump.freezing_ms + dump.frozen_ms);
+            verdicts_ms.extend(sandbox.verdicts_ms(options)?);
+        }
+        report.add(Part::Verdict, name, &verdicts_ms, &frozen_ms, Some(TARGET));
+        // CRIU polls the freezer every 100 ms, and the processes may stand still for most of that.
+        // It cannot say for how much, so the target is held to the shorter baseline.
+        let case = format!("{name}, with freezing");
+        report.add(Part::Verdict, &case, &verdicts_ms, &with_freezing_ms, None);
+    }
+    Ok(())
+}
