@@ -61,7 +61,7 @@ impl Daemon {
         let scratch = self.scratch.display();
         let left = || format!("cannot clean up, so {scratch} is left");
         if self.scratch.join("state").exists() {
-            self.command(&["purge", "--yes"]).run_to_clean_up().with_context(left)?;
+            self.command(&["purge", "--yes"]).run_uninterrupted().with_context(left)?;
         }
         fs::remove_dir_all(&self.scratch).with_context(left)
     }

@@ -5,6 +5,7 @@ mod archives;
 mod bpf;
 mod criu_stats;
 mod daemon;
+mod outside;
 mod parts;
 mod process;
 mod report;
@@ -61,7 +62,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = at_least(1))]
     neighbours: usize,
     /// C files in the compile
-    #[arg(long, value_name = "N", default_value_t = 30, value_parser = at_least(1))]
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = at_least(1))]
     sources: usize,
     /// Files in the archive that is unpacked
     #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = at_least(1))]

@@ -45,7 +45,7 @@ pub trait Run {
     fn run(&mut self) -> Result<String>;
 
     /// Runs after a signal too, and out of reach of a second Ctrl-C.
-    fn run_to_clean_up(&mut self) -> Result<String>;
+    fn run_uninterrupted(&mut self) -> Result<String>;
 }
 
 impl Run for Command {
@@ -54,7 +54,7 @@ impl Run for Command {
         stdout(self)
     }
 
-    fn run_to_clean_up(&mut self) -> Result<String> {
+    fn run_uninterrupted(&mut self) -> Result<String> {
         stdout(self.process_group(0))
     }
 }

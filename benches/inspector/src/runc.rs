@@ -94,7 +94,7 @@ impl Container {
 
 impl Drop for Container {
     fn drop(&mut self) {
-        if let Err(error) = self.runc(&["delete", "--force", &self.id]).run_to_clean_up() {
+        if let Err(error) = self.runc(&["delete", "--force", &self.id]).run_uninterrupted() {
             eprintln!("cannot remove the container and cgroups {}: {error:#}", self.id);
         }
     }

@@ -40,7 +40,7 @@ impl Work {
 
 /// Writes the archives into a folder of the host.
 pub fn generate(options: &Options, folder: &Path) -> Result<()> {
-    std::fs::create_dir(folder)?;
+    std::fs::create_dir_all(folder)?;
     archives::sources(&folder.join(SOURCES), options.sources)?;
     archives::files(&folder.join(FILES), options.archive_files)
 }

@@ -5,6 +5,8 @@ mod probes;
 mod tree;
 mod verdict;
 
+use std::{fs::File, path::Path};
+
 use anyhow::Result;
 
 use crate::{Options, daemon::Daemon, report::Report};
@@ -43,7 +45,7 @@ impl Part {
     }
 }
 
-/// Writes out what set-up left in memory, which would otherwise go to disk in mid-measurement.
-fn flush(daemon: &Daemon) -> Result<()> {
-    Ok(rustix::fs::syncfs(std::fs::File::open(&daemon.scratch)?)?)
+/// Writes out a filesystem's dirty data, which would otherwise go to disk in mid-measurement.
+fn flush(folder: &Path) -> Result<()> {
+    Ok(rustix::fs::syncfs(File::open(folder)?)?)
 }

@@ -31,7 +31,7 @@ pub fn run(options: &Options, daemon: &Daemon, report: &mut Report) -> Result<()
 
     let (mut quiet_ms, mut busy_ms) = (vec![], vec![]);
     for _ in 0..options.rounds {
-        flush(daemon)?;
+        flush(&daemon.scratch)?;
         quiet_ms.extend(sandbox.verdicts_ms(options)?);
 
         let jobs = neighbours.iter().map(|(one, script)| one.start(&["sh", "-ec", script]));

@@ -1,15 +1,15 @@
 //! The probes' own run time, against the CPU time of work inside a sandbox and outside any.
 
-use std::{mem::MaybeUninit, path::Path, process::Command, thread::sleep, time::Duration};
+use std::{thread::sleep, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{Part, flush};
 use crate::{
     Options,
     bpf::{Statistics, Usage},
     daemon::Daemon,
-    process::Run,
+    outside::Outside,
     report::{Breakdown, ProgramCost, Report},
     sandbox::{SLEEP, Sandbox},
     work::{self, Work},
@@ -21,11 +21,11 @@ const IDLE: Duration = Duration::from_millis(500);
 type Round = (f64, Vec<Usage>);
 
 pub fn run(options: &Options, daemon: &Daemon, report: &mut Report) -> Result<()> {
-    let tmp = daemon.scratch.join("probes");
-    work::generate(options, &tmp)?;
-    outside(options, &tmp, work::PREPARE)?;
+    let outside = Outside::create(&daemon.scratch, &options.rootfs)?;
+    work::generate(options, &outside.tmp)?;
+    outside.sh(work::PREPARE)?;
     let sandbox = Sandbox::at_rest(daemon, "watched", &options.rootfs, SLEEP)?;
-    work::install(&tmp, &sandbox)?;
+    work::install(&outside.tmp, &sandbox)?;
     let statistics = Statistics::enable(daemon.pid()?)?;
 
     for (work, target) in [(Work::Compile, 0.01), (Work::Unpack, 0.03)] {
@@ -33,17 +33,17 @@ pub fn run(options: &Options, daemon: &Daemon, report: &mut Report) -> Result<()
         for round in 0..options.rounds {
             // Nothing is deleted between rounds, as a filesystem finishes that later.
             let script = work.script(&format!("{}{round}", work.name()));
-            flush(daemon)?;
+            flush(&outside.tmp)?;
             within.push(statistics.during(|| inside(&sandbox, &script))?);
             sandbox.turn()?;
-            without.push(statistics.during(|| outside(options, &tmp, &script))?);
+            without.push(statistics.during(|| outside.sh(&script))?);
         }
         add(report, &statistics, &format!("{} inside", work.name()), &within, Some(target));
         add(report, &statistics, &format!("{} outside", work.name()), &without, Some(0.01));
     }
 
     // The probes run for the whole host. This shows how much of the figures above is other work.
-    flush(daemon)?;
+    flush(&outside.tmp)?;
     let idle = || {
         sleep(IDLE);
         Ok(IDLE.as_secs_f64() * 1e3)
@@ -58,30 +58,6 @@ fn inside(sandbox: &Sandbox, script: &str) -> Result<f64> {
     let before_ms = sandbox.cpu_ms()?;
     sandbox.sh(script)?;
     Ok(sandbox.cpu_ms()? - before_ms)
-}
-
-/// The same with the same programs, in no sandbox, and with `tmp` as its `/tmp`.
-fn outside(options: &Options, tmp: &Path, script: &str) -> Result<f64> {
-    // The mount is in a namespace that ends with the script, so there is nothing to undo.
-    let enter = r#"mount --bind "$1" "$2/tmp"; exec chroot "$2" sh -ec "$3""#;
-    let mut command = Command::new("unshare");
-    command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
-    command.args(["--mount", "sh", "-ec", enter, "sh"]).arg(tmp).arg(&options.rootfs).arg(script);
-    let before_ms = children_cpu_ms()?;
-    command.run()?;
-    Ok(children_cpu_ms()? - before_ms)
-}
-
-/// Of those that have ended, so not the daemon's.
-fn children_cpu_ms() -> Result<f64> {
-    let mut usage = MaybeUninit::uninit();
-    // SAFETY: the pointer is to room for one `rusage`.
-    let result = unsafe { libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr()) };
-    ensure!(result == 0, std::io::Error::last_os_error());
-    // SAFETY: the call succeeded, so it filled it in.
-    let usage = unsafe { usage.assume_init() };
-    let ms = |time: libc::timeval| time.tv_sec as f64 * 1e3 + time.tv_usec as f64 / 1e3;
-    Ok(ms(usage.ru_utime) + ms(usage.ru_stime))
 }
 
 fn add(

@@ -23,7 +23,7 @@ pub fn run(options: &Options, daemon: &Daemon, report: &mut Report) -> Result<()
     };
     let small = create("small", options.small_tree)?;
     let large = create("large", options.large_tree)?;
-    flush(daemon)?;
+    flush(&daemon.scratch)?;
 
     let (mut small_ms, mut large_ms) = (vec![], vec![]);
     for _ in 0..options.rounds * options.turns {

@@ -40,7 +40,7 @@ pub fn run(options: &Options, daemon: &Daemon, report: &mut Report) -> Result<()
         let sandbox = Sandbox::at_rest(daemon, name, &options.rootfs, survivor)?;
         // The first one fills caches.
         container.checkpoint()?;
-        flush(daemon)?;
+        flush(&daemon.scratch)?;
 
         let (mut verdicts_ms, mut frozen_ms, mut with_freezing_ms) = (vec![], vec![], vec![]);
         for _ in 0..options.rounds {
