@@ -11,7 +11,7 @@ use std::{
 use tokio::sync::{Mutex, MutexGuard, RwLock, watch};
 use turnpoint_catalog::{Key, Lease, SandboxRecord, Scope};
 use turnpoint_engine::{Instance, Plan};
-use turnpoint_model::{InstanceId, Name, Spec};
+use turnpoint_model::{InstanceId, Manifest, Name, Spec};
 
 use crate::{Error, Result, turns::Board};
 
@@ -38,6 +38,8 @@ pub struct Run {
     /// Shared by a call from the gate until the shim has it; exclusive to a cut.
     pub order: Arc<RwLock<()>>,
     pub board: watch::Sender<Board>,
+    /// It spares the next turn a read of its parent.
+    pub last_committed: Mutex<Option<Manifest>>,
 }
 
 enum Life {
@@ -113,6 +115,7 @@ impl Run {
             life: watch::Sender::new(running.map_or(Life::Crashed(None), Life::Running)),
             killed: AtomicBool::new(false),
             order: Arc::default(),
+            last_committed: Mutex::default(),
             board: watch::Sender::new(board),
         })
     }

@@ -5,10 +5,12 @@
 pub const MAX_WATCHES: u32 = 8192;
 /// Survivors' sockets that can be watched, over all sandboxes.
 pub const MAX_SOCKETS: u32 = 1 << 18;
+/// Of the table that counts watched cgroups by the end of their ids.
+pub const FILTER_SLOTS: u32 = 1 << 14;
 pub const RING_BYTES: u32 = 8 << 20;
 /// How many events one sandbox may send between two cuts. After that the filesystem's own diff
 /// decides, which is as exact, and the probes on files return at once.
-pub const MAX_EVENTS: u64 = 16_384;
+pub const MAX_EVENTS: u64 = 4096;
 /// The second half of the ring is kept for sandboxes that have sent no more than this.
 pub const FEW_EVENTS: u64 = 256;
 

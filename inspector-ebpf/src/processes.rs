@@ -31,7 +31,9 @@ fn exited(ctx: RawTracePointContext) -> i32 {
 #[raw_tracepoint]
 fn switched(ctx: RawTracePointContext) -> i32 {
     let next = Task(ctx.arg(2));
-    if let Some((sandbox, pid)) = Sandbox::of_survivor(next)
+    // Most switches are to the kernel's own threads, which have no memory of their own.
+    if read(next.0, offset!(task_mm)) != Some(0u64)
+        && let Some((sandbox, pid)) = Sandbox::of_survivor(next)
         && read(next.0, offset!(task_jobctl)).unwrap_or(0u64) & FREEZING == 0
     {
         sandbox.ran(&ctx, pid);

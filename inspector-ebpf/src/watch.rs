@@ -5,13 +5,16 @@ use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::{bpf_get_current_cgroup_id, bpf_ktime_get_ns},
     macros::map,
-    maps::{HashMap, LruHashMap, PerCpuArray, RingBuf},
+    maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
 };
 use aya_log_ebpf::warn;
-use turnpoint_inspector_common::{Activity, Event, FEW_EVENTS, MAX_EVENTS, MAX_WATCHES, RING_BYTES, Watch, counter, kind};
+use turnpoint_inspector_common::{Activity, Event, FEW_EVENTS, FILTER_SLOTS, MAX_EVENTS, MAX_WATCHES, RING_BYTES, Watch, counter, kind};
 
 use crate::kernel::{Task, offset, read};
 
+/// It turns away the rest of the host far faster than a lookup by hash would.
+#[map]
+static FILTER: Array<u32> = Array::with_max_entries(FILTER_SLOTS, 0);
 #[map]
 static WATCHES: HashMap<u64, Watch> = HashMap::with_max_entries(MAX_WATCHES, BPF_F_NO_PREALLOC);
 #[map]
@@ -28,14 +31,13 @@ static SENT: LruHashMap<Event, u8> = LruHashMap::with_max_entries(1 << 15, 0);
 pub struct Sandbox {
     cgroup: u64,
     watch: *mut Watch,
-    activity: *mut Activity,
 }
 
 impl Sandbox {
     #[inline(always)]
     pub fn find(cgroup: u64) -> Option<Self> {
-        let watch = WATCHES.get_ptr_mut(cgroup)?;
-        Some(Self { cgroup, watch, activity: ACTIVITY.get_ptr_mut(cgroup)? })
+        FILTER.get(cgroup as u32 % FILTER_SLOTS).filter(|count| **count > 0)?;
+        Some(Self { cgroup, watch: WATCHES.get_ptr_mut(cgroup)? })
     }
 
     #[inline(always)]
@@ -60,21 +62,18 @@ impl Sandbox {
 
     #[inline(always)]
     pub fn spawned(&self) {
-        // SAFETY: the pointer is to a map's value.
-        unsafe { (*self.activity).spawned_ns = bpf_ktime_get_ns() }
+        self.stamp(|activity| &mut activity.spawned_ns);
     }
 
     #[inline(always)]
     pub fn ran(&self, ctx: &impl EbpfContext, pid: u64) {
-        // SAFETY: the pointer is to a map's value.
-        unsafe { (*self.activity).ran_ns = bpf_ktime_get_ns() }
+        self.stamp(|activity| &mut activity.ran_ns);
         self.send(ctx, kind::SURVIVOR_RAN, pid);
     }
 
     #[inline(always)]
     pub fn reached(&self, ctx: &impl EbpfContext, pid: u64) {
-        // SAFETY: the pointer is to a map's value.
-        unsafe { (*self.activity).reached_ns = bpf_ktime_get_ns() }
+        self.stamp(|activity| &mut activity.reached_ns);
         self.send(ctx, kind::SURVIVOR_REACHED, pid);
     }
 
@@ -121,12 +120,18 @@ impl Sandbox {
     /// Returns when the last loss was.
     #[inline(always)]
     fn lose(&self, counter: u32) -> u64 {
-        // SAFETY: the pointers are to maps' values.
-        unsafe {
-            if let Some(count) = COUNTERS.get_ptr_mut(counter) {
-                *count += 1;
-            }
-            (&raw mut (*self.activity).lost_ns).replace(bpf_ktime_get_ns())
+        if let Some(count) = COUNTERS.get_ptr_mut(counter) {
+            // SAFETY: the pointer is to this CPU's own value.
+            unsafe { *count += 1 }
         }
+        self.stamp(|activity| &mut activity.lost_ns)
+    }
+
+    /// Sets a time to now, and returns what it was.
+    #[inline(always)]
+    fn stamp(&self, time: impl Fn(&mut Activity) -> &mut u64) -> u64 {
+        let Some(activity) = ACTIVITY.get_ptr_mut(self.cgroup) else { return 0 };
+        // SAFETY: the pointer is to a map's value.
+        unsafe { core::mem::replace(time(&mut *activity), bpf_ktime_get_ns()) }
     }
 }

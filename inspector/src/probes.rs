@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    io,
     os::fd::AsFd,
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -14,7 +15,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use turnpoint_inspector_common::{Activity, Event, SocketOwner, Watch, counter};
+use turnpoint_inspector_common::{Activity, Event, FILTER_SLOTS, SocketOwner, Watch, counter};
 
 use crate::{
     events::Events,
@@ -55,10 +56,19 @@ pub(crate) struct Shared {
     pub activity: maps::HashMap<MapData, u64, Activity>,
     pub sockets: maps::HashMap<MapData, u64, SocketOwner>,
     pub socket_limits_reached: u64,
+    filter: maps::Array<MapData, u32>,
     counters: maps::PerCpuArray<MapData, u64>,
     ring: RingBuf<MapData>,
     /// By cgroup id.
     pub events: HashMap<u64, Events>,
+}
+
+impl Shared {
+    pub fn count_in_filter(&mut self, cgroup: u64, change: i32) -> io::Result<()> {
+        let slot = cgroup as u32 % FILTER_SLOTS;
+        let count = self.filter.get(&slot, 0).map_err(io::Error::other)?;
+        self.filter.set(slot, count.saturating_add_signed(change), 0).map_err(io::Error::other)
+    }
 }
 
 impl Inspector {
@@ -97,6 +107,7 @@ impl Inspector {
             activity: take("ACTIVITY")?.try_into().map_err(failed)?,
             sockets: take("SOCKETS")?.try_into().map_err(failed)?,
             socket_limits_reached: 0,
+            filter: take("FILTER")?.try_into().map_err(failed)?,
             counters: take("COUNTERS")?.try_into().map_err(failed)?,
             ring: take("EVENTS")?.try_into().map_err(failed)?,
             events: HashMap::new(),

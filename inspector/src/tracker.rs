@@ -18,7 +18,7 @@ use crate::{
     hooks::Subject,
     sleepers::{self, Sleeper},
     stir::{Baseline, changes, stir},
-    survey::Survey,
+    survey::{Depth, Site, Survey},
 };
 
 /// Of the kernel's map, how much one sandbox may take.
@@ -35,6 +35,7 @@ pub struct Target {
 pub struct Tracker {
     inspector: Arc<Inspector>,
     target: Target,
+    site: Site,
     cgroup_id: u64,
     /// The container as of the last cut. Without one, everything counts as changed.
     baseline: Option<Baseline>,
@@ -97,6 +98,7 @@ impl Tracker {
         let inspector = inspector.clone();
         let tracker = Self {
             inspector,
+            site: Site::open(&target)?,
             target,
             cgroup_id,
             baseline: None,
@@ -111,6 +113,7 @@ impl Tracker {
             .activity
             .insert(cgroup_id, Activity::default(), 0)
             .map_err(io::Error::other)?;
+        tracker.inspector.shared().count_in_filter(cgroup_id, 1)?;
         tracker.start_period().map(|()| tracker)
     }
 
@@ -128,7 +131,7 @@ impl Tracker {
             {
                 return None;
             }
-            let findings = self.findings().ok()?;
+            let findings = self.findings(Depth::Fingerprints).ok()?;
             // With no fork or exec meanwhile, the survey cannot have missed a process.
             let steady = self.inspector.sees(Subject::Processes) && self.activity().ok()? == before;
             Some(steady && findings.stir.is_none() && findings.files == Probed::Silent)
@@ -148,7 +151,7 @@ impl Tracker {
     pub fn inspect(&mut self) -> io::Result<Findings> {
         let activity = self.activity()?;
         let undisturbed = self.prepared.take().filter(|(_, before)| *before == activity);
-        Ok(Findings { waits: undisturbed.map(|(waits, _)| waits), ..self.findings()? })
+        Ok(Findings { waits: undisturbed.map(|(waits, _)| waits), ..self.findings(Depth::Whole)? })
     }
 
     /// Makes what `findings` saw the baseline, and leaves them only their account of the turn.
@@ -193,8 +196,8 @@ impl Tracker {
         }
     }
 
-    fn findings(&self) -> io::Result<Findings> {
-        let survey = Survey::take(&self.target)?;
+    fn findings(&self, depth: Depth) -> io::Result<Findings> {
+        let survey = Survey::take(&self.site, depth)?;
         let events =
             self.inspector.drained().events.get(&self.cgroup_id).cloned().unwrap_or_default();
         let activity = self.activity()?;
@@ -253,7 +256,9 @@ impl Drop for Tracker {
         self.forget_sockets();
         let mut shared = self.inspector.shared();
         let _ = shared.watches.remove(&self.cgroup_id);
-        let _ = shared.activity.remove(&self.cgroup_id);
+        if shared.activity.remove(&self.cgroup_id).is_ok() {
+            let _ = shared.count_in_filter(self.cgroup_id, -1);
+        }
         shared.events.remove(&self.cgroup_id);
     }
 }

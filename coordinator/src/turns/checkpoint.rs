@@ -30,8 +30,9 @@ impl Coordinator {
         run.wait_for(|board| board.is_next(turn)).await;
         match self.save(&run, &agent, turn, start).await {
             Ok(Checkpoint { manifest, checkpoint_ms, frozen_ms, .. }) => {
-                run.board.send_modify(|board| board.commit(turn));
                 let (verdict, rule) = (manifest.rule.verdict(), manifest.rule.name());
+                *run.last_committed.lock().await = Some(manifest);
+                run.board.send_modify(|board| board.commit(turn));
                 tracing::info!(%sandbox, %turn, ?verdict, rule, checkpoint_ms, frozen_ms, "a turn is durable");
             }
             Err(error) => {
@@ -58,7 +59,10 @@ impl Coordinator {
         start: Instant,
     ) -> Result<Checkpoint> {
         let head = run.board.borrow().head;
-        let parent = self.manifest(&run.lease.key, head).await?;
+        let parent = match run.last_committed.lock().await.take().filter(|it| it.turn == head) {
+            Some(manifest) => manifest,
+            None => self.manifest(&run.lease.key, head).await?,
+        };
         // The states go to disk beside the cut, so that a large one does not delay it.
         let is_overdue = |board: &Board| board.is_overdue(agent, turn);
         let (states, cut) =
@@ -84,6 +88,9 @@ impl Coordinator {
         turn: TurnNumber,
     ) -> Result<BTreeMap<AgentId, Digest>> {
         let (sandbox, states) = (run.lease.key.id, run.board.borrow().states_for(turn));
+        if states.is_empty() {
+            return Ok(BTreeMap::new());
+        }
         self.engine(move |engine| {
             let blobs = engine.store.blobs(sandbox);
             let stored = states.into_iter().map(|(agent, state)| {
@@ -135,10 +142,12 @@ impl Coordinator {
         };
         let order = exclude_commands().await?;
         let (instance, state) = (run.running()?, parent.clone());
-        if let Some(unstored) = self.engine(move |_| instance.cut_if_unchanged(&state)).await? {
-            let position = self.catalog.journal_end(&run.lease.key).await?;
-            drop(order);
-            return Ok((self.engine(move |_| unstored()).await?, position));
+        let unchanged =
+            self.engine(move |_| instance.cut_if_unchanged(&state)?.map(|rest| rest()).transpose());
+        let (unchanged, position) =
+            tokio::join!(unchanged, self.catalog.journal_end(&run.lease.key));
+        if let Some(cut) = unchanged? {
+            return Ok((cut, position?));
         }
         drop(order);
 

@@ -20,7 +20,7 @@ use rustix::{
 };
 use turnpoint_model::Inode;
 
-use super::{Devices, Survey, procfs};
+use super::{Depth, Site, Survey, procfs};
 
 /// A larger file in memory is opaque.
 const MAX_HASHED_BYTES: u64 = 1 << 20;
@@ -35,7 +35,8 @@ impl Survey {
         &mut self,
         pid: u32,
         inner_pid: u32,
-        devices: &Devices,
+        site: &Site,
+        depth: Depth,
         hasher: &mut Hasher,
     ) -> io::Result<()> {
         let process = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidInput)?;
@@ -46,7 +47,7 @@ impl Survey {
             let copy =
                 || pidfd_getfd(&process, fd as i32, PidfdGetfdFlags::empty()).map(File::from);
             let info = || procfs::read(pid, &format!("fdinfo/{fd}"));
-            let (kind, in_tree) = (file.file_type(), file.dev() == devices.tree);
+            let (kind, in_tree) = (file.file_type(), file.dev() == site.tree);
             if in_tree {
                 self.hold(file.ino(), false);
                 self.unnamed.extend((file.nlink() == 0).then_some(Inode(file.ino())));
@@ -58,11 +59,12 @@ impl Survey {
             if kind.is_fifo() {
                 self.opaque |= hash_pipe(&copy()?, hasher).is_err();
             } else if kind.is_socket() && !in_tree {
-                let has_in_flight = procfs::last_number(&info()?, "scm_fds:").unwrap_or(0) > 0;
-                self.holds_unknown |= has_in_flight;
-                self.opaque |= has_in_flight;
-                self.sockets.insert(file.ino(), inner_pid);
-                self.visit_socket(&copy()?, devices, hasher)?;
+                let socket = copy()?;
+                hash(hasher, ioctl_fionread(&socket).into_iter().chain(readiness(&socket)));
+                if depth == Depth::Whole {
+                    self.sockets.insert(file.ino(), inner_pid);
+                    self.visit_socket(&socket, &info()?, site);
+                }
             } else if kind.is_char_device()
                 && TERMINAL_MAJORS.contains(&rustix::fs::major(file.rdev()))
             {
@@ -72,8 +74,9 @@ impl Survey {
             } else if !in_tree && !kind.is_char_device() {
                 // Reading a file is enough to queue an inotify event.
                 hash(hasher, ioctl_fionread(copy()?));
-                for (device, inode) in info()?.lines().filter_map(procfs::watched_file) {
-                    if device == devices.filesystem {
+                let info = if depth == Depth::Whole { info()? } else { String::new() };
+                for (device, inode) in info.lines().filter_map(procfs::watched_file) {
+                    if device == site.filesystem {
                         self.hold(inode, true);
                     }
                 }
@@ -82,15 +85,12 @@ impl Survey {
         Ok(())
     }
 
-    fn visit_socket(
-        &mut self,
-        socket: &File,
-        devices: &Devices,
-        hasher: &mut Hasher,
-    ) -> io::Result<()> {
-        hash(hasher, ioctl_fionread(socket).into_iter().chain(readiness(socket)));
+    fn visit_socket(&mut self, socket: &File, info: &str, site: &Site) {
         if rustix::net::sockopt::socket_domain(socket) != Ok(rustix::net::AddressFamily::UNIX) {
-            return Ok(());
+            return;
+        }
+        if procfs::last_number(info, "scm_fds:").unwrap_or(0) > 0 {
+            (self.holds_unknown, self.opaque) = (true, true);
         }
         // SAFETY: this ioctl takes no argument, and returns a new descriptor.
         let bound = match unsafe { libc::ioctl(socket.as_raw_fd(), SIOCUNIXFILE) } {
@@ -99,11 +99,10 @@ impl Survey {
             fd => unsafe { File::from_raw_fd(fd) }.metadata(),
         };
         match bound {
-            Ok(file) if file.dev() == devices.tree => self.hold(file.ino(), false),
+            Ok(file) if file.dev() == site.tree => self.hold(file.ino(), false),
             Err(error) if error.kind() != io::ErrorKind::NotFound => self.holds_unknown = true,
             _ => {}
         }
-        Ok(())
     }
 }
 

@@ -7,7 +7,8 @@ pub mod procfs;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs, io,
+    fs::{self, File},
+    io,
     os::unix::fs::MetadataExt,
 };
 
@@ -45,61 +46,79 @@ pub struct Process {
     pub fingerprint: Digest,
 }
 
-/// How the tree's files are recognised. `stat` gives each subvolume a device of its own, while
-/// `/proc` names the whole filesystem.
-struct Devices {
+/// What stays the same from one survey of a container to the next.
+pub struct Site {
+    init: u32,
+    members: File,
+    ipc: ipc::Listings,
+    root: u64,
+    /// How the tree's files are recognised. `stat` gives each subvolume a device of its own, while
+    /// `/proc` names the whole filesystem.
     tree: u64,
     filesystem: (u32, u32),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// Enough to compare the processes with an earlier survey's. It leaves out what they hold.
+    Fingerprints,
+    Whole,
+}
+
+impl Site {
+    pub fn open(target: &Target) -> io::Result<Self> {
+        let (init, members) = (target.init_pid, File::open(target.cgroup.join("cgroup.procs"))?);
+        let root = fs::metadata(format!("/proc/{init}/root"))?;
+        let (ipc, filesystem) = (ipc::Listings::open(init)?, procfs::root_device(init)?);
+        Ok(Self { init, members, ipc, root: root.ino(), tree: root.dev(), filesystem })
+    }
+}
+
 impl Survey {
     /// Exact if the container is frozen. If not, it fails when a process goes away meanwhile.
-    pub fn take(target: &Target) -> io::Result<Self> {
-        let init = target.init_pid;
-        let root = fs::metadata(format!("/proc/{init}/root"))?;
-        let devices = Devices { tree: root.dev(), filesystem: procfs::root_device(init)? };
-        let ipc = ipc::objects(init)?;
+    pub fn take(site: &Site, depth: Depth) -> io::Result<Self> {
+        let ipc = site.ipc.digest()?;
         let mut survey = Self { ipc, opaque: ipc.is_some(), ..Self::default() };
         // An image records the mode of each process's root, init's too.
-        survey.hold(root.ino(), false);
+        survey.hold(site.root, false);
 
         let mut hasher = Hasher::new();
-        attributes(init, &[init], &mut hasher)?;
+        limits(site.init, &mut hasher)?;
+        priorities(site.init, &mut hasher)?;
         survey.inherited = Some(finish(&hasher));
-        for pid in procfs::numbers(&fs::read_to_string(target.cgroup.join("cgroup.procs"))?) {
-            if pid != init {
-                let process = survey.visit(pid, &devices)?;
+        for pid in procfs::numbers(&procfs::read_again(&site.members)?) {
+            if pid != site.init {
+                let process = survey.visit(pid, site, depth)?;
                 survey.processes.insert(pid, process);
             }
         }
         Ok(survey)
     }
 
-    fn visit(&mut self, pid: u32, devices: &Devices) -> io::Result<Process> {
+    fn visit(&mut self, pid: u32, site: &Site, depth: Depth) -> io::Result<Process> {
         let (status, stat) = (procfs::read(pid, "status")?, procfs::read(pid, "stat")?);
         let inner_pid = procfs::last_number(&status, "NSpid:")?;
-        let threads = procfs::numbered_entries(pid, "task")?;
+        let threads = match procfs::field(&status, "Threads:")? {
+            "1" => vec![pid],
+            _ => procfs::numbered_entries(pid, "task")?,
+        };
         let mut hasher = Hasher::new();
-        attributes(pid, &threads, &mut hasher)?;
+        limits(pid, &mut hasher)?;
+        for &thread in &threads {
+            let own = (thread != pid).then(|| procfs::read(thread, "status")).transpose()?;
+            hasher.update(procfs::field(own.as_ref().unwrap_or(&status), "SigPnd:")?.as_bytes());
+            priorities(thread, &mut hasher)?;
+        }
         for name in ["State:", "ShdPnd:", "NSpgid:", "NSsid:", "PPid:"] {
             // A sleeper's state differs in a freeze, but not whether it is stopped.
             let value = procfs::field(&status, name)?;
             let stopped = [value.starts_with('T').into()];
             hasher.update(if name == "State:" { &stopped } else { value.as_bytes() });
         }
-
-        for link in ["cwd", "root", "exe"] {
-            let file = fs::metadata(format!("/proc/{pid}/{link}"))?;
-            if file.dev() == devices.tree {
-                self.hold(file.ino(), false);
-            }
+        if depth == Depth::Whole {
+            self.visit_links_and_mappings(pid, site)?;
         }
-        for (device, inode) in procfs::read(pid, "maps")?.lines().filter_map(procfs::mapped_file) {
-            if device == devices.filesystem {
-                self.hold(inode, false);
-            }
-        }
-        self.visit_descriptors(pid, inner_pid, devices, &mut hasher)?;
+        self.visit_descriptors(pid, inner_pid, site, depth, &mut hasher)?;
 
         Ok(Process {
             inner_pid,
@@ -109,6 +128,21 @@ impl Survey {
             threads,
             fingerprint: finish(&hasher),
         })
+    }
+
+    fn visit_links_and_mappings(&mut self, pid: u32, site: &Site) -> io::Result<()> {
+        for link in ["cwd", "root", "exe"] {
+            let file = fs::metadata(format!("/proc/{pid}/{link}"))?;
+            if file.dev() == site.tree {
+                self.hold(file.ino(), false);
+            }
+        }
+        for (device, inode) in procfs::read(pid, "maps")?.lines().filter_map(procfs::mapped_file) {
+            if device == site.filesystem {
+                self.hold(inode, false);
+            }
+        }
+        Ok(())
     }
 
     fn hold(&mut self, inode: u64, watched: bool) {
@@ -122,27 +156,36 @@ impl Survey {
     }
 }
 
-/// What `prlimit`, `renice`, `chrt`, `taskset`, `ionice` and writes to `/proc` can set.
-fn attributes(pid: u32, threads: &[u32], hasher: &mut Hasher) -> io::Result<()> {
-    const IOPRIO_WHO_PROCESS: i32 = 1;
+/// What `prlimit` and writes to `/proc` can set.
+fn limits(pid: u32, hasher: &mut Hasher) -> io::Result<()> {
     for name in ["limits", "oom_score_adj", "coredump_filter"] {
         hasher.update(procfs::read(pid, name)?.as_bytes());
     }
-    for &thread in threads {
-        let (status, stat) = (procfs::read(thread, "status")?, procfs::read(thread, "stat")?);
-        // Nice, real-time priority and policy.
-        for index in [19, 40, 41] {
-            hasher.update(procfs::stat_field(&stat, index)?.as_bytes()).update(b" ");
-        }
-        for name in ["NSpid:", "SigPnd:", "Cpus_allowed:"] {
-            hasher.update(
-                procfs::field(&status, name)?.rsplit('\t').next().unwrap_or_default().as_bytes(),
-            );
-        }
-        // SAFETY: the call takes no pointers.
-        let priority = unsafe { libc::syscall(libc::SYS_ioprio_get, IOPRIO_WHO_PROCESS, thread) };
-        hasher.update(&priority.to_le_bytes());
-    }
+    Ok(())
+}
+
+/// What `renice`, `chrt`, `taskset` and `ionice` can set.
+fn priorities(thread: u32, hasher: &mut Hasher) -> io::Result<()> {
+    const IOPRIO_WHO_PROCESS: i32 = 1;
+    /// Of a `sched_attr`: its size, policy, flags, nice value and real-time priority.
+    const POLICY_BYTES: usize = 24;
+    let (mut policy, mut processors) = ([0u8; 48], [0u8; 1024]);
+    // SAFETY: each buffer is as long as its call is told.
+    let results = unsafe {
+        [
+            libc::syscall(libc::SYS_sched_getattr, thread, &raw mut policy, policy.len(), 0),
+            libc::syscall(
+                libc::SYS_sched_getaffinity,
+                thread,
+                processors.len(),
+                &raw mut processors,
+            ),
+            libc::syscall(libc::SYS_ioprio_get, IOPRIO_WHO_PROCESS, thread),
+        ]
+    };
+    let [0, length @ (0..), disk @ (0..)] = results else { return Err(io::Error::last_os_error()) };
+    hasher.update(&policy[4..POLICY_BYTES]).update(&processors[..length as usize]);
+    hasher.update(&disk.to_le_bytes());
     Ok(())
 }
 

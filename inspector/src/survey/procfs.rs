@@ -1,9 +1,23 @@
 //! Reads and parses `/proc`. A process chooses its own name, so no parser trusts that part.
 
-use std::{fs, io, str::FromStr};
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
+    str::FromStr,
+};
 
 pub fn read(pid: u32, name: &str) -> io::Result<String> {
-    Ok(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}"))?).into_owned())
+    read_again(&File::open(format!("/proc/{pid}/{name}"))?)
+}
+
+/// From its start. `fs::read` takes several more calls for a file that does not tell its size.
+pub fn read_again(file: &File) -> io::Result<String> {
+    let (mut bytes, mut piece) = (Vec::new(), [0; 4096]);
+    while let length @ 1.. = file.read_at(&mut piece, bytes.len() as u64)? {
+        bytes.extend(&piece[..length]);
+    }
+    Ok(String::from_utf8(bytes).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into()))
 }
 
 pub fn numbers(text: &str) -> impl Iterator<Item = u32> {

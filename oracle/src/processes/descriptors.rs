@@ -32,9 +32,8 @@ pub fn describe(
         match objects.sharer((file.dev(), file.ino()), (process, number), &subject) {
             Some(first) => parts.push(format!("shared with {first}")),
             None => {
-                // A directory's position is a cookie of its filesystem's, and is kept as it is.
                 parts.push(info.show(&["pos"]));
-                parts.push(objects.open(copy, &info, flags, &subject)?);
+                parts.push(objects.open(process, copy, &info, flags, &subject)?);
             }
         }
         facts.state(subject, parts.join("; "));

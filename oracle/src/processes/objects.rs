@@ -96,6 +96,7 @@ impl<'a> Objects<'a> {
     /// What is behind a descriptor, with what waits in it.
     pub fn open(
         &mut self,
+        holder: Task,
         copy: File,
         info: &Table,
         flags: i32,
@@ -103,7 +104,7 @@ impl<'a> Objects<'a> {
     ) -> io::Result<String> {
         let (file, link) = (copy.metadata()?, fs::read_link(reopening(&copy))?);
         if let Some(kind) = link.to_str().and_then(|link| link.strip_prefix("anon_inode:")) {
-            return Ok(format!("{kind}; {}", self.anonymous(&copy, info)));
+            return Ok(format!("{kind}; {}", self.anonymous(holder, &copy, info)));
         }
         let (kind, described) = (file.file_type(), self.file(&copy, subject)?);
         if flags & libc::O_PATH != 0 {
@@ -121,15 +122,21 @@ impl<'a> Objects<'a> {
     }
 
     /// An eventfd, a signalfd, a timerfd, a pidfd, or an epoll or inotify instance.
-    fn anonymous(&self, copy: &File, info: &Table) -> String {
+    fn anonymous(&self, holder: Task, copy: &File, info: &Table) -> String {
         let counters = ["eventfd-count", "eventfd-semaphore", "sigmask", "clockid", "it_interval"];
         let mut parts = Vec::new();
         for line in info.0.lines() {
             let words: Vec<_> = line.split_whitespace().collect();
             let inode = |word: &str| u64::from_str_radix(word.strip_prefix("ino:")?, 16).ok();
             match words[..] {
-                ["tfd:", number, _, events, _, data, ..] => {
-                    parts.push(format!("polls {number} for {events} with {data}"))
+                // The number that it was added by may have been closed since.
+                ["tfd:", _, _, events, _, data, _, file, ..] => {
+                    let is_it = |number: &i32| {
+                        let open = fs::metadata(holder.path(&format!("fd/{number}")));
+                        open.is_ok_and(|open| Some(open.ino()) == inode(file))
+                    };
+                    let number = holder.entries("fd").unwrap_or_default().into_iter().find(is_it);
+                    parts.push(format!("polls {number:?} for {events} with {data}"))
                 }
                 ["inotify", number, file, _, mask, ..] => {
                     let file = inode(file).and_then(|inode| self.tree.named(inode));

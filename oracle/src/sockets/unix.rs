@@ -31,9 +31,11 @@ impl Socket {
         let mut text = format!("peer {peer:?}; shut down {:?}", get(SHUTDOWN));
         // One that was accepted only repeats its listener's name.
         if self.is_listening || peer.is_none() && self.attributes.contains_key(&NAME) {
-            let file = word(get(FILE), 0).and_then(|inode| tree.named(inode.into()));
-            text +=
-                &format!("; name {}; at {}", get(NAME).escape_ascii(), file.unwrap_or_default());
+            // A file is how a socket is reached, whatever name it was first bound by.
+            text += &match word(get(FILE), 0) {
+                Some(inode) => format!("; at {}", tree.named(inode.into()).unwrap_or_default()),
+                None => format!("; name {}", get(NAME).escape_ascii()),
+            };
         }
         if self.is_listening {
             let [waiting, backlog] = [0, 4].map(|at| word(get(QUEUES), at).unwrap_or(0));

@@ -155,6 +155,11 @@ impl Player<'_> {
         self.count(audit.given().as_str_name());
         if audit.needless {
             self.count("needless");
+            self.count(format!(
+                "needless {}, since {}",
+                audit.given().as_str_name(),
+                turn.reason.split('/').next().unwrap()
+            ));
         }
         if processes.iter().any(|it| it.name == "racer" && it.kind() != ProcessChangeKind::Ended) {
             self.count("raced");

@@ -88,28 +88,28 @@ impl Writer {
     fn work(&mut self, turn: usize) -> bool {
         let keeper = self.pick(&["0", "1", "2"]);
         match if turn == 2 { 62 } else { self.roll(100) } {
-            0..20 => self.steps("p", &["read"], 4),
-            20..44 => self.steps("p", &["write", "write", "write", "read"], 3),
-            44..56 => {
+            0..18 => self.steps("p", &["read"], 4),
+            18..42 => self.steps("p", &["write", "write", "write", "read"], 3),
+            42..54 => {
                 self.steps(keeper, &["hold", "hold", "hold", "self"], 6);
                 (0..self.roll(3)).for_each(|_| self.step(keeper, "put"));
             }
-            56..62 => {
+            54..60 => {
                 self.steps(keeper, &["hold", "write"], 5);
                 self.steps("p", &["write"], 2);
             }
-            62..66 => {
+            60..64 => {
                 self.steps("p", &["hold"], 4);
                 self.step("p", "start");
             }
-            66..68 => self.step("p", "kill"),
-            68..72 => {
+            64..66 => self.step("p", "kill"),
+            66..70 => {
                 self.step("p", "take");
                 self.steps("p", &["hold"], 3);
                 self.step("p", "give");
             }
-            72..84 => self.steps("p", &["reach"], 2),
-            84..86 => {
+            70..82 => self.steps("p", &["reach"], 2),
+            82..84 => {
                 let who = self.pick(&["p", keeper]);
                 self.steps(who, &["ipc"], 3);
                 return true;

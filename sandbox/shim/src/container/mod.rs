@@ -23,7 +23,7 @@ use crate::{
     cgroup::Limits,
     cgroup_filters::hold_packets,
     criu::{Moment, Mount},
-    mend::{Descriptor, Supplement, locks, remap, terminals::Terminals},
+    mend::{Descriptor, Supplement, locks, terminals::Terminals},
 };
 
 pub struct Container {
@@ -110,7 +110,8 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
     let mut held = None;
     let mounts = mounts_from_host();
     let copy = launch.directory.join("image");
-    let copied = remap::fit(image, &launch.tree, &copy).context("name the deleted files")?;
+    let supplement = Supplement::load(image)?;
+    let copied = supplement.fit(image, &launch.tree, &copy).context("name the deleted files")?;
     let fitting = if copied { &copy } else { image };
     let pid =
         criu.restore(stage::ROOT, &mounts, fitting, &launch.directory, |moment| match moment {
@@ -134,6 +135,6 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
     let descriptors = Descriptor::all_in(cgroup.path()).context("list open files")?;
     terminals.put_back(&descriptors).context("refill a terminal")?;
     drop(held);
-    Supplement::load(image)?.apply(pid, cgroup.path(), &descriptors)?;
+    supplement.apply(pid, cgroup.path(), &descriptors)?;
     Ok(pid)
 }

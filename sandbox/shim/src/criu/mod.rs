@@ -17,7 +17,7 @@ use rust_criu::rust_criu_protobuf::rpc::{
     Criu_cg_mode, Criu_network_lock_method, Criu_opts, Criu_req_type,
 };
 
-use crate::{Context, Error, Result, mend::remap};
+use crate::{Context, Error, Result, mend::needs_link};
 
 /// Older ones fail on current kernels.
 const OLDEST_VERSION: [u32; 3] = [4, 2, 1];
@@ -101,7 +101,7 @@ impl Criu {
         let mut dumped = Some(dumped);
         let on = |moment| {
             if let Some(dumped) = dumped.take_if(|_| matches!(moment, Moment::Dumped)) {
-                dumped(remap::needs_link(image).context("read the dump")?);
+                dumped(needs_link(image).context("read the dump")?);
             }
             Ok(())
         };

@@ -1,34 +1,39 @@
 //! Where CRIU by itself would get a sandbox wrong. Each is put right, or fails the dump by name.
 
+mod bindings;
 mod datagrams;
 mod descriptors;
 pub mod locks;
 mod nameless;
 mod options;
 mod queues;
-pub mod remap;
+mod remap;
 pub mod tasks;
 pub mod terminals;
 mod tracee;
 
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
 
 pub use descriptors::Descriptor;
+pub use remap::needs_link;
 use serde::{Deserialize, Serialize};
 
-use self::{datagrams::Datagrams, nameless::Nameless, options::Options, tasks::Tasks};
-use crate::{Context, Error, Result};
+use self::{
+    bindings::Bindings, datagrams::Datagrams, nameless::Nameless, options::Options, tasks::Tasks,
+};
+use crate::{Context, Error, Result, criu::entries};
 
 /// In a process image.
 const FILE: &str = "supplement.json";
 
-/// What an image needs beside CRIU's own files, and is put back from outside before the thaw.
+/// What an image needs beside CRIU's own files.
 #[derive(Serialize, Deserialize)]
 pub struct Supplement {
     tasks: Tasks,
     nameless: Nameless,
     options: Options,
     datagrams: Datagrams,
+    bindings: Bindings,
 }
 
 impl Supplement {
@@ -43,9 +48,34 @@ impl Supplement {
             datagrams: Datagrams::read(descriptors)
                 .context("read unread datagrams")?
                 .map_err(Error::Unsaveable)?,
+            bindings: Bindings::read(descriptors)
+                .context("find the sockets' files")?
+                .map_err(Error::Unsaveable)?,
         })
     }
 
+    /// Makes `copy` an image that fits the tree, and returns true, unless `image` fits it already.
+    pub fn fit(&self, image: &Path, tree: &Path, copy: &Path) -> io::Result<bool> {
+        let (original, lost) = (fs::read(image.join(remap::FILES))?, remap::Lost::read(image)?);
+        let fitted = entries::rewrite(&original, |entry| match lost.fit(entry, tree)? {
+            None => self.bindings.fit(entry, tree),
+            fitted => Ok(fitted),
+        })?;
+        if fitted == original {
+            return Ok(false);
+        }
+        fs::create_dir(copy)?;
+        for entry in fs::read_dir(image)? {
+            let name = entry?.file_name();
+            match name == remap::FILES {
+                true => fs::write(copy.join(name), &fitted)?,
+                false => fs::hard_link(image.join(&name), copy.join(name))?,
+            }
+        }
+        Ok(true)
+    }
+
+    /// Call once restored, and before the thaw.
     pub fn apply(&self, init: i32, cgroup: &Path, descriptors: &[Descriptor]) -> Result<()> {
         self.tasks.apply(cgroup).context("restore the threads' settings")?;
         self.nameless.apply(cgroup).context("restore a deleted file's attributes")?;

@@ -17,7 +17,7 @@ use prost::Message;
 use crate::criu::entries;
 
 const LINKED: i32 = 0;
-const FILES: &str = "files.img";
+pub const FILES: &str = "files.img";
 const REMAPS: &str = "remap-fpath.img";
 /// CRIU adds a suffix to a file's name, which must still fit.
 const MAX_NAME_BYTES: usize = 230;
@@ -55,26 +55,29 @@ pub fn needs_link(image: &Path) -> io::Result<bool> {
     Ok(remaps.iter().any(|remap| remap.kind.unwrap_or(LINKED) == LINKED))
 }
 
-/// Makes `copy` an image that fits the tree, and returns true, unless `image` fits it already.
-pub fn fit(image: &Path, tree: &Path, copy: &Path) -> io::Result<bool> {
-    let remaps: Vec<Remap> = entries::read(&image.join(REMAPS))?;
-    if remaps.is_empty() {
-        return Ok(false);
-    }
-    let original = fs::read(image.join(FILES))?;
-    let mut lost = BTreeMap::new();
-    for entry in entries::read::<FileEntry>(&image.join(FILES))? {
-        let Details { name, mode } = Details::decode(&entry.details[..])?;
-        let path = PathBuf::from(OsStr::from_bytes(&name));
-        if remaps.iter().any(|remap| remap.file == entry.id) && !path.starts_with("/proc") {
-            lost.insert(
-                entry.id,
-                (path, mode.is_none_or(|mode| mode & libc::S_IFMT == libc::S_IFDIR)),
-            );
+/// By id: the path that each had, and whether it is a directory.
+pub struct Lost(BTreeMap<u32, (PathBuf, bool)>);
+
+impl Lost {
+    pub fn read(image: &Path) -> io::Result<Self> {
+        let remaps: Vec<Remap> = entries::read(&image.join(REMAPS))?;
+        let mut lost = BTreeMap::new();
+        for entry in entries::read::<FileEntry>(&image.join(FILES))? {
+            let Details { name, mode } = Details::decode(&entry.details[..])?;
+            let path = PathBuf::from(OsStr::from_bytes(&name));
+            if remaps.iter().any(|remap| remap.file == entry.id) && !path.starts_with("/proc") {
+                lost.insert(
+                    entry.id,
+                    (path, mode.is_none_or(|mode| mode & libc::S_IFMT == libc::S_IFDIR)),
+                );
+            }
         }
+        Ok(Self(lost))
     }
-    let fitted = entries::rewrite(&original, |bytes| {
-        let mut entry = FileEntry::decode(bytes)?;
+
+    /// What to put in place of an entry of the image's list of files, if anything.
+    pub fn fit(&self, entry: &[u8], tree: &Path) -> io::Result<Option<Vec<u8>>> {
+        let (lost, mut entry) = (&self.0, FileEntry::decode(entry)?);
         let Some((path, is_directory)) = lost.get(&entry.id) else { return Ok(None) };
         let (nearest, obstacle) = nearest_directory(tree, path);
         let is_free = match is_directory {
@@ -98,24 +101,12 @@ pub fn fit(image: &Path, tree: &Path, copy: &Path) -> io::Result<bool> {
         Details { name: name.into_os_string().into_vec(), mode: None }
             .encode(&mut entry.details)?;
         Ok(Some(entry.encode_to_vec()))
-    })?;
-    if fitted == original {
-        return Ok(false);
     }
-    fs::create_dir(copy)?;
-    for entry in fs::read_dir(image)? {
-        let name = entry?.file_name();
-        match name == FILES {
-            true => fs::write(copy.join(name), &fitted)?,
-            false => fs::hard_link(image.join(&name), copy.join(name))?,
-        }
-    }
-    Ok(true)
 }
 
 /// The deepest directory above `path` that is there, with no symlink on the way; and whether the
 /// next name towards `path` is taken.
-fn nearest_directory(tree: &Path, path: &Path) -> (PathBuf, bool) {
+pub fn nearest_directory(tree: &Path, path: &Path) -> (PathBuf, bool) {
     let (mut nearest, mut on_host) = (PathBuf::from("/"), tree.to_owned());
     for name in path.iter().skip(1) {
         on_host.push(name);
