@@ -57,6 +57,8 @@ pub struct Watch {
     pub cut_ns: u64,
     /// Events since then. The probes count without atomics, so it may fall a little short.
     pub sent: u64,
+    /// For the cgroup of a sandbox's restartable jobs: the sandbox's own. Otherwise 0.
+    pub owner: u64,
 }
 
 /// When each kind of thing last happened in one cgroup. Only the probes write it.

@@ -16,7 +16,7 @@ use crate::kernel::{Task, offset, read};
 #[map]
 static FILTER: Array<u32> = Array::with_max_entries(FILTER_SLOTS, 0);
 #[map]
-static WATCHES: HashMap<u64, Watch> = HashMap::with_max_entries(MAX_WATCHES, BPF_F_NO_PREALLOC);
+static WATCHES: HashMap<u64, Watch> = HashMap::with_max_entries(2 * MAX_WATCHES, BPF_F_NO_PREALLOC);
 #[map]
 static ACTIVITY: HashMap<u64, Activity> = HashMap::with_max_entries(MAX_WATCHES, BPF_F_NO_PREALLOC);
 #[map]
@@ -43,17 +43,22 @@ impl Sandbox {
     #[inline(always)]
     pub fn current() -> Option<Self> {
         // SAFETY: the helper has no preconditions.
-        Self::find(unsafe { bpf_get_current_cgroup_id() })
+        let found = Self::find(unsafe { bpf_get_current_cgroup_id() })?;
+        // SAFETY: the pointer is to a map's value.
+        match unsafe { (*found.watch).owner } {
+            0 => Some(found),
+            owner => Self::find(owner),
+        }
     }
 
-    /// The sandbox and pid of a task that was alive at the last cut, unless it is init. What cannot
+    /// The sandbox and pid of a task that was alive at the last cut, unless it is init or restartable. What cannot
     /// be read is taken for a survivor.
     #[inline(always)]
     pub fn of_survivor(task: Task) -> Option<(Self, u64)> {
         let sandbox = Self::find(task.cgroup()?)?;
         // SAFETY: the pointer is to a map's value.
-        let cut_ns = unsafe { (*sandbox.watch).cut_ns };
-        if read(task.0, offset!(task_start_time)).unwrap_or(0u64) > cut_ns {
+        let Watch { cut_ns, owner, .. } = unsafe { *sandbox.watch };
+        if owner != 0 || read(task.0, offset!(task_start_time)).unwrap_or(0u64) > cut_ns {
             return None;
         }
         let pid = task.inner_pid().unwrap_or(0);

@@ -15,7 +15,9 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use turnpoint_inspector_common::{Activity, Event, FILTER_SLOTS, SocketOwner, Watch, counter};
+use turnpoint_inspector_common::{
+    Activity, Event, FILTER_SLOTS, MAX_WATCHES, SocketOwner, Watch, counter,
+};
 
 use crate::{
     events::Events,
@@ -64,7 +66,27 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub fn count_in_filter(&mut self, cgroup: u64, change: i32) -> io::Result<()> {
+    /// Makes room for a sandbox, whose own [`Watch`] is then to be written.
+    pub fn add(&mut self, cgroup: u64, restartable: u64) -> io::Result<()> {
+        let full = |cause| {
+            io::Error::other(format!("{cause}; a daemon watches up to {MAX_WATCHES} sandboxes"))
+        };
+        self.activity.insert(cgroup, Activity::default(), 0).map_err(full)?;
+        self.watches
+            .insert(restartable, Watch { owner: cgroup, ..Watch::default() }, 0)
+            .map_err(full)?;
+        [cgroup, restartable].into_iter().try_for_each(|id| self.count_in_filter(id, 1))
+    }
+
+    pub fn remove(&mut self, cgroup: u64, restartable: u64) {
+        for id in [cgroup, restartable] {
+            let _ = (self.watches.remove(&id), self.count_in_filter(id, -1));
+        }
+        let _ = self.activity.remove(&cgroup);
+        self.events.remove(&cgroup);
+    }
+
+    fn count_in_filter(&mut self, cgroup: u64, change: i32) -> io::Result<()> {
         let slot = cgroup as u32 % FILTER_SLOTS;
         let count = self.filter.get(&slot, 0).map_err(io::Error::other)?;
         self.filter.set(slot, count.saturating_add_signed(change), 0).map_err(io::Error::other)

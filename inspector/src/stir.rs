@@ -64,7 +64,10 @@ pub fn stir(
             Stir::Reached,
         ),
         ((was.ipc, was.inherited) != (now.ipc, now.inherited), Stir::Namespace),
-        ((was.opaque || now.opaque) && moved(|a| a.spawned_ns), Stir::Opaque),
+        (
+            (was.opaque || now.opaque) && (was.has_restartable || moved(|a| a.spawned_ns)),
+            Stir::Opaque,
+        ),
     ];
     reasons.into_iter().find_map(|(holds, stir)| holds.then_some(stir))
 }

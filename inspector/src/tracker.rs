@@ -27,6 +27,8 @@ const MAX_SOCKETS: usize = 4096;
 pub struct Target {
     /// Its directory in the v2 tree.
     pub cgroup: PathBuf,
+    /// That of its restartable jobs. What they do counts, but they are no survivors.
+    pub restartable: PathBuf,
     /// The btrfs subvolume that is its tree.
     pub volume: u64,
     pub init_pid: u32,
@@ -37,6 +39,7 @@ pub struct Tracker {
     target: Target,
     site: Site,
     cgroup_id: u64,
+    restartable_id: u64,
     /// The container as of the last cut. Without one, everything counts as changed.
     baseline: Option<Baseline>,
     /// Who slept just before this freeze, and the activity then.
@@ -61,12 +64,19 @@ pub struct Findings {
     survey: Survey,
     events: Events,
     activity: Activity,
+    /// A restore makes a socket's file anew, so no snapshot may have had the one that is gone.
+    has_lost_a_bound_file: bool,
 }
 
 impl Findings {
     /// Whether anything is alive but init, or held by its namespaces.
     pub fn has_survivors(&self) -> bool {
         !self.survey.processes.is_empty() || self.survey.ipc.is_some()
+    }
+
+    /// Whether there are restartable jobs, which may act at any moment.
+    pub fn has_restartable(&self) -> bool {
+        self.survey.has_restartable
     }
 
     /// A digest of the limits and priorities that init passes on to commands.
@@ -79,9 +89,10 @@ impl Findings {
         (!self.survey.holds_unknown).then(|| self.survey.held.iter().copied().collect())
     }
 
-    /// Whether the probes saw a write to a file that a survivor depends on.
+    /// Whether the inspector itself saw a change to a file that a survivor depends on.
     pub fn altered_held(&self) -> bool {
-        self.survey.held.iter().any(|file| self.events.altered(file.inode))
+        self.has_lost_a_bound_file
+            || self.survey.held.iter().any(|file| self.events.altered(file.inode))
     }
 
     /// How many of these changed files the probes should have seen, and did not.
@@ -95,25 +106,21 @@ impl Tracker {
     /// It has no baseline until the first [`Self::reset`].
     pub fn new(inspector: &Arc<Inspector>, target: Target) -> io::Result<Self> {
         let cgroup_id = fs::metadata(&target.cgroup)?.ino();
-        let inspector = inspector.clone();
+        let (restartable_id, site) =
+            (fs::metadata(&target.restartable)?.ino(), Site::open(&target)?);
+        inspector.shared().add(cgroup_id, restartable_id)?;
         let tracker = Self {
-            inspector,
-            site: Site::open(&target)?,
+            inspector: inspector.clone(),
+            site,
             target,
             cgroup_id,
+            restartable_id,
             baseline: None,
             prepared: None,
             sleepers: None,
             last_reset: None,
             sockets: Vec::new(),
         };
-        tracker
-            .inspector
-            .shared()
-            .activity
-            .insert(cgroup_id, Activity::default(), 0)
-            .map_err(io::Error::other)?;
-        tracker.inspector.shared().count_in_filter(cgroup_id, 1)?;
         tracker.start_period().map(|()| tracker)
     }
 
@@ -215,7 +222,19 @@ impl Tracker {
             None => (Some(Stir::Unwatched), Vec::new()),
         };
         let stranger = survey.stranger(self.target.init_pid).map(|process| process.name.clone());
-        Ok(Findings { files, stir, processes, waits: None, stranger, survey, events, activity })
+        let has_lost_a_bound_file =
+            self.baseline.as_ref().is_some_and(|it| !it.survey.bound.is_subset(&survey.bound));
+        Ok(Findings {
+            has_lost_a_bound_file,
+            files,
+            stir,
+            processes,
+            waits: None,
+            stranger,
+            survey,
+            events,
+            activity,
+        })
     }
 
     fn activity(&self) -> io::Result<Activity> {
@@ -224,7 +243,8 @@ impl Tracker {
 
     /// Tasks that exist now become survivors, and events that were sent once are sent again.
     fn start_period(&self) -> io::Result<()> {
-        let watch = Watch { volume: self.target.volume, cut_ns: kernel_time_ns(), sent: 0 };
+        let watch =
+            Watch { volume: self.target.volume, cut_ns: kernel_time_ns(), ..Watch::default() };
         self.inspector.shared().watches.insert(self.cgroup_id, watch, 0).map_err(io::Error::other)
     }
 
@@ -254,12 +274,7 @@ impl Tracker {
 impl Drop for Tracker {
     fn drop(&mut self) {
         self.forget_sockets();
-        let mut shared = self.inspector.shared();
-        let _ = shared.watches.remove(&self.cgroup_id);
-        if shared.activity.remove(&self.cgroup_id).is_ok() {
-            let _ = shared.count_in_filter(self.cgroup_id, -1);
-        }
-        shared.events.remove(&self.cgroup_id);
+        self.inspector.shared().remove(self.cgroup_id, self.restartable_id);
     }
 }
 

@@ -105,7 +105,7 @@ pub struct Job {
     pub command: CommandId,
     /// Rises whenever the job's input, output or state moves on.
     pub version: u64,
-    /// Whether init still had its process or its streams.
+    /// Whether init still had its process or its streams, as it never has a restartable job's.
     pub open: bool,
     /// What was left of its timeout.
     pub remaining_ms: Option<u64>,

@@ -70,7 +70,11 @@ pub const VERBS: &[(&str, Action)] = &[
     }),
     ("watch", |it, a, b| {
         let watcher = inotify::init(inotify::CreateFlags::empty())?;
-        let events = one_of([inotify::WatchFlags::ATTRIB, inotify::WatchFlags::ACCESS], b);
+        // Until an event is read only files are saved, so most wait for one that is rare.
+        let events = match b % 8 {
+            0 => inotify::WatchFlags::ACCESS,
+            _ => inotify::WatchFlags::MOVE_SELF,
+        };
         inotify::add_watch(&watcher, regular(a)?, events)?;
         it.hold(watcher)
     }),

@@ -56,6 +56,9 @@ pub struct Exec {
     /// Start it as a background job, and print the job's number
     #[arg(short, long)]
     detach: bool,
+    /// Leave this job out of checkpoints, and start it again after a restore
+    #[arg(long, requires = "detach")]
+    restartable: bool,
     /// Give it a terminal
     #[arg(short, long)]
     tty: bool,
@@ -143,6 +146,7 @@ impl Exec {
             timeout_ms: self.timeout.unwrap_or(0),
             session: self.session.clone().unwrap_or_default(),
             background: self.detach,
+            restartable: self.restartable,
             terminal: self.tty.then(command::terminal_size),
             open_input,
             request_id: self.request.id(),

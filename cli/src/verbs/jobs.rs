@@ -29,7 +29,11 @@ impl Jobs {
                 Some(Exit { signal: Some(signal), .. }) => format!("signal {signal}"),
                 Some(Exit { code, .. }) => format!("exit {code}"),
             };
-            let place = if job.background { "background" } else { "foreground" };
+            let place = match (job.restartable, job.background) {
+                (true, _) => "restartable",
+                (_, true) => "background",
+                _ => "foreground",
+            };
             let kind = format!("{place}{}", if job.terminal { ", terminal" } else { "" });
             let size = HumanBytes(job.output_bytes).to_string();
             [job.command.to_string(), state, kind, size, job.summary]
@@ -43,6 +47,7 @@ fn job_json(job: &Job) -> serde_json::Value {
         "command": job.command,
         "summary": job.summary,
         "background": job.background,
+        "restartable": job.restartable,
         "terminal": job.terminal,
         "exit": job.exit.as_ref().map(view::exit_json),
         "output_bytes": job.output_bytes,

@@ -106,7 +106,10 @@ pub fn terminal_size(size: v1::TerminalSize) -> Result<TerminalSize> {
 }
 
 pub fn order(request: v1::ExecRequest) -> Result<Order> {
-    let v1::ExecRequest { argv, raw_argv, environment, background, open_input, .. } = request;
+    let v1::ExecRequest {
+        argv, raw_argv, environment, background, open_input, restartable, ..
+    } = request;
+    require(background || !restartable, || "only a background job can be restartable".into())?;
     require(argv.is_empty() || raw_argv.is_empty(), || {
         "give `argv` or `raw_argv`, not both".into()
     })?;
@@ -153,6 +156,7 @@ pub fn order(request: v1::ExecRequest) -> Result<Order> {
             session: session.as_ref().map(Name::to_string),
             timeout_ms,
             background,
+            restartable,
         },
         spec: Command {
             program: if session.is_some() {

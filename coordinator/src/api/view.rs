@@ -222,11 +222,12 @@ fn exit(CommandResult { code, signal, timed_out, .. }: CommandResult) -> v1::Exi
 }
 
 pub fn job(job: JobStatus) -> v1::Job {
-    let JobStatus { command, summary, background, terminal, output_bytes, .. } = job;
+    let JobStatus { command, summary, background, restartable, terminal, output_bytes, .. } = job;
     v1::Job {
         command,
         summary,
         background,
+        restartable,
         terminal,
         exit: job.exit.map(result_of).map(exit),
         output_bytes,

@@ -128,7 +128,7 @@ impl Coordinator {
 
 /// The commands that a new instance has from its checkpoint, and that had not ended at the cut.
 async fn resumed(instance: &dyn Instance, manifest: &Manifest) -> Result<Vec<CommandId>> {
-    if manifest.state.image.is_none() || !manifest.state.jobs.iter().any(|job| job.open) {
+    if manifest.state.jobs.is_empty() {
         return Ok(Vec::new());
     }
     let jobs = commands::jobs(instance.shim()).await?;

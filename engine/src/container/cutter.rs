@@ -112,8 +112,9 @@ impl Cutter<'_> {
     /// A miss is put right while the sandbox is still frozen.
     fn judge(&mut self, baseline: &Fingerprint, was_still: bool) -> Result<()> {
         let Some(sight) = &self.draft.sight else { return Ok(()) };
-        // Only a survivor that woke can have changed anything since the sandbox seemed still.
-        let has_woken = matches!(self.findings.stir, Some(Stir::Started | Stir::Ended | Stir::Ran));
+        // Only a process that woke can have changed anything since the sandbox seemed still.
+        let has_woken = self.findings.has_restartable()
+            || matches!(self.findings.stir, Some(Stir::Started | Stir::Ended | Stir::Ran));
         let given = if was_still && !has_woken { Verdict::None } else { self.draft.rule.verdict() };
         let audit = sight.judge(given, baseline, &self.container.ignored);
         if audit.is_miss() {

@@ -55,6 +55,7 @@ impl Containers {
             (Some(Since::saved(from, &*self.store.files)?), sampling);
         drop(tracking);
         (container.pristine, container.comparison) = (notes.pristine, compared);
+        container.shim.dial()?.ask(&Request::Relaunch)?;
         Ok(container)
     }
 
@@ -113,9 +114,10 @@ impl Containers {
             Reply::Running { init_pid } => init_pid,
             other => return Err(Error::unexpected(&other)),
         };
-        let cgroup = Cgroup::named(&self.cgroup_name(plan.instance))?.path().to_owned();
+        let cgroup = Cgroup::named(&self.cgroup_name(plan.instance))?;
+        let (cgroup, restartable) = (cgroup.path().to_owned(), cgroup.restartable().path().into());
         let volume = self.store.files.tree(plan.instance)?.volume;
-        let target = Target { cgroup: cgroup.clone(), volume, init_pid };
+        let target = Target { cgroup: cgroup.clone(), restartable, volume, init_pid };
         let ignored = Ignored::new(&plan.spec.ignored);
         let sampling = Sampling::new(self.audit_share);
         let tracker = Tracker::new(&self.inspector, target).context("track the sandbox")?;

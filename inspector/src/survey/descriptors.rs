@@ -99,7 +99,10 @@ impl Survey {
             fd => unsafe { File::from_raw_fd(fd) }.metadata(),
         };
         match bound {
-            Ok(file) if file.dev() == site.tree => self.hold(file.ino(), false),
+            Ok(file) if file.dev() == site.tree => {
+                self.hold(file.ino(), false);
+                self.bound.extend((file.nlink() > 0).then_some(Inode(file.ino())));
+            }
             Err(error) if error.kind() != io::ErrorKind::NotFound => self.holds_unknown = true,
             _ => {}
         }

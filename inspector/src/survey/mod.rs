@@ -27,11 +27,14 @@ pub struct Survey {
     pub ipc: Option<Digest>,
     /// Something may have been altered in a way that no fingerprint would show.
     pub opaque: bool,
+    pub has_restartable: bool,
     pub held: BTreeSet<HeldFile>,
     /// Descriptors are in flight in a socket, so `held` is not the whole story.
     pub holds_unknown: bool,
     /// Files in the tree that are deleted but still open.
     pub unnamed: BTreeSet<Inode>,
+    /// The files that sockets are bound to, if they still have names.
+    pub bound: BTreeSet<Inode>,
     /// Each socket's inode number, and the inner pid of a process that has it.
     pub sockets: BTreeMap<u64, u32>,
 }
@@ -50,6 +53,7 @@ pub struct Process {
 pub struct Site {
     init: u32,
     members: File,
+    restartable: File,
     ipc: ipc::Listings,
     root: u64,
     /// How the tree's files are recognised. `stat` gives each subvolume a device of its own, while
@@ -70,7 +74,8 @@ impl Site {
         let (init, members) = (target.init_pid, File::open(target.cgroup.join("cgroup.procs"))?);
         let root = fs::metadata(format!("/proc/{init}/root"))?;
         let (ipc, filesystem) = (ipc::Listings::open(init)?, procfs::root_device(init)?);
-        Ok(Self { init, members, ipc, root: root.ino(), tree: root.dev(), filesystem })
+        let restartable = File::open(target.restartable.join("cgroup.events"))?;
+        Ok(Self { init, members, restartable, ipc, root: root.ino(), tree: root.dev(), filesystem })
     }
 }
 
@@ -78,7 +83,8 @@ impl Survey {
     /// Exact if the container is frozen. If not, it fails when a process goes away meanwhile.
     pub fn take(site: &Site, depth: Depth) -> io::Result<Self> {
         let ipc = site.ipc.digest()?;
-        let mut survey = Self { ipc, opaque: ipc.is_some(), ..Self::default() };
+        let has_restartable = procfs::read_again(&site.restartable)?.contains("populated 1");
+        let mut survey = Self { ipc, has_restartable, opaque: ipc.is_some(), ..Self::default() };
         // An image records the mode of each process's root, init's too.
         survey.hold(site.root, false);
 

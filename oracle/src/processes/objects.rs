@@ -174,6 +174,10 @@ fn terminal(end: &File, info: &Table) -> io::Result<String> {
 }
 
 fn pipe_content(end: &File) -> io::Result<String> {
+    let is_named = fs::read_link(reopening(end))?.is_absolute();
+    if !is_named && readiness(end, PollFlags::empty())?.contains(PollFlags::ERR) {
+        return Ok("no reader".into());
+    }
     let (capacity, mut bytes) = (pipe::fcntl_getpipe_size(end)?, Vec::new());
     if rustix::io::ioctl_fionread(end)? > 0 {
         let reader =

@@ -58,18 +58,22 @@ impl Sockets {
             let kind = [SO_DOMAIN, SO_TYPE, SO_PROTOCOL].map(|it| file.number(SOL_SOCKET, it));
             let is_listening = file.number(SOL_SOCKET, SO_ACCEPTCONN) == Some(1);
             let mut parts = vec![format!("kind {kind:?}"), options::show(file), in_flight.clone()];
-            let ended = readiness(file, PollFlags::RDHUP)?;
+            let is_tcp = kind[1..] == [Some(SOCK_STREAM), Some(IPPROTO_TCP)];
+            let mut ended = readiness(file, PollFlags::RDHUP)?;
+            // A connection that is over comes back as one that both ends closed, however it ended.
+            let is_over = is_tcp && ended.contains(PollFlags::HUP);
+            ended.set(PollFlags::ERR, ended.contains(PollFlags::ERR) && !is_over);
             parts.push(format!("listening {is_listening}; {ended:?}"));
             if let Some(socket) = unix.get(inode) {
                 parts.push(socket.show(&names, tree));
-            } else {
+            } else if !is_over {
                 let (own, peer) = (getsockname(file).ok(), getpeername(file).ok().flatten());
                 // The kernel sets this by itself on a socket that is bound to one address.
                 let only = file.number(IPPROTO_IPV6, IPV6_V6ONLY).filter(|_| is_listening);
                 parts.push(format!("address {own:?}; peer {peer:?}; IPv6 only {only:?}"));
             }
-            if kind[1..] == [Some(SOCK_STREAM), Some(IPPROTO_TCP)] {
-                parts.push(connections.add(file, subject)?);
+            if is_tcp {
+                parts.push(connections.add(file, subject, is_over)?);
             } else if !is_listening && kind[0] != Some(AF_NETLINK) {
                 parts.push(queue(file, kind[1] == Some(SOCK_STREAM), kind[0] != Some(AF_UNIX))?);
             }

@@ -23,7 +23,8 @@ const REPAIR_OFF_QUIETLY: i32 = -1;
 pub struct Connections(HashMap<(SocketAddr, SocketAddr), End>);
 
 struct End {
-    subject: String,
+    /// `None` if nothing more can come to it.
+    subject: Option<String>,
     /// Each queue's bytes, and the sequence number that follows them.
     received: (Vec<u8>, u32),
     sent: (Vec<u8>, u32),
@@ -31,7 +32,7 @@ struct End {
 
 impl Connections {
     /// Returns what there is to say of the socket by itself.
-    pub fn add(&mut self, socket: &File, subject: &str) -> io::Result<String> {
+    pub fn add(&mut self, socket: &File, subject: &str, is_over: bool) -> io::Result<String> {
         let info = socket.words::<8>(IPPROTO_TCP, TCP_INFO).ok_or(io::ErrorKind::InvalidData)?;
         let state = info[0] as u8;
         if state == LISTEN {
@@ -43,9 +44,8 @@ impl Connections {
         };
         let own = getsockname(socket).ok().and_then(address);
         let peer = getpeername(socket).ok().flatten().and_then(address);
-        let Some(ends) = own.zip(peer).filter(|_| state != CLOSE) else {
-            return Ok(format!("{:?} bytes are left", ask(socket, FIONREAD)));
-        };
+        let left = format!("{:?} bytes are left", ask(socket, FIONREAD));
+        let Some(ends) = own.zip(peer).filter(|_| state != CLOSE) else { return Ok(left) };
 
         // Only in repair mode can a send queue be read. Leaving it clears `SO_REUSEADDR`.
         let reuse = socket.number(SOL_SOCKET, SO_REUSEADDR).unwrap_or(0);
@@ -55,14 +55,19 @@ impl Connections {
         socket.set(IPPROTO_TCP, TCP_REPAIR, REPAIR_OFF_QUIETLY)?;
         socket.set(SOL_SOCKET, SO_REUSEADDR, reuse)?;
         let [sent, received] = queues;
-        let mut end = End { subject: subject.to_owned(), received: received?, sent: sent? };
+        let mut end = End {
+            subject: (!is_over).then(|| subject.to_owned()),
+            received: received?,
+            sent: sent?,
+        };
         end.sent.1 = end.sent.1.wrapping_sub(ENDING.contains(&state).into());
         self.0.insert(ends, end);
-        Ok("connected".into())
+        Ok(if is_over { left } else { "connected".into() })
     }
 
     pub fn describe(&self, facts: &mut Facts) {
         for (&(own, peer), End { subject, received: (received, next), .. }) in &self.0 {
+            let Some(subject) = subject else { continue };
             let to_come = self.0.get(&(peer, own)).map(|End { sent: (sent, end), .. }| {
                 let count = (end.wrapping_sub(*next) as i32).max(0) as usize;
                 &sent[sent.len().saturating_sub(count)..]

@@ -24,7 +24,6 @@ use turnpoint_wire::{
 use crate::{child::CANNOT_START, job::Job, spawn::spawn};
 
 pub struct Init {
-    listener: UnixListener,
     /// Readable when a child has exited.
     children: File,
     jobs: BTreeMap<u64, Job>,
@@ -39,18 +38,18 @@ enum Ready {
 }
 
 impl Init {
-    pub fn new(listener: UnixListener) -> io::Result<Self> {
-        Ok(Self { listener, children: child_signals()?, jobs: BTreeMap::new() })
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { children: child_signals()?, jobs: BTreeMap::new() })
     }
 
-    pub fn run(mut self) -> ! {
+    pub fn run(mut self, listener: &UnixListener) -> ! {
         loop {
-            if let Ok((peer, _)) = self.listener.accept()
+            if let Ok((peer, _)) = listener.accept()
                 && is_outside(&peer)
             {
                 let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
                 // The shim is gone or will come back; either way there is nobody to tell.
-                let _ = self.converse(&peer);
+                let _ = self.converse(&peer, Some(listener));
                 // CRIU cannot dump a restored tree whose root is not dumpable.
                 let _ = set_dumpable_behavior(DumpableBehavior::Dumpable);
             }
@@ -58,7 +57,11 @@ impl Init {
     }
 
     /// Serves one connection, until the shim parks it.
-    fn converse(&mut self, shim: &UnixStream) -> io::Result<()> {
+    pub fn converse(
+        &mut self,
+        shim: &UnixStream,
+        listener: Option<&UnixListener>,
+    ) -> io::Result<()> {
         self.jobs.values_mut().for_each(|job| job.paused = false);
         let mut news = vec![FromInit::Hello { version: VERSION }];
         let mut parked = false;
@@ -71,10 +74,10 @@ impl Init {
             if parked {
                 return Ok(());
             }
-            for ready in self.wait(shim)? {
+            for ready in self.wait(shim, listener)? {
                 match ready {
                     Ready::Shim => parked = self.obey(frame::read(shim)?, &mut news),
-                    Ready::Listener => drop(self.listener.accept()),
+                    Ready::Listener => drop(listener.map(UnixListener::accept)),
                     Ready::Children => self.reap(&mut news),
                     Ready::Input(command) => self.with(command, |job| job.feed(&mut news)),
                     Ready::Output(command, stream) => self.with(command, |job| {
@@ -85,11 +88,9 @@ impl Init {
         }
     }
 
-    fn wait(&self, shim: &UnixStream) -> io::Result<Vec<Ready>> {
-        let mut watched = vec![
-            (Ready::Listener, PollFd::new(&self.listener, PollFlags::IN)),
-            (Ready::Children, PollFd::new(&self.children, PollFlags::IN)),
-        ];
+    fn wait(&self, shim: &UnixStream, listener: Option<&UnixListener>) -> io::Result<Vec<Ready>> {
+        let mut watched = vec![(Ready::Children, PollFd::new(&self.children, PollFlags::IN))];
+        watched.extend(listener.map(|it| (Ready::Listener, PollFd::new(it, PollFlags::IN))));
         for (&command, job) in &self.jobs {
             let input = job.waiting_input().map(|fd| PollFd::new(fd, PollFlags::OUT));
             watched.extend(input.map(|fd| (Ready::Input(command), fd)));

@@ -17,6 +17,7 @@ use turnpoint_wire::shim::Launch;
 use crate::{Context, Error, Result, cgroup_filters};
 
 const ROOT: &str = "/sys/fs/cgroup";
+const RESTARTABLE: &str = "restartable";
 const CPU_PERIOD_US: u64 = 100_000;
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -78,6 +79,20 @@ impl Cgroup {
         &self.unified
     }
 
+    /// The child in the v2 tree that has the restartable jobs. It shares the limits and the freezer.
+    pub fn restartable(&self) -> Self {
+        Self {
+            name: format!("{}/{RESTARTABLE}", self.name),
+            unified: self.unified.join(RESTARTABLE),
+        }
+    }
+
+    pub(crate) fn confine_restartable(&self, pid: i32) -> Result<()> {
+        self.manager()?.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
+        let members = self.restartable().unified.join("cgroup.procs");
+        fs::write(members, pid.to_string()).context("join a cgroup")
+    }
+
     pub(crate) fn path_below_root(&self) -> PathBuf {
         Path::new("/").join(&self.name)
     }
@@ -85,7 +100,7 @@ impl Cgroup {
     /// Makes the cgroup, with its limits and device filter, and puts a process in it.
     pub(crate) fn confine(&self, pid: i32, limits: Limits) -> Result<()> {
         self.manager()?.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
-        fs::create_dir_all(&self.unified).context("make a cgroup")?;
+        fs::create_dir_all(self.restartable().unified).context("make a cgroup")?;
         fs::write(self.unified.join("cgroup.procs"), pid.to_string()).context("join a cgroup")?;
         self.limit(limits)?;
         cgroup_filters::filter_devices(&self.unified).context("attach the device filter")
@@ -165,6 +180,7 @@ impl Cgroup {
                 {
                     let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
                 }
+                let _ = fs::remove_dir(path.join(RESTARTABLE));
                 Ok(fs::remove_dir(&path).is_ok() || !path.exists())
             };
             wait_until(gone).context(format!("remove {}", path.display()))?;

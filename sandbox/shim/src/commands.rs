@@ -18,6 +18,7 @@ use crate::{
 pub struct Commands {
     pub book: Rc<RefCell<Book>>,
     pub link: Link,
+    deputy: Link,
 }
 
 /// Holds a job in the book, and holds its command back while it lags.
@@ -30,8 +31,8 @@ struct Reader<'a> {
 
 impl Commands {
     /// Takes up the jobs that a restore gave back.
-    pub fn new(book: Rc<RefCell<Book>>, link: Link) -> Self {
-        let commands = Self { book, link };
+    pub fn new(book: Rc<RefCell<Book>>, link: Link, deputy: Link) -> Self {
+        let commands = Self { book, link, deputy };
         let restored: Vec<_> = commands.book.borrow().jobs.keys().copied().collect();
         for command in restored {
             commands.end_transfer(command);
@@ -50,7 +51,7 @@ impl Commands {
         let background = options.background;
         let started = self.book.borrow_mut().start(command, spec, options);
         match started {
-            Ok(order) => self.link.send(order),
+            Ok(order) => self.send(command, order),
             Err(limit) => return Ok(Reply::Refused(limit)),
         }
         spawn_local(self.clone().enforce_timeout(command));
@@ -122,11 +123,22 @@ impl Commands {
 
     /// Passes on an order about a command. One for a command that is over has no effect.
     pub fn order(&self, command: u64, order: ToInit) -> Reply {
-        let mut book = self.book.borrow_mut();
-        if book.touch_open(command).is_some() {
-            self.link.send(order);
+        if self.book.borrow_mut().touch_open(command).is_some() {
+            self.send(command, order);
         }
-        if book.jobs.contains_key(&command) { Reply::Admitted } else { Reply::NoSuchCommand }
+        self.with(command, |_| Reply::Admitted).unwrap_or(Reply::NoSuchCommand)
+    }
+
+    pub fn relaunch(&self) -> Reply {
+        let book = self.book.borrow();
+        let starts = book.jobs.values().filter(|job| job.open).flat_map(|job| &job.record.start);
+        starts.for_each(|order| self.deputy.send(order.clone()));
+        Reply::Done
+    }
+
+    fn send(&self, command: u64, order: ToInit) {
+        let is_restartable = self.with(command, |job| job.record.options.restartable) == Some(true);
+        if is_restartable { self.deputy.send(order) } else { self.link.send(order) }
     }
 
     pub fn list(&self) -> Reply {
@@ -216,7 +228,7 @@ impl Reader<'_> {
             job.regulate()
         });
         if let Some(paused) = pause.flatten() {
-            self.commands.link.send(ToInit::Pause { command: self.command, paused });
+            self.commands.send(self.command, ToInit::Pause { command: self.command, paused });
         }
     }
 }

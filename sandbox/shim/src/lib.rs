@@ -9,6 +9,7 @@ mod cgroup_filters;
 mod commands;
 mod container;
 mod criu;
+mod deputy;
 mod error;
 mod freeze;
 mod jobs;

@@ -56,6 +56,20 @@ impl Parked {
     }
 }
 
+impl Orders {
+    /// For a link that is never parked.
+    pub async fn next(&mut self) -> Option<ToInit> {
+        match self.0.recv().await? {
+            Order::Send(message) => Some(message),
+            Order::Park(_) => None,
+        }
+    }
+
+    pub fn clear(&mut self) {
+        while self.0.try_recv().is_ok() {}
+    }
+}
+
 impl Link {
     pub fn new() -> (Self, Orders) {
         let (sender, receiver) = mpsc::unbounded_channel();
@@ -86,9 +100,7 @@ impl Link {
                 connect(&container).await.context("reach init")?.into_split();
             let mut reader = BufReader::with_capacity(128 << 10, reader);
             match frame::receive(&mut reader).await.context("hear from init")? {
-                hello @ FromInit::Hello { version: ..=VERSION } => {
-                    drop(book.borrow_mut().hear(hello))
-                }
+                FromInit::Hello { version: ..=VERSION } => book.borrow_mut().reconnected(),
                 _ => return Err(Error::new("talk to init", "it is from a newer Turnpoint")),
             }
             let _ = parking.connected.send(());
@@ -113,7 +125,7 @@ impl Link {
         }
     }
 
-    async fn listen(
+    pub async fn listen(
         &self,
         mut init: BufReader<OwnedReadHalf>,
         book: &RefCell<Book>,

@@ -18,6 +18,7 @@ use crate::{
     Context, Error, Result,
     commands::Commands,
     container::Container,
+    deputy,
     freeze::Freezer,
     jobs::Book,
     link::{self, Link},
@@ -25,7 +26,7 @@ use crate::{
 
 struct Shim {
     commands: Commands,
-    freezer: Freezer,
+    freezer: Rc<Freezer>,
 }
 
 pub fn run(
@@ -51,8 +52,10 @@ pub fn run(
                 None => parked.resume().await.map(|()| None)?,
             };
             let (container, directory) = (container.clone(), launch.directory.clone());
-            let freezer = Freezer { container, directory, parked: Mutex::new(parked) };
-            let shim = Rc::new(Shim { commands: Commands::new(book, link), freezer });
+            let freezer = Rc::new(Freezer { container, directory, parked: Mutex::new(parked) });
+            let (to_deputy, orders) = Link::new();
+            spawn_local(deputy::run(to_deputy.clone(), orders, freezer.clone(), book.clone()));
+            let shim = Rc::new(Shim { commands: Commands::new(book, link, to_deputy), freezer });
             // A socket's address is short, and the directory's may not be.
             std::env::set_current_dir(&launch.directory)
                 .context("enter the instance's directory")?;
@@ -121,6 +124,7 @@ impl Shim {
             Request::Resize { command, size } => {
                 commands.order(command, ToInit::Resize { command, size })
             }
+            Request::Relaunch => commands.relaunch(),
             Request::Jobs => commands.list(),
             Request::Ledger { known } => {
                 or_failed(commands.book.borrow().ledger(&known).map(Reply::Ledger))

@@ -6,6 +6,8 @@ use crate::{ByteBuf, frame::Message};
 
 /// Init's abstract Unix socket, in the sandbox's network namespace.
 pub const SOCKET_NAME: &[u8] = b"turnpoint-init";
+/// Given this, init is a deputy: it is not pid 1, and talks to the shim on its standard input.
+pub const DEPUTY_ARGUMENT: &str = "deputy";
 pub const VERSION: u32 = 1;
 pub const MAX_SESSION_BYTES: usize = 1 << 20;
 

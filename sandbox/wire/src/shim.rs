@@ -76,6 +76,8 @@ pub enum Request {
     },
     /// `Done` once it is frozen; [`Step`]s follow. Hanging up lets any dump finish, and thaws.
     Freeze,
+    /// Starts the restartable jobs that a restore gave back. `Done`.
+    Relaunch,
 }
 
 /// What may be done to a frozen instance.
@@ -132,6 +134,8 @@ pub struct JobOptions {
     pub session: Option<String>,
     pub timeout_ms: Option<u64>,
     pub background: bool,
+    /// It is in no process image, and is started again after a restore.
+    pub restartable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +152,7 @@ pub struct JobStatus {
     pub command: u64,
     pub summary: String,
     pub background: bool,
+    pub restartable: bool,
     pub terminal: bool,
     /// An upload or download, which a restore ends.
     pub transfer: bool,

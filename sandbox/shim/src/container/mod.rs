@@ -1,5 +1,6 @@
 //! A running container: started afresh by libcontainer, or restored by CRIU.
 
+mod join;
 mod network;
 mod seal;
 mod seccomp;

@@ -3,7 +3,10 @@
 //! There is no tmpfs in it: `/dev` and `/dev/shm` are part of the tree, so that one snapshot holds
 //! every file and a dump has none to copy.
 
-use rustix::process::{Resource, getrlimit};
+use rustix::{
+    process::{Resource, getrlimit},
+    thread::CapabilitySet,
+};
 use serde_json::{Value, json};
 use turnpoint_wire::shim::Launch;
 
@@ -34,14 +37,25 @@ const CAPABILITIES: [&str; 13] = [
 ];
 const MAX_OPEN_FILES: u64 = 65_536;
 
+/// Init keeps this one from its commands. It gives no power in a user namespace.
+const SHIELD: &str = "CAP_WAKE_ALARM";
+
+pub fn bounding_set() -> CapabilitySet {
+    let names = CAPABILITIES.into_iter().chain([SHIELD]);
+    names.filter_map(|name| CapabilitySet::from_name(name.strip_prefix("CAP_")?)).collect()
+}
+
+pub fn open_files() -> u64 {
+    getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES)
+}
+
 pub fn describe(launch: &Launch, cgroup: &Cgroup) -> Value {
-    // Init keeps this one from its commands, as its shield. It gives no power in a user namespace.
-    let bounding = [&CAPABILITIES[..], &["CAP_WAKE_ALARM"]].concat();
+    let bounding = [&CAPABILITIES[..], &[SHIELD]].concat();
     // `Seal` needs one more. It is outside the bounding set, so it ends with the `exec` of init.
     let until_sealed = [&bounding[..], &["CAP_SYS_ADMIN"]].concat();
     let ids = [json!({"containerID": 0, "hostID": launch.id_base, "size": IDS})];
     let namespaces = ["user", "pid", "network", "ipc", "uts", "mount", "time"];
-    let open_files = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES);
+    let open_files = open_files();
     json!({
         "ociVersion": "1.0.2",
         "hostname": launch.hostname,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
 use turnpoint_wire::{
     frame::Message,
-    init::{Command, Program},
+    init::{Command, Program, ToInit},
     shim::{Exit, JobOptions, JobStatus},
 };
 
@@ -44,6 +44,8 @@ pub struct Record {
     pub input_bytes: u64,
     pub exit: Option<Exit>,
     pub output: Output,
+    /// How to start it again, if it is restartable.
+    pub start: Option<ToInit>,
 }
 
 impl Message for Record {}
@@ -58,6 +60,7 @@ impl Record {
             input_bytes: 0,
             exit: None,
             output: Output::default(),
+            start: None,
         }
     }
 }
@@ -115,6 +118,7 @@ impl Job {
             transfer: self.record.transfer,
             summary: self.record.options.summary.clone(),
             background: self.record.options.background,
+            restartable: self.record.options.restartable,
             terminal: self.record.terminal,
             exit: self.record.exit,
             output_bytes: self.record.output.end(),

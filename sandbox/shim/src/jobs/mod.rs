@@ -32,7 +32,7 @@ pub struct Book {
 }
 
 impl Book {
-    /// Without an image, every job that was open is over.
+    /// Without an image, every job that was open is over, unless it is restartable.
     pub fn from_ledger(ledger: Ledger, has_image: bool) -> Result<Self> {
         // A restored init may still answer for input from before, so tokens must not start over.
         let last_token = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
@@ -42,7 +42,9 @@ impl Book {
             let record =
                 frame::read(&saved.record.unwrap_or_default()[..]).context("read a saved job")?;
             let mut job = Job::new(record, saved.version, saved.open, saved.remaining_ms);
-            if saved.open && !has_image {
+            if job.record.options.restartable {
+                job.open = job.is_running();
+            } else if saved.open && !has_image {
                 job.close();
                 job.touch();
             }
@@ -60,7 +62,7 @@ impl Book {
             Ok(SavedJob {
                 command,
                 version: job.version,
-                open: job.open,
+                open: job.open && !job.record.options.restartable,
                 remaining_ms: remaining.map(|remaining| remaining.as_millis() as u64),
                 record: record.map(ByteBuf::from),
             })
@@ -98,8 +100,24 @@ impl Book {
             None => ByteBuf::new(),
         };
         let timeout_ms = options.timeout_ms;
-        self.jobs.insert(command, Job::new(Record::new(&spec, options), 0, true, timeout_ms));
-        Ok(ToInit::Start { command, spec, session_record })
+        let mut record = Record::new(&spec, options);
+        let order = ToInit::Start { command, spec, session_record };
+        record.start = record.options.restartable.then(|| order.clone());
+        self.jobs.insert(command, Job::new(record, 0, true, timeout_ms));
+        Ok(order)
+    }
+
+    /// Init starts each connection with no job paused.
+    pub fn reconnected(&mut self) {
+        let its_own = self.jobs.values_mut().filter(|job| !job.record.options.restartable);
+        its_own.for_each(|job| job.paused = false);
+    }
+
+    pub fn close_restartable(&mut self) {
+        for job in self.jobs.values_mut().filter(|job| job.open && job.record.options.restartable) {
+            job.close();
+            job.touch();
+        }
     }
 
     /// A token for some input, and where init's answer will arrive.
@@ -116,7 +134,7 @@ impl Book {
     /// Takes in what init says, and may answer it.
     pub fn hear(&mut self, news: FromInit) -> Option<ToInit> {
         match news {
-            FromInit::Hello { .. } => self.jobs.values_mut().for_each(|job| job.paused = false),
+            FromInit::Hello { .. } => {}
             FromInit::Output { command, stream, data } => {
                 let job = self.touch_open(command)?;
                 job.record.output.push(stream, data);

@@ -8,6 +8,7 @@ mod nameless;
 mod options;
 mod queues;
 mod remap;
+mod segments;
 pub mod tasks;
 pub mod terminals;
 mod tracee;
@@ -19,7 +20,8 @@ pub use remap::needs_link;
 use serde::{Deserialize, Serialize};
 
 use self::{
-    bindings::Bindings, datagrams::Datagrams, nameless::Nameless, options::Options, tasks::Tasks,
+    bindings::Bindings, datagrams::Datagrams, nameless::Nameless, options::Options,
+    segments::Segments, tasks::Tasks,
 };
 use crate::{Context, Error, Result, criu::entries};
 
@@ -34,6 +36,7 @@ pub struct Supplement {
     options: Options,
     datagrams: Datagrams,
     bindings: Bindings,
+    segments: Segments,
 }
 
 impl Supplement {
@@ -44,6 +47,7 @@ impl Supplement {
         Ok(Self {
             tasks: Tasks::read(cgroup).context("read the threads' settings")?,
             nameless: Nameless::read(cgroup, descriptors).context("look at deleted files")?,
+            segments: Segments::read(init).context("list shared memory")?,
             options: Options::read(descriptors).context("read the sockets' options")?,
             datagrams: Datagrams::read(descriptors)
                 .context("read unread datagrams")?
@@ -79,6 +83,7 @@ impl Supplement {
     pub fn apply(&self, init: i32, cgroup: &Path, descriptors: &[Descriptor]) -> Result<()> {
         self.tasks.apply(cgroup).context("restore the threads' settings")?;
         self.nameless.apply(cgroup).context("restore a deleted file's attributes")?;
+        self.segments.apply(init).context("remove shared memory again")?;
         self.options.apply(descriptors).context("restore a socket's options")?;
         self.datagrams.apply(init, descriptors).context("restore unread datagrams")
     }
