@@ -67,7 +67,12 @@ fn has_ended(pid: usize) -> bool {
     stat.is_empty() || stat.contains(") Z ")
 }
 
+/// It is stopped first, since a `write` that is killed can set an mtime that btrfs never stores.
 fn end(pid: usize) -> Result<()> {
+    call!(SYS_kill, pid, SIGSTOP)?;
+    while !has_ended(pid) && !stat(pid).contains(") T ") {
+        std::thread::sleep(Duration::from_micros(200));
+    }
     call!(SYS_kill, pid, SIGKILL)?;
     while !has_ended(pid) {
         std::thread::sleep(Duration::from_micros(200));

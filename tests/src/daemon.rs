@@ -55,6 +55,10 @@ impl Daemon {
         self.command(arguments).run()
     }
 
+    pub fn pid(&self) -> i32 {
+        self.process.lock().unwrap().as_ref().unwrap().pid()
+    }
+
     pub fn stop(&self, signal: Signal) -> Option<Ran> {
         let process = self.process.lock().unwrap_or_else(PoisonError::into_inner).take()?;
         process.signal(signal);
@@ -63,8 +67,14 @@ impl Daemon {
 
     /// Kills it first if it is running.
     pub fn restart(&self) {
+        self.restart_from(&setting("BIN"));
+    }
+
+    pub fn restart_from(&self, binary: &Path) {
         self.stop(Signal::KILL);
-        let mut process = self.command(&["serve"]).args(&self.options).start();
+        let mut serve = Command::new(binary);
+        let mut process =
+            serve.arg("serve").arg("--state-dir").arg(&self.state_dir).args(&self.options).start();
         wait_until("the daemon is ready", || {
             process.has_ended() || self.cli(&["status"]).code == Some(0)
         });

@@ -6,6 +6,7 @@ mod daemon;
 mod process;
 mod roots;
 mod sandbox;
+mod tripwire;
 
 use std::{
     path::PathBuf,
@@ -19,6 +20,7 @@ pub use libtest_mimic::Trial;
 pub use process::{Ran, Run, Running};
 pub use roots::{test_root, tiny_root};
 pub use sandbox::{Sandbox, sandbox};
+pub use tripwire::Tripwire;
 
 /// Only a hang takes this long. No test passes or fails by how fast something is.
 const PATIENCE: Duration = Duration::from_secs(120);

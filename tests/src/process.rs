@@ -76,8 +76,16 @@ impl Running {
         });
     }
 
-    pub fn finish(mut self) -> Ran {
+    pub fn pid(&self) -> i32 {
+        self.child.id() as i32
+    }
+
+    pub fn wait(&mut self) {
         wait_until(&format!("{} ends", self.line), || self.has_ended());
+    }
+
+    pub fn finish(mut self) -> Ran {
+        self.wait();
         let (code, [stdout, stderr]) = (self.child.wait().unwrap().code(), self.said());
         Ran {
             line: self.line.clone(),

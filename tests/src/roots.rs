@@ -2,8 +2,10 @@ use std::{fs, path::PathBuf};
 
 use crate::{scratch, setting};
 
-const PROGRAMS: [&str; 8] = ["sh", "cat", "echo", "head", "ls", "rm", "sleep", "true"];
-const LIBRARIES: [&str; 3] = ["libc.so.6", "libselinux.so.1", "libpcre2-8.so.0"];
+const PROGRAMS: [&str; 12] =
+    ["sh", "cat", "echo", "head", "ln", "ls", "mkdir", "mkfifo", "mv", "rm", "sleep", "true"];
+const LIBRARIES: [&str; 5] =
+    ["libacl.so.1", "libattr.so.1", "libc.so.6", "libselinux.so.1", "libpcre2-8.so.0"];
 
 pub fn test_root() -> PathBuf {
     setting("ROOTFS")

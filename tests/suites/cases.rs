@@ -24,7 +24,8 @@ fn cases_in(file: &Path) -> Vec<Trial> {
     let names = text.lines().filter_map(|line| line.strip_prefix("name = \"")?.strip_suffix('"'));
     let trials = names.map(|name| {
         let mut runner = Command::new(file.with_file_name("run"));
-        runner.args(["--cautious", "--only", name]).arg(file);
+        runner.args(["--only", name]).arg(file);
+        runner.args(std::env::var_os("TURNPOINT_TEST_CAUTIOUS").map(|_| "--cautious"));
         runner.arg("--bin").arg(setting("BIN")).arg("--rootfs").arg(test_root());
         trial(name, move || {
             let said = runner.env("TURNPOINT_STATE_DIR", &Daemon::shared().state_dir).run().ok();

@@ -1,52 +1,126 @@
-//! Kills the daemon at seeded moments of checkpoints, restores, forks and recoveries.
+//! Kills the daemon at every step of checkpoints, restores, forks and recoveries, and at seeded
+//! moments of them. The oracle compares each restore with its cut.
 
-use std::{collections::BTreeMap, path::PathBuf, thread::sleep, time::Duration};
+use std::{
+    collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc, thread::sleep,
+    time::Duration,
+};
 
-use turnpoint_tests::{Daemon, Run, Sandbox, is_long, suite, test_root};
+use turnpoint_tests::{Daemon, Run, Running, Sandbox, Tripwire, is_long, trial};
 
-suite![no_death_of_the_daemon_loses_or_leaks_anything];
-
+const VERBS: [&str; 4] = ["turn", "restore", "fork", "kill"];
 /// Longer than any of the four takes, so that some deaths come just after.
 const SPAN_MS: u64 = 400;
+/// A shell that sleeps on a FIFO, and has a value in its memory and in a file.
+const KEEPER: &str = "mkfifo /request /reply
+    while read -r line </request; do eval \"$line\" >/reply; done >/dev/null 2>&1 &";
+
+fn main() -> ExitCode {
+    let mut trials = vec![trial("deaths at seeded moments", at_seeded_moments)];
+    for verb in VERBS {
+        trials
+            .push(trial(&format!("a death at each step of a {verb}"), move || at_each_step(verb)));
+    }
+    turnpoint_tests::run(trials)
+}
 
 fn draw(round: u64, what: &str, bound: u64) -> u64 {
     let digest = blake3::hash(format!("{round} {what}").as_bytes());
     u64::from_le_bytes(*digest.as_bytes().first_chunk().unwrap()) % bound
 }
 
-/// What the keeper has in its memory, and in its file.
-fn state(sandbox: &Sandbox) -> String {
-    sandbox.ask("print(x, open('/x').read())")
+fn at_seeded_moments() {
+    let (mut arena, rounds) = (Arena::new(), if is_long() { 500 } else { 16 });
+    for round in 1..=rounds {
+        arena.play(round, VERBS[round as usize % 4], |_, start| {
+            let call = start();
+            sleep(Duration::from_millis(draw(round, "moment", SPAN_MS)));
+            call
+        });
+    }
+    arena.finish(&format!("{rounds} moments"));
 }
 
-fn no_death_of_the_daemon_loses_or_leaks_anything() {
-    let daemon = Daemon::start_in(None, &[]);
-    let sandbox = Sandbox::create(&daemon, &test_root(), &[]);
-    let set = |value: u64| {
-        sandbox.ask(&format!("x = {value}; open('/x', 'w').write('{value}')"));
-        format!("{value} {value}")
-    };
-    sandbox.keep();
-    let mut saved = BTreeMap::from([(1, set(0))]);
-    sandbox.turn();
+fn at_each_step(verb: &'static str) {
+    let (mut arena, stride) = (Arena::new(), if is_long() { 1 } else { 11 });
+    let mut calls = Vec::new();
+    for step in (stride / 2..).step_by(stride) {
+        let mut tripped = None;
+        arena.play(step as u64, verb, |sandbox, start| {
+            let tripwire = Tripwire::set(sandbox.daemon.pid(), step);
+            let mut call = start();
+            call.wait();
+            // The recovery that follows a kill has steps too.
+            sandbox.cli("gate", &[]);
+            tripped = tripwire.finish();
+            call
+        });
+        let Some(call) = tripped else { break };
+        calls.push(call);
+    }
+    assert!(calls.len() * stride >= 20, "a {verb} has more steps than {calls:?}");
+    arena.finish(&format!("{} steps of a {verb}", calls.len()));
+}
 
-    let rounds = if is_long() { 500 } else { 24 };
-    let mut cut_short = 0;
-    for round in 1..=rounds {
-        let (unsaved, fork) = (set(round), Sandbox::reserve(&daemon));
+struct Arena {
+    daemon: Arc<Daemon>,
+    sandbox: Sandbox,
+    /// What each acknowledged turn holds.
+    saved: BTreeMap<u64, String>,
+    cut_short: u32,
+}
+
+fn ask(sandbox: &Sandbox, line: &str) -> String {
+    sandbox.sh(&format!("echo '{line}' >/request; cat /reply"))
+}
+
+#[track_caller]
+fn state(sandbox: &Sandbox) -> String {
+    ask(sandbox, "read -r y </x; echo $x $y")
+}
+
+#[track_caller]
+fn assert_exact(comparison: &serde_json::Value) {
+    assert_eq!(comparison["differing"], 0, "{comparison}");
+}
+
+impl Arena {
+    fn new() -> Self {
+        let daemon = Daemon::start_in(None, &["--audit", "1", "--pool-size", "1G"]);
+        let sandbox = Sandbox::tiny(&daemon);
+        sandbox.sh(KEEPER);
+        let mut arena = Self { daemon, sandbox, saved: BTreeMap::new(), cut_short: 0 };
+        arena.saved.insert(1, arena.set(0));
+        arena.sandbox.turn();
+        arena
+    }
+
+    fn set(&self, value: u64) -> String {
+        ask(&self.sandbox, &format!("x={value}; echo $x >/x"));
+        format!("{value} {value}")
+    }
+
+    /// `until_death` starts the call, and returns it when the daemon is to die.
+    fn play(
+        &mut self,
+        round: u64,
+        verb: &str,
+        until_death: impl FnOnce(&Sandbox, &dyn Fn() -> Running) -> Running,
+    ) {
+        let (unsaved, fork) = (self.set(round + 1), Sandbox::reserve(&self.daemon));
+        let Self { daemon, sandbox, saved, cut_short } = self;
         let before = sandbox.listed();
         let target = *saved.keys().nth(draw(round, "turn", saved.len() as u64) as usize).unwrap();
-        let (verb, arguments) = match round % 4 {
-            0 => ("turn", vec!["--wait".into()]),
-            1 => ("restore", vec!["--to".into(), target.to_string()]),
-            2 => ("fork", vec![fork.name.clone(), "--from".into(), target.to_string()]),
-            _ => ("kill", vec![]),
+        let arguments = match verb {
+            "turn" => vec!["--wait".into()],
+            "restore" => vec!["--to".into(), target.to_string()],
+            "fork" => vec![fork.name.clone(), "--from".into(), target.to_string()],
+            _ => vec![],
         };
-        let call = sandbox.command(verb, &[]).args(arguments).start();
-        sleep(Duration::from_millis(draw(round, "moment", SPAN_MS)));
+        let call = until_death(sandbox, &|| sandbox.command(verb, &[]).args(&arguments).start());
         daemon.restart();
         let is_acknowledged = call.finish().code == Some(0);
-        cut_short += u32::from(!is_acknowledged);
+        *cut_short += u32::from(!is_acknowledged);
 
         // This retries a turn that was cut short, and waits out a recovery.
         let gate = sandbox.cli("gate", &[]);
@@ -70,17 +144,26 @@ fn no_death_of_the_daemon_loses_or_leaks_anything() {
             ("fork", true) => assert_eq!(state(&fork), saved[&target], "round {round}"),
             _ => {}
         }
+        [after, fork.listed()]
+            .iter()
+            .map(|it| &it["comparison"])
+            .filter(|it| !it.is_null())
+            .for_each(assert_exact);
         // A sandbox that stayed frozen would never answer.
         let expected = if went_back { &saved[&head] } else { &unsaved };
-        assert_eq!(state(&sandbox), *expected, "round {round}");
+        assert_eq!(state(sandbox), *expected, "round {round}");
     }
 
-    for (turn, expected) in &saved {
-        sandbox.cli("restore", &["--to", &turn.to_string()]).ok();
-        assert_eq!(state(&sandbox), *expected, "turn {turn}");
+    fn finish(self, what: &str) {
+        let Self { daemon, sandbox, saved, cut_short } = self;
+        for (turn, expected) in &saved {
+            let restored = sandbox.cli("restore", &["--json", "--to", &turn.to_string()]).json();
+            assert_exact(&restored["sandbox"]["comparison"]);
+            assert_eq!(state(&sandbox), *expected, "turn {turn}");
+        }
+        eprintln!("{what}: {cut_short} calls were cut short, and {} turns restored", saved.len());
+        drop(sandbox);
+        assert_eq!(daemon.footprint(), [] as [PathBuf; 0]);
+        daemon.wait_until_no_helper_is_left();
     }
-    eprintln!("{rounds} deaths cut {cut_short} calls short; {} turns restored", saved.len());
-    drop(sandbox);
-    assert_eq!(daemon.footprint(), [] as [PathBuf; 0]);
-    daemon.wait_until_no_helper_is_left();
 }

@@ -4,12 +4,15 @@ use std::{fs, path::PathBuf, process::Command};
 
 use rustix::process::Signal;
 use serde_json::json;
-use turnpoint_tests::{Daemon, Run, Sandbox, SteeredCriu, scratch, suite, tiny_root, wait_until};
+use turnpoint_tests::{
+    Daemon, Run, Sandbox, SteeredCriu, scratch, setting, suite, tiny_root, wait_until,
+};
 
 suite![
     sandboxes_and_commands_outlive_the_daemon,
     what_the_daemon_did_not_see_counts_as_changed,
     a_checkpoint_that_its_death_cut_short_is_retried,
+    an_upgrade_in_mid_dump_stops_nothing,
     a_restore_that_its_death_cut_short_leaves_nothing,
     checkpoints_outlive_the_loss_of_every_process_and_mount,
     purge_removes_all_of_its_own_and_nothing_else,
@@ -71,6 +74,32 @@ fn a_checkpoint_that_its_death_cut_short_is_retried() {
     let turn = &sandbox.crash_and_restore()["turn"];
     assert_eq!([&turn["turn"], &turn["verdict"]], [&json!(1), &json!("full")]);
     assert_eq!(sandbox.sh("cat /file"), "saved");
+    drop(sandbox);
+    assert_eq!(daemon.footprint(), [] as [PathBuf; 0]);
+}
+
+/// The new daemon starts while the old one's dump is still going, and its binary is gone.
+fn an_upgrade_in_mid_dump_stops_nothing() {
+    let (criu, folder) = (SteeredCriu::default(), scratch());
+    let (daemon, binary) =
+        (Daemon::start(&["--criu", &criu.path()]), folder.path().join("turnpoint"));
+    let install = || Command::new("install").arg(setting("BIN")).arg(&binary).run().ok();
+    install();
+    daemon.restart_from(&binary);
+    let sandbox = Sandbox::tiny(&daemon);
+    sandbox.sh("echo saved >/file; sleep 9999 >/dev/null 2>&1 &");
+    let before = sandbox.listed();
+    criu.hold(true);
+    sandbox.cli("turn", &[]).ok();
+    criu.wait_until_holding();
+    install();
+    daemon.restart_from(&binary);
+    let command = sandbox.shell("cat /file /proc/[0-9]*/comm").start();
+    criu.hold(false);
+    assert!(command.finish().ok().starts_with("saved\ninit\nsleep"));
+    let after = sandbox.listed();
+    assert_eq!([&after["init_pid"], &after["head"]], [&before["init_pid"], &json!(1)]);
+    sandbox.cli("verify", &[]).ok();
     drop(sandbox);
     assert_eq!(daemon.footprint(), [] as [PathBuf; 0]);
 }

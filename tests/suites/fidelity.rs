@@ -104,6 +104,50 @@ const CASES: &[[&str; 4]] = &[
         "os.readlink(f'/proc/self/fd/{f.fileno()}')",
         "/f (deleted)",
     ],
+    [
+        "a deleted file's attributes",
+        "f = open('/f', 'w'); os.setxattr('/f', 'user.a', b'1'); os.utime('/f', ns=(1, 123456789)); os.remove('/f')",
+        "os.getxattr(f.fileno(), 'user.a'), os.stat(f.fileno()).st_mtime_ns",
+        "b'1' 123456789",
+    ],
+    [
+        "a thread's processors and core dump filter",
+        "cpu = min(os.sched_getaffinity(0)); os.sched_setaffinity(0, [cpu]); open('/proc/self/coredump_filter', 'w').write('5')",
+        "os.sched_getaffinity(0) == {cpu}, open('/proc/self/coredump_filter').read(8)",
+        "True 00000005",
+    ],
+    [
+        "unread UDP datagrams, from both families",
+        "u = socket.socket(10, 2); u.bind(('::', 99)); ends = [socket.socket(10, 2), socket.socket(2, 2)]
+ends[0].sendto(b'six', ('::1', 99)); ends[1].sendto(b'four', ('127.0.0.1', 99))",
+        "[(data, who[1] == end.getsockname()[1]) for end in ends for data, who in [u.recvfrom(9, socket.MSG_DONTWAIT)]]",
+        "[(b'six', True), (b'four', True)]",
+    ],
+    [
+        "a connection's options",
+        "l = socket.create_server(('', 99)); c = socket.create_connection(('localhost', 99)); a = l.accept()
+c.setsockopt(6, socket.TCP_USER_TIMEOUT, 777)",
+        "c.getsockopt(1, socket.SO_REUSEPORT), c.getsockopt(6, socket.TCP_USER_TIMEOUT)",
+        "0 777",
+    ],
+    [
+        "a Unix socket that was moved, with a file at its old name",
+        "l = socket.socket(1); l.bind('/old'); l.listen(); os.rename('/old', '/new'); open('/old', 'w').write('kept')",
+        "socket.socket(1).connect('/new'), bool(l.accept()), open('/old').read()",
+        "None True kept",
+    ],
+    [
+        "a Unix connection whose listener has gone and left its file",
+        "l = socket.socket(1); l.bind('/s'); l.listen(); c = socket.socket(1); c.connect('/s'); a = l.accept()[0]; l.close()",
+        "c.send(b'x'), a.recv(1), os.path.exists('/s')",
+        "1 b'x' True",
+    ],
+    [
+        "shared memory that is removed but attached",
+        "libc = ctypes.CDLL(None); id = libc.shmget(7, 4096, 0o1600); libc.shmat(id, 0, 0); libc.shmctl(id, 0, 0)",
+        "open('/proc/sysvipc/shm').readlines()[1].split()[2]",
+        "1600",
+    ],
 ];
 
 /// A name, what the keeper sets up, the words that name it, and what clears it.
@@ -120,6 +164,24 @@ a.setblocking(False); sent = a.send(bytes(1 << 20)); a.close()",
         "libc = ctypes.CDLL(None); w = libc.inotify_init(); libc.inotify_add_watch(w, b'/tmp', 0x100); os.mkdir('/tmp/d')",
         "has inotify events",
         "assert os.read(w, 99)",
+    ],
+    [
+        "a connection that is not accepted yet",
+        "l = socket.create_server(('', 99)); c = socket.create_connection(('localhost', 99))",
+        "has TCP connections that it has not accepted",
+        "a = l.accept()",
+    ],
+    [
+        "an eventfd that CRIU would cut short",
+        "e = os.eventfd(0); os.eventfd_write(e, 1 << 40)",
+        "has an eventfd",
+        "os.eventfd_read(e)",
+    ],
+    [
+        "a Unix socket with two names",
+        "l = socket.socket(1); l.bind('/s'); l.listen(); os.link('/s', '/t')",
+        "has a Unix socket whose file was hard-linked",
+        "os.remove('/t')",
     ],
 ];
 

@@ -117,6 +117,30 @@ const BESIDE_A_SLEEPER: &[[&str; 6]] = &[
         "b'new'",
     ],
     [
+        "a UDP datagram",
+        "s = socket.socket(2, 2); s.bind(('', 99))",
+        "bash -c 'printf new >/dev/udp/127.0.0.1/99'",
+        "process",
+        "s.recv(9, socket.MSG_DONTWAIT)",
+        "b'new'",
+    ],
+    [
+        "its socket's file replaced",
+        "s = socket.socket(1); s.bind('/s'); s.listen()",
+        "rm /s; echo new >/s",
+        "full",
+        "open('/s').read()",
+        "new",
+    ],
+    [
+        "its terminal paused",
+        "m, s = os.openpty()",
+        r#"python3 -Bc "import termios; termios.tcflow(open('/dev/pts/0'), termios.TCOOFF)""#,
+        "process",
+        "select.select([], [s], [], 0)[1]",
+        "[]",
+    ],
+    [
         "its deleted file",
         "f = open('/f', 'w+'); os.dup2(f.fileno(), 50); os.remove('/f')",
         "printf new >/proc/$K/fd/50",
@@ -148,6 +172,8 @@ fn main() -> ExitCode {
         trial("a writer that the probes cannot see", a_writer_that_the_probes_cannot_see),
         trial("missing hooks cost only time", missing_hooks_cost_only_time),
         trial("what init passes on is state", what_init_passes_on_is_state),
+        trial("a read of a watched file queues an event", a_read_of_a_watched_file),
+        trial("a sleeper with a distant timeout stays asleep", a_distant_timeout),
         trial("hostile names are escaped", hostile_names_are_escaped),
     ];
     for &row in BESIDE_A_SLEEPER {
@@ -250,6 +276,28 @@ fn what_init_passes_on_is_state() {
     assert_eq!(sandbox.verdict(), "process");
     sandbox.crash_and_restore();
     assert_eq!(sandbox.sh("ulimit -n"), "321");
+}
+
+fn a_read_of_a_watched_file() {
+    let sandbox = sandbox();
+    sandbox.keep();
+    sandbox.ask("c = ctypes.CDLL(None); c.inotify_add_watch(c.inotify_init(), b'/etc/issue', 1)");
+    sandbox.turn();
+    sandbox.sh("cat /etc/issue");
+    assert_eq!(sandbox.turn()["rule"], "unsaveable");
+}
+
+/// Each freeze ends its wait, and it begins another.
+fn a_distant_timeout() {
+    let sandbox = sandbox();
+    sandbox.sh("python3 -Bc 'import select; select.epoll().poll(9999)' >/dev/null 2>&1 &");
+    sandbox.wait_until_idle();
+    sandbox.turn();
+    let verdicts = ["echo 1 >/f", "true", "echo 2 >/f", "true"].map(|script| {
+        sandbox.sh(script);
+        sandbox.verdict()
+    });
+    assert_eq!(verdicts, ["filesystem", "none", "filesystem", "none"]);
 }
 
 fn hostile_names_are_escaped() {

@@ -89,7 +89,10 @@ fn leave_init([input, output, errors]: &[OwnedFd; 3], terminal: bool) -> io::Res
     // SAFETY: an all-zero set is empty, and the default action is valid for any signal.
     unsafe {
         libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
-        (1..=libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+        // The raw call, since libc will not touch the two signals that it keeps for itself.
+        for signal in 1..=libc::SIGRTMAX() {
+            libc::syscall(libc::SYS_rt_sigaction, signal, [0usize; 4].as_ptr(), 0usize, 8usize);
+        }
     }
     Ok(())
 }
