@@ -1,7 +1,11 @@
 //! Real agents' runs, played three times: with no crash, with one in mid-run, and with one after the
 //! last turn. All three must end with the same servers giving the same answers.
 
-use std::{path::Path, process::ExitCode};
+use std::{
+    path::Path,
+    process::ExitCode,
+    sync::{Arc, Mutex},
+};
 
 use serde_json::Value;
 use turnpoint_tests::{
@@ -52,11 +56,50 @@ fn main() -> ExitCode {
         let file = folder.join(format!("{name}.json"));
         trial(name, move || survives_crashes(&file, servers))
     });
-    turnpoint_tests::run(trials.collect())
+    let mut trials: Vec<_> = trials.collect();
+    trials.push(trial("the oracle agrees", move || the_oracle_agrees(&folder)));
+    turnpoint_tests::run(trials)
+}
+
+/// Each turn reads the whole test tree, so the quick form has one short recording.
+fn the_oracle_agrees(folder: &Path) {
+    let daemon = Daemon::start_in(None, &["--audit", "1"]);
+    let names = RECORDINGS.map(|recording| recording.0).into_iter();
+    let names = Mutex::new(names.filter(|name| is_long() || *name == "fibonacci-server.gpt5"));
+    let turns = Mutex::new(0);
+    let play_on = || {
+        while let Some(name) = { names.lock().unwrap().next() } {
+            let (sandbox, log) = replay(&daemon, &folder.join(format!("{name}.json")), &[]);
+            *turns.lock().unwrap() += log.len() - 1;
+            for turn in 1..log.len() {
+                let diff = sandbox.cli("diff", &[&turn.to_string(), "--json"]).json();
+                if diff["audit"]["given"] != diff["audit"]["needed"] {
+                    eprintln!("{name}, turn {turn}: {} {}", diff["turn"]["reason"], diff["audit"]);
+                }
+            }
+            let with_processes = (1..log.len()).filter(|&turn| saves_processes(&log[turn]));
+            for turn in with_processes.chain([log.len() / 2, log.len() - 1]) {
+                sandbox.cli("verify", &["--turn", &turn.to_string()]).ok();
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..2).for_each(|_| _ = scope.spawn(play_on)));
+    let (counters, turns) =
+        (&daemon.cli(&["status", "--json"]).json()["counters"], turns.into_inner().unwrap());
+    eprintln!("{turns} turns: {counters}");
+    assert_eq!(counters["verdicts_audited"], turns);
+    for counter in ["verdicts_missed", "restores_inexact", "missed_by_probes"] {
+        assert_eq!(counters[counter], 0, "{counter}");
+    }
+    assert!(counters["verdicts_needless"].as_u64().unwrap() as usize <= (turns / 200).max(1));
+}
+
+fn saves_processes(turn: &Value) -> bool {
+    turn["verdict"] == "process" || turn["verdict"] == "full"
 }
 
 fn survives_crashes(file: &Path, servers: &[&str]) {
-    let (calm, log) = replay(file, &[]);
+    let (calm, log) = replay(&Daemon::shared(), file, &[]);
     let answers = probe(&calm);
     let mut programs: Vec<_> =
         answers.lines().map(|line| line.split(' ').nth(1).unwrap()).collect();
@@ -70,20 +113,19 @@ fn survives_crashes(file: &Path, servers: &[&str]) {
     drop(calm);
 
     // Just after the last turn that saved processes, if there is a turn after it.
-    let saves_processes = |turn: &Value| turn["verdict"] == "process" || turn["verdict"] == "full";
     let mid_run = log[..log.len() - 1]
         .iter()
         .rposition(saves_processes)
         .map_or(log.len() / 2, |turn| turn + 1);
     for crash_at in [mid_run.to_string(), "end".into()] {
-        let (crashed, turns) = replay(file, &["--crash-at", &crash_at]);
+        let (crashed, turns) = replay(&Daemon::shared(), file, &["--crash-at", &crash_at]);
         assert_eq!((turns.len(), &crashed.listed()["epoch"]), (log.len(), &2.into()));
         assert_eq!(probe(&crashed), answers, "after a crash at {crash_at}");
     }
 }
 
-fn replay(file: &Path, options: &[&str]) -> (Sandbox, Vec<Value>) {
-    let sandbox = Sandbox::reserve(&Daemon::shared());
+fn replay(daemon: &Arc<Daemon>, file: &Path, options: &[&str]) -> (Sandbox, Vec<Value>) {
+    let sandbox = Sandbox::reserve(daemon);
     let mut replay = sandbox.daemon.command(&[
         "replay",
         "--json",

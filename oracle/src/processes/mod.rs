@@ -12,7 +12,7 @@ use self::{objects::Objects, registers::Registers};
 use crate::{
     Facts, Target, content,
     files::Tree,
-    system::{Task, checked},
+    system::{Table, Task, checked},
 };
 
 const OF_A_PROCESS: &[&str] = &["Umask", "SigIgn", "SigCgt", "THP_enabled"];
@@ -35,7 +35,7 @@ pub fn describe(target: &Target, tree: &Tree) -> io::Result<Facts> {
     let (mut facts, mut objects) = (Facts::default(), Objects::new(target.init, tree));
     for (pid, process) in Task::all(target)? {
         let subject = |part: &str| format!("process {pid} {part}");
-        let status = process.table("status")?;
+        let status = status_at_rest(process)?;
         let parent = Task(status.get("PPid").parse().map_err(io::Error::other)?);
         // The rest of init is its own bookkeeping, and so are the zombies that it has yet to reap.
         if process.0 == target.init {
@@ -54,11 +54,15 @@ pub fn describe(target: &Target, tree: &Tree) -> io::Result<Facts> {
             facts.state(subject("zombie"), format!("{name}; status {}", process.stat(&[52])?));
             continue;
         }
-        let stopped = status.get("State").starts_with(['T', 't']);
+        let bits = |mask: &str| u64::from_str_radix(mask, 16).unwrap_or(0);
+        // A restored process is stopped by a signal, which it may take only at the thaw.
+        let stop = 1 << (libc::SIGSTOP - 1);
+        let stopped =
+            status.get("State").starts_with(['T', 't']) || bits(status.get("ShdPnd")) & stop != 0;
         facts.state(subject("status"), format!("{}; stopped {stopped}", status.show(OF_A_PROCESS)));
         facts.state(subject("settings"), settings(process)?);
         let (timers, ringing) = timers(process)?;
-        let pending = |mask: &str| u64::from_str_radix(mask, 16).unwrap_or(0) & !ringing;
+        let pending = |mask: &str| bits(mask) & !ringing & !stop;
         facts.state(subject("timers"), timers);
         facts.state(subject("pending signals"), format!("{:x}", pending(status.get("ShdPnd"))));
         let bounds = process.stat(&[26, 27, 28, 45, 46, 47, 48, 49, 50, 51])?;
@@ -91,6 +95,17 @@ pub fn describe(target: &Target, tree: &Tree) -> io::Result<Facts> {
         descriptors::describe(pid, process, &mut objects, &mut facts)?;
     }
     objects.finish(&mut facts).map(|()| facts)
+}
+
+/// A cgroup counts as frozen while a task that a tracer has let go is on its way back to a stop.
+fn status_at_rest(process: Task) -> io::Result<Table> {
+    for _ in 0..1000 {
+        if !process.table("status")?.get("State").starts_with('R') {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    process.table("status")
 }
 
 /// Names a file without opening it.

@@ -31,14 +31,25 @@ pub struct Objects<'a> {
     /// For each inode, a descriptor of each time that it was opened.
     openings: HashMap<Identity, Vec<(Task, i32, String)>>,
     sockets: Sockets,
+    /// By number: whether its program's end takes no output, and whether that is for lack of room.
+    terminals: HashMap<u32, (bool, bool)>,
 }
 
 impl<'a> Objects<'a> {
     pub fn new(init: i32, tree: &'a Tree) -> Self {
-        Self { tree, met: HashMap::new(), openings: HashMap::new(), sockets: Sockets::new(init) }
+        Self {
+            tree,
+            met: HashMap::new(),
+            openings: HashMap::new(),
+            sockets: Sockets::new(init),
+            terminals: HashMap::new(),
+        }
     }
 
     pub fn finish(self, facts: &mut Facts) -> io::Result<()> {
+        for (number, (is_blocked, is_full)) in self.terminals {
+            facts.state(format!("terminal {number} paused"), is_blocked && !is_full);
+        }
         self.sockets.describe(self.tree, facts)
     }
 
@@ -112,7 +123,15 @@ impl<'a> Objects<'a> {
         } else if kind.is_fifo() {
             Ok(format!("{described}; {}", pipe_content(&copy)?))
         } else if kind.is_char_device() && is_terminal(&file) {
-            Ok(format!("{described}; {}", terminal(&copy, info)?))
+            let described = format!("{described}; {}", terminal(&copy, info)?);
+            if let Ok(number) = info.get("tty-index").parse() {
+                self.terminals.entry(number).or_default().1 =
+                    ask(&copy, libc::FIONREAD) >= Some(4095);
+            } else {
+                let is_blocked = readiness(&copy, PollFlags::OUT)?.is_empty();
+                self.terminals.entry(rustix::fs::minor(file.rdev())).or_default().0 |= is_blocked;
+            }
+            Ok(described)
         } else if kind.is_socket() {
             self.sockets.add(copy, &file, info, subject);
             Ok("a socket".into())
@@ -160,7 +179,7 @@ fn is_terminal(device: &Metadata) -> bool {
 /// What waits in one cannot be read without taking it, so only its length counts.
 fn terminal(end: &File, info: &Table) -> io::Result<String> {
     // This also waits for what is on its way through the terminal's buffers.
-    let ready = readiness(end, PollFlags::IN | PollFlags::OUT)?;
+    let ready = readiness(end, PollFlags::IN)?;
     let settings = format!("{:?}", termios::tcgetattr(end).ok());
     let size = termios::tcgetwinsize(end).ok().map(|size| (size.ws_row, size.ws_col));
     let [waiting, exclusive, packets, discipline] =

@@ -23,7 +23,7 @@ use prost::Message;
 use rustix::net::{SocketAddrUnix, SocketType, getsockname, sockopt};
 use serde::{Deserialize, Serialize};
 
-use super::{Descriptor, remap::nearest_directory};
+use super::{Descriptor, remap::Lost};
 use crate::criu::describe_process;
 
 /// Opens the file that a socket is bound to, wherever it is now.
@@ -86,13 +86,15 @@ impl Bindings {
                 continue;
             }
             let has_moved = name.starts_with(b"/") && path != name;
+            let is_open = descriptors.iter().any(|open| open.target.as_os_str().as_bytes() == path);
             if links > 1
+                || is_open
                 || path.ends_with(b" (deleted)")
                 || has_moved && path.len() > MAX_NAME_BYTES
             {
                 let process = describe_process(open.pid).unwrap_or_default();
                 return Ok(Err(format!(
-                    "{process} has a Unix socket whose file was hard-linked, or moved to a long path"
+                    "{process} has a Unix socket whose file was hard-linked, opened, or moved to a long path"
                 )));
             }
             if has_moved {
@@ -103,7 +105,7 @@ impl Bindings {
     }
 
     /// What to put in place of an entry of the image's list of files, if anything.
-    pub fn fit(&self, entry: &[u8], tree: &Path) -> io::Result<Option<Vec<u8>>> {
+    pub fn fit(&self, entry: &[u8], tree: &Path, lost: &Lost) -> io::Result<Option<Vec<u8>>> {
         let mut entry = FileEntry::decode(entry)?;
         let old = Details::decode(&entry.details[..])?;
         let Some(name) = old.name.as_ref().filter(|name| name.first().is_some_and(|&it| it != 0))
@@ -118,7 +120,7 @@ impl Bindings {
             (new.name, new.deleted) = (Some(Vec::new()), Some(false));
         } else if let Some(path) = self.0.get(&old.inode) {
             new.name = Some([path, &b"\0"[..]].concat());
-        } else if old.deleted == Some(true) && nearest_directory(tree, &path).1 {
+        } else if old.deleted == Some(true) && !lost.leaves_free(tree, &path) {
             new.name = Some(format!("/.turnpoint-deleted-{}\0", entry.id).into_bytes());
         } else {
             return Ok(None);

@@ -62,7 +62,7 @@ impl Supplement {
     pub fn fit(&self, image: &Path, tree: &Path, copy: &Path) -> io::Result<bool> {
         let (original, lost) = (fs::read(image.join(remap::FILES))?, remap::Lost::read(image)?);
         let fitted = entries::rewrite(&original, |entry| match lost.fit(entry, tree)? {
-            None => self.bindings.fit(entry, tree),
+            None => self.bindings.fit(entry, tree, &lost),
             fitted => Ok(fitted),
         })?;
         if fitted == original {

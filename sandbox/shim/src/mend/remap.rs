@@ -75,6 +75,13 @@ impl Lost {
         Ok(Self(lost))
     }
 
+    /// Whether something else can be made at `path` while these are being restored.
+    pub fn leaves_free(&self, tree: &Path, path: &Path) -> bool {
+        let (nearest, obstacle) = nearest_directory(tree, path);
+        let is_needed = self.0.values().any(|(lost, _)| lost.starts_with(path));
+        !obstacle && !is_needed && path.parent() == Some(&nearest)
+    }
+
     /// What to put in place of an entry of the image's list of files, if anything.
     pub fn fit(&self, entry: &[u8], tree: &Path) -> io::Result<Option<Vec<u8>>> {
         let (lost, mut entry) = (&self.0, FileEntry::decode(entry)?);
@@ -106,7 +113,7 @@ impl Lost {
 
 /// The deepest directory above `path` that is there, with no symlink on the way; and whether the
 /// next name towards `path` is taken.
-pub fn nearest_directory(tree: &Path, path: &Path) -> (PathBuf, bool) {
+fn nearest_directory(tree: &Path, path: &Path) -> (PathBuf, bool) {
     let (mut nearest, mut on_host) = (PathBuf::from("/"), tree.to_owned());
     for name in path.iter().skip(1) {
         on_host.push(name);
