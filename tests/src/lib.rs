@@ -10,6 +10,7 @@ mod sandbox;
 use std::{
     path::PathBuf,
     process::ExitCode,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -21,7 +22,11 @@ pub use roots::{test_root, tiny_root};
 pub use sandbox::{Sandbox, sandbox};
 
 /// Only a hang takes this long. No test passes or fails by how fast something is.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The lab's emulated guest asks for more.
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    let seconds = std::env::var("TURNPOINT_TEST_PATIENCE_S").map_or(Ok(120), |text| text.parse());
+    Duration::from_secs(seconds.expect("TURNPOINT_TEST_PATIENCE_S is not a whole number"))
+});
 
 /// Makes `main` from a list of test functions.
 #[macro_export]
@@ -72,7 +77,7 @@ pub fn is_long() -> bool {
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < *PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

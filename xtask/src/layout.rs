@@ -19,8 +19,25 @@ pub fn test_root() -> PathBuf {
     Path::new(CACHE).join("test-root")
 }
 
+/// Only the lab's guest has it.
+pub fn cases_root() -> PathBuf {
+    Path::new(CACHE).join("cases-root")
+}
+
 pub fn grpcurl() -> PathBuf {
     Path::new(CACHE).join("bin/grpcurl")
+}
+
+pub fn lab() -> PathBuf {
+    Path::new(CACHE).join("lab")
+}
+
+pub fn lab_qemu() -> PathBuf {
+    lab().join("qemu")
+}
+
+pub fn lab_disk() -> PathBuf {
+    lab().join("disk.img")
 }
 
 /// Holds the probes' toolchain, which whoever runs cargo installs.

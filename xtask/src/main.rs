@@ -1,4 +1,4 @@
-//! The project's own tasks: set-up, demo, tests and the probe build.
+//! The project's own tasks: set-up, demo, tests, the lab and the probe build.
 //!
 //! This crate links none of the product. It drives `cargo`, the system's tools and the built
 //! `turnpoint` binary, so that it starts quickly on a machine where nothing is built yet.
@@ -8,6 +8,7 @@ mod cache;
 mod conda;
 mod demo;
 mod digest;
+mod lab;
 mod layout;
 mod probes;
 mod root;
@@ -41,6 +42,8 @@ enum Task {
     Play { turnpoint: PathBuf },
     /// Run every suite, or the one named
     Test(test::Options),
+    /// Run a suite or a command on Debian's kernels, in an emulated guest
+    Lab(lab::Options),
     /// Install what the demo and the tests need; they also do this by themselves
     Setup {
         /// Install only what this needs
@@ -73,6 +76,7 @@ fn run() -> Result<ExitCode> {
         Task::Demo(profile) => demo::run(&layout, profile)?,
         Task::Play { turnpoint } => demo::play(&turnpoint)?,
         Task::Test(options) => return test::run(&layout, &options),
+        Task::Lab(options) => return lab::run(&layout, &options),
         Task::Setup { goal } => {
             setup::ensure(&layout, goal)?;
             println!("All is set up.");

@@ -4,6 +4,7 @@ mod apt;
 mod criu;
 mod download;
 mod grpcurl;
+mod lab;
 mod step;
 mod tree;
 
@@ -28,6 +29,8 @@ pub enum Goal {
     Demo,
     /// Also the test tree and grpcurl
     Tests,
+    /// Also QEMU, two of Debian's kernels and a disk for the guest
+    Lab,
 }
 
 /// Installs whatever `goal` lacks. It asks for root only if something is missing.
@@ -53,6 +56,14 @@ pub fn install(goal: Goal) -> Result<()> {
     // SAFETY: the call has no preconditions. A stricter mask would end up in the trees' modes.
     unsafe { libc::umask(0o022) };
     let _lock = cache::lock(Path::new(CACHE))?;
+    if goal == Goal::Lab {
+        // Its disk is made from the test tree, and the steps of one plan run side by side.
+        carry_out(Goal::Tests)?;
+    }
+    carry_out(goal)
+}
+
+fn carry_out(goal: Goal) -> Result<()> {
     // Another run may have done some of it while this one waited for the lock.
     let plan = Plan::of(goal)?;
     apt::install(&plan.packages)?;
@@ -82,6 +93,9 @@ impl Plan {
         if goal >= Goal::Tests {
             packages.extend(apt::TO_TEST);
             steps.extend([tree::test_step(), grpcurl::step()]);
+        }
+        if goal >= Goal::Lab {
+            steps.extend(lab::steps());
         }
         steps.retain(|step| !step.is_done());
         packages.extend(steps.iter().flat_map(|step| step.packages));

@@ -19,11 +19,11 @@ const OPTIONS: &[&str] = &[
     "--dpkgopt=path-exclude=/usr/share/info/*",
     "--dpkgopt=path-exclude=/usr/share/locale/*/*",
 ];
-const HOST_PACKAGES: &[&str] = &["ca-certificates", "debian-archive-keyring", "mmdebstrap"];
+pub const HOST_PACKAGES: &[&str] = &["ca-certificates", "debian-archive-keyring", "mmdebstrap"];
 const COMMON_HOOK: &str = include_str!("../../trees/common.sh");
 const NPM_HOOK: &str = include_str!("../../trees/npm.sh");
 
-struct Tree {
+pub struct Tree {
     /// Separated by spaces.
     packages: &'static str,
     /// Shell scripts, run in this order once the packages are in.
@@ -39,6 +39,11 @@ const TEST: Tree = Tree {
                sqlite3 tmux util-linux",
     hooks: &[NPM_HOOK, COMMON_HOOK],
 };
+
+/// Only what the recovery cases need. Each of them walks its tree twice, and under emulation the
+/// test tree's 40,000 files would take most of a run.
+pub const CASES: Tree =
+    Tree { packages: "curl git procps python3 redis-server sqlite3 tmux", hooks: &[COMMON_HOOK] };
 
 pub fn demo_step() -> Step {
     Step {
@@ -69,13 +74,13 @@ fn is_a_tree(root: &Path) -> bool {
 }
 
 impl Tree {
-    fn recipe(&self) -> Vec<String> {
+    pub fn recipe(&self) -> Vec<String> {
         let parts = [&[SUITE, self.packages], OPTIONS, self.hooks].concat();
         parts.into_iter().map(str::to_owned).collect()
     }
 
     /// mmdebstrap keeps packages from starting their daemons.
-    fn make(&self, workshop: &Workshop, root: &Path) -> Result<()> {
+    pub fn make(&self, workshop: &Workshop, root: &Path) -> Result<()> {
         // It mounts the host's /dev, /proc and /sys in the tree. In a namespace of their own those
         // mounts die with it, so removing a half-made tree can never reach into them.
         let mut command = Command::new("unshare");

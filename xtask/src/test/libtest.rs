@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::ops::AddAssign;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -37,6 +37,14 @@ pub struct Outcome {
 
 /// Its output goes to ours as it comes.
 pub fn run(command: &mut Command) -> Result<Outcome> {
+    run_and_wait(command, |child| Ok(child.wait()?))
+}
+
+/// For a program that stands for another. `wait` reaps it, and says how the other ended.
+pub fn run_and_wait(
+    command: &mut Command,
+    wait: impl FnOnce(&mut Child) -> Result<ExitStatus>,
+) -> Result<Outcome> {
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
     let mut child = child.with_context(|| format!("cannot start {}", command.name()))?;
     let mut pipe = child.stdout.take().context("it has no output")?;
@@ -48,7 +56,7 @@ pub fn run(command: &mut Command) -> Result<Outcome> {
             let _ = sender.send(buffer[..length].to_vec());
         }
     });
-    let status = child.wait()?;
+    let status = wait(&mut child)?;
     let deadline = Instant::now() + DRAIN;
     let mut output = Vec::new();
     while let Some(left) = deadline.checked_duration_since(Instant::now())

@@ -1,10 +1,10 @@
 //! Runs the suites, and sums them up in one closing line.
 
-mod libtest;
+pub mod libtest;
 mod lint;
-mod runner;
-mod suite;
-mod tally;
+pub mod runner;
+pub mod suite;
+pub mod tally;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -23,11 +23,18 @@ use crate::setup;
 pub struct Options {
     /// lint, unit, demo, or the name of a file in tests/suites [default: all of them]
     suite: Option<String>,
+    #[command(flatten)]
+    how: How,
+}
+
+/// How a suite is run, here or in the lab.
+#[derive(Args)]
+pub struct How {
     /// Run the full counts, not the quick form
     #[arg(long)]
     long: bool,
     #[command(flatten)]
-    profile: Profile,
+    pub profile: Profile,
     /// Passed to each test program: a filter on test names, for example
     #[arg(last = true)]
     arguments: Vec<String>,
@@ -35,42 +42,39 @@ pub struct Options {
 
 pub fn run(layout: &Layout, options: &Options) -> Result<ExitCode> {
     let suites = suite::select(&layout.repository, options.suite.as_deref())?;
+    Ok(sum_up(|tally| run_all(layout, options, &suites, tally)))
+}
+
+/// Does the work, and prints the closing line.
+pub fn sum_up(work: impl FnOnce(&mut Tally) -> Result<()>) -> ExitCode {
     let mut tally = Tally::default();
-    if let Err(error) = run_all(layout, options, &suites, &mut tally) {
+    if let Err(error) = work(&mut tally) {
         tally.fail("preparing the suites", &error);
     }
     if tally.is_empty() {
         tally.fail("the whole run", &anyhow!("it found no test"));
     }
     println!("\n{tally}");
-    Ok(if tally.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    if tally.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 fn run_all(layout: &Layout, options: &Options, suites: &[Suite], tally: &mut Tally) -> Result<()> {
     setup::ensure(layout, suites.iter().map(Suite::goal).max().context("there is no suite")?)?;
     if suites.contains(&Suite::Lint) {
-        timed("lint", || lint::run(layout, options.long, tally));
+        timed("lint", || lint::run(layout, options.how.long, tally));
     }
-    let targets: &[&str] = match suites {
+    let targets = match suites {
         [Suite::Lint] => return Ok(()),
-        [Suite::Demo] => &[],
-        [Suite::BlackBox(name)] => &["--test", name],
-        _ => &["--tests"],
+        [one] => one.targets(),
+        _ => vec!["--tests"],
     };
-    let built = timed("build", || build::workspace(layout, options.profile, targets))?;
-    let mut runner = Runner { layout, options, built: &built, tally };
-    for suite in suites {
-        match suite {
-            Suite::Lint => {}
-            Suite::Unit => timed(suite.name(), || runner.unit()),
-            Suite::Demo => timed(suite.name(), || runner.demo()),
-            Suite::BlackBox(name) => timed(name, || runner.black_box(name)),
-        }
-    }
+    let built = timed("build", || build::workspace(layout, options.how.profile, &targets))?;
+    let mut runner = Runner { layout, how: &options.how, built: &built, guest: None, tally };
+    suites.iter().for_each(|suite| runner.run(suite));
     Ok(())
 }
 
-fn timed<T>(title: &str, work: impl FnOnce() -> T) -> T {
+pub fn timed<T>(title: &str, work: impl FnOnce() -> T) -> T {
     println!("\n== {title}");
     let started = Instant::now();
     let result = work();

@@ -1,26 +1,42 @@
 //! Runs the suites that need a build.
 
-use std::ffi::OsStr;
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::suite::{self, Suite};
 use super::tally::Tally;
-use super::{Options, libtest, suite};
+use super::{How, libtest, timed};
 use crate::build::{Built, TestProgram};
+use crate::lab::Guest;
 use crate::layout::{self, Layout};
 use crate::shell::Run;
 use crate::{demo, root};
 
+type Variables = Vec<(&'static str, OsString)>;
+
 pub struct Runner<'a> {
     pub layout: &'a Layout,
-    pub options: &'a Options,
+    pub how: &'a How,
     pub built: &'a Built,
+    /// Where the programs run, if not on this machine.
+    pub guest: Option<&'a Guest>,
     pub tally: &'a mut Tally,
 }
 
 impl Runner<'_> {
-    pub fn unit(&mut self) {
+    pub fn run(&mut self, suite: &Suite) {
+        match suite {
+            Suite::Lint => {}
+            Suite::Unit => timed(suite.name(), || self.unit()),
+            Suite::Demo => timed(suite.name(), || self.demo()),
+            Suite::BlackBox(name) => timed(name, || self.black_box(name)),
+        }
+    }
+
+    fn unit(&mut self) {
         for program in &self.built.tests {
             if !self.is_black_box(program) {
                 let package = program.package.strip_prefix(&self.layout.repository);
@@ -30,24 +46,32 @@ impl Runner<'_> {
                 self.tally.add(&title, self.run_as_root(program, Vec::new()));
             }
         }
+        if self.guest.is_none() {
+            self.doc_examples();
+        }
+    }
+
+    fn doc_examples(&mut self) {
         let mut cargo = self.layout.cargo();
-        cargo.args(["test", "--workspace", "--doc", "--no-fail-fast", self.options.profile.flag()]);
-        cargo.arg("--").args(&self.options.arguments);
+        cargo.args(["test", "--workspace", "--doc", "--no-fail-fast", self.how.profile.flag()]);
+        cargo.arg("--").args(&self.how.arguments);
         self.tally.add("unit: examples in doc comments", libtest::run(&mut cargo));
     }
 
-    pub fn demo(&mut self) {
-        let played = demo::command(self.layout, &self.built.turnpoint).and_then(|mut c| c.run());
+    fn demo(&mut self) {
+        let turnpoint = &self.built.turnpoint;
+        let played = match self.guest {
+            Some(guest) => guest.check(Command::new(&self.layout.xtask).arg("play").arg(turnpoint)),
+            None => demo::command(self.layout, turnpoint).and_then(|mut play| play.run()),
+        };
         self.tally.check("demo", played);
     }
 
-    pub fn black_box(&mut self, name: &str) {
-        let (rootfs, grpcurl) = (layout::test_root(), layout::grpcurl());
-        let variables = vec![
-            ("TURNPOINT_TEST_BIN", self.built.turnpoint.as_os_str()),
-            ("TURNPOINT_TEST_ROOTFS", rootfs.as_os_str()),
-            ("TURNPOINT_TEST_GRPCURL", grpcurl.as_os_str()),
-        ];
+    fn black_box(&mut self, name: &str) {
+        let is_emulated_cases = self.guest.is_some() && name == "cases";
+        let rootfs = if is_emulated_cases { layout::cases_root() } else { layout::test_root() };
+        let mut variables = tools(rootfs);
+        variables.push(("TURNPOINT_TEST_BIN", self.built.turnpoint.clone().into()));
         let outcome = (self.built.tests.iter())
             .find(|program| self.is_black_box(program) && program.name == name)
             .with_context(|| format!("tests/Cargo.toml has no [[test]] named {name}: add one"))
@@ -59,21 +83,37 @@ impl Runner<'_> {
         program.package == self.layout.repository.join(suite::PACKAGE)
     }
 
-    fn run_as_root(
-        &self,
-        program: &TestProgram,
-        variables: Vec<(&str, &OsStr)>,
-    ) -> Result<libtest::Outcome> {
-        let shared = self.layout.repository.parent().unwrap_or(Path::new("/")).join("shared");
-        let mut variables = variables;
-        variables.push(("CARGO_MANIFEST_DIR", program.package.as_os_str()));
-        if shared.is_dir() {
-            variables.push(("TURNPOINT_TEST_SHARED", shared.as_os_str()));
+    fn run_as_root(&self, program: &TestProgram, mut given: Variables) -> Result<libtest::Outcome> {
+        given.extend(variables(self.layout, self.how));
+        given.push(("CARGO_MANIFEST_DIR", program.package.clone().into()));
+        if let Some(guest) = self.guest {
+            let mut command = Command::new(&program.executable);
+            return guest
+                .run(command.envs(given).current_dir(&program.package).args(&self.how.arguments));
         }
-        if self.options.long {
-            variables.push(("TURNPOINT_TEST_LONG", OsStr::new("1")));
-        }
-        let mut command = root::command(&program.executable, &variables)?;
-        libtest::run(command.current_dir(&program.package).args(&self.options.arguments))
+        let given: Vec<_> = given.iter().map(|(name, value)| (*name, value.as_os_str())).collect();
+        let mut command = root::command(&program.executable, &given)?;
+        libtest::run(command.current_dir(&program.package).args(&self.how.arguments))
     }
+}
+
+/// What every test program is given.
+pub fn variables(layout: &Layout, how: &How) -> Variables {
+    let shared = layout.repository.parent().unwrap_or(Path::new("/")).join("shared");
+    let mut variables = Vec::new();
+    if shared.is_dir() {
+        variables.push(("TURNPOINT_TEST_SHARED", shared.into()));
+    }
+    if how.long {
+        variables.push(("TURNPOINT_TEST_LONG", "1".into()));
+    }
+    variables
+}
+
+/// What set-up made for the black-box suites.
+pub fn tools(rootfs: PathBuf) -> Variables {
+    vec![
+        ("TURNPOINT_TEST_ROOTFS", rootfs.into()),
+        ("TURNPOINT_TEST_GRPCURL", layout::grpcurl().into()),
+    ]
 }

@@ -30,6 +30,15 @@ impl Suite {
         }
     }
 
+    /// The cargo flags that build its programs.
+    pub fn targets(&self) -> Vec<&str> {
+        match self {
+            Self::Lint | Self::Demo => Vec::new(),
+            Self::Unit => vec!["--tests"],
+            Self::BlackBox(name) => vec!["--test", name],
+        }
+    }
+
     pub fn goal(&self) -> Goal {
         match self {
             Self::Lint => Goal::Build,

@@ -55,6 +55,14 @@ impl Tally {
         }
     }
 
+    /// Counts one part of a run, and names it in that part's closing remarks.
+    pub fn within(&mut self, part: &str, work: impl FnOnce(&mut Self)) {
+        let mut inner = Self::default();
+        work(&mut inner);
+        self.counts += inner.counts;
+        self.remarks.extend(inner.remarks.iter().map(|remark| format!("{part}: {remark}")));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.counts == Counts::default()
     }

@@ -1,0 +1,150 @@
+//! Boots a fresh guest for each job, and makes sure that it ran the job to its end.
+//!
+//! Host and guest talk through the exchange folder, which is `/lab` in the guest. The host puts the
+//! scripts there. The guest touches `.pulse` while it lives, and writes `.status` last of all.
+
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{Kernel, job, qemu};
+use crate::cache;
+use crate::layout::{CACHE, Layout};
+use crate::shell::tail;
+use crate::test::libtest::{self, Outcome};
+
+const BOOT_SCRIPT: &str = include_str!("../../lab/boot.sh");
+const SUPERVISE_SCRIPT: &str = include_str!("../../lab/supervise.sh");
+/// It has to cover the boot, on a busy host.
+const PULSE_LIMIT: Duration = Duration::from_secs(300);
+const POLL: Duration = Duration::from_millis(100);
+/// Ten times the host's limits.
+const PATIENCE: [(&str, &str); 2] =
+    [("TURNPOINT_TEST_PATIENCE_S", "1200"), ("CASE_TIMEOUT_S", "1200")];
+
+pub struct Guest {
+    kernel: Kernel,
+    exchange: PathBuf,
+    /// For one job.
+    limit: Duration,
+    _lock: File,
+}
+
+impl Guest {
+    /// Empties the exchange folder. What the jobs leave in it stays until the next run.
+    pub fn prepare(layout: &Layout, kernel: Kernel, limit: Duration) -> Result<Self> {
+        let folder = layout.target.join("lab");
+        let lock = cache::lock(&folder)?;
+        let exchange = folder.join(kernel.to_string());
+        cache::remove(&exchange)?;
+        fs::create_dir(&exchange)?;
+        let modules = kernel.directory().join("lib/modules");
+        let boot = format!("CACHE={CACHE} MODULES={}\n{BOOT_SCRIPT}", modules.display());
+        fs::write(exchange.join(".boot"), boot)?;
+        fs::write(exchange.join(".supervise"), SUPERVISE_SCRIPT)?;
+        Ok(Self { kernel, exchange, limit, _lock: lock })
+    }
+
+    /// Runs `command` as root. Of the host's variables it gets only those that are set on it.
+    pub fn run(&self, command: &mut Command) -> Result<Outcome> {
+        for stale in [".status", qemu::CONSOLE] {
+            cache::remove(&self.exchange.join(stale))?;
+        }
+        fs::write(self.exchange.join(".job"), job::script(command.envs(PATIENCE)))?;
+        let mut qemu = qemu::boot(self.kernel, &self.exchange);
+        libtest::run_and_wait(&mut qemu, |qemu| {
+            let ended = watch(qemu, &self.exchange, self.limit, PULSE_LIMIT);
+            ended.map_err(|error| self.with_console(&error))
+        })
+    }
+
+    /// Any exit code but 0 is an error.
+    pub fn check(&self, command: &mut Command) -> Result<()> {
+        let status = self.run(command)?.status;
+        ensure!(status.success(), "it failed in the guest ({status})");
+        Ok(())
+    }
+
+    /// Keeps the log under a name of its own, since the next boot writes another.
+    fn with_console(&self, error: &anyhow::Error) -> anyhow::Error {
+        let keep = || {
+            let log = fs::read(self.exchange.join(qemu::CONSOLE))?;
+            let mut name = tempfile::Builder::new();
+            let kept = name.prefix("failed-").suffix(".log").tempfile_in(&self.exchange)?.keep()?.1;
+            fs::write(&kept, &log)?;
+            let log = String::from_utf8_lossy(&log);
+            // The cause comes before a panic's first line, and only a stack trace after it.
+            let cause = log.split_inclusive("Kernel panic").next().unwrap_or_default();
+            eprintln!("\nThe end of the guest's console:\n{}\n", tail(cause));
+            anyhow::Ok(kept)
+        };
+        match keep() {
+            Ok(log) => anyhow!("{error:#}; its console is in {}", log.display()),
+            Err(_) => anyhow!("{error:#}"),
+        }
+    }
+}
+
+/// Waits for QEMU, and returns the job's status. QEMU's own is 0 even after a panic.
+fn watch(
+    qemu: &mut Child,
+    exchange: &Path,
+    limit: Duration,
+    pulse_limit: Duration,
+) -> Result<ExitStatus> {
+    let started = Instant::now();
+    let (mut pulse, mut last_pulse) = (None, started);
+    let status = loop {
+        if let Some(status) = qemu.try_wait()? {
+            break status;
+        }
+        let touched = exchange.join(".pulse").metadata().and_then(|file| file.modified()).ok();
+        if touched != pulse {
+            (pulse, last_pulse) = (touched, Instant::now());
+        }
+        let is_hung = last_pulse.elapsed() > pulse_limit;
+        if is_hung || started.elapsed() > limit {
+            qemu.kill()?;
+            qemu.wait()?;
+            ensure!(!is_hung, "the guest hung: it gave no sign of life for {pulse_limit:?}");
+            bail!("the guest was stopped after {limit:?}; `--timeout` allows more");
+        }
+        thread::sleep(POLL);
+    };
+    ensure!(status.success(), "QEMU failed ({status})");
+    let code = fs::read_to_string(exchange.join(".status")).ok();
+    let code = code.and_then(|code| code.trim().parse::<u8>().ok());
+    let code = code.context("the guest panicked or stopped before its job ended")?;
+    Ok(ExitStatus::from_raw(i32::from(code) << 8))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_guest_that_reports_and_stops_has_a_status() {
+        let (short, long) = (Duration::from_millis(200), Duration::from_secs(120));
+        for (guest, limit, pulse_limit, expected) in [
+            ("echo 0 >.status", long, long, "exit status: 0"),
+            ("echo 101 >.status", long, long, "exit status: 101"),
+            ("true", long, long, "the guest panicked"),
+            (": >.status", long, long, "the guest panicked"),
+            ("echo 0 >.status; exit 1", long, long, "QEMU failed"),
+            ("echo 0 >.status; exec sleep 600", long, short, "the guest hung"),
+            ("exec sleep 600", short, long, "the guest was stopped"),
+        ] {
+            let exchange = tempfile::tempdir().unwrap();
+            let mut shell = Command::new("sh");
+            let mut qemu = shell.args(["-c", guest]).current_dir(&exchange).spawn().unwrap();
+            let ended = watch(&mut qemu, exchange.path(), limit, pulse_limit);
+            let said = ended.map_or_else(|error| error.to_string(), |status| status.to_string());
+            assert!(said.starts_with(expected), "{guest}: {said}");
+        }
+    }
+}

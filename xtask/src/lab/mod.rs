@@ -1,0 +1,111 @@
+//! Runs a suite, or one command, on Debian's kernels in a QEMU guest under software emulation.
+
+mod guest;
+mod job;
+mod kernel;
+pub mod qemu;
+
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+
+pub use self::guest::Guest;
+pub use self::kernel::Kernel;
+use crate::build::{self, Built};
+use crate::layout::{self, Layout};
+use crate::setup::{self, Goal};
+use crate::test::runner::{self, Runner};
+use crate::test::suite::{self, Suite};
+use crate::test::tally::Tally;
+use crate::test::{self, timed};
+
+#[derive(Args)]
+pub struct Options {
+    /// unit, demo, or the name of a file in tests/suites
+    #[arg(default_value = "cases")]
+    suite: String,
+    /// Boot only this kernel [default: each in turn]
+    #[arg(long)]
+    kernel: Option<Kernel>,
+    /// Run this shell command as root in place of a suite, and build nothing
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["suite", "release", "arguments"])]
+    run: Option<String>,
+    /// Build nothing, and take `turnpoint` and the suite's program from this folder
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["run", "release"])]
+    prebuilt: Option<PathBuf>,
+    /// Stop a guest, as a failure, after this long
+    #[arg(long, value_name = "MINUTES", default_value_t = 240)]
+    timeout: u32,
+    #[command(flatten)]
+    how: test::How,
+}
+
+pub fn run(layout: &Layout, options: &Options) -> Result<ExitCode> {
+    if let Some(line) = &options.run {
+        return Ok(test::sum_up(|tally| run_line(layout, options, line, tally)));
+    }
+    let suite = suite::select(&layout.repository, Some(&options.suite))?.remove(0);
+    ensure!(suite != Suite::Lint, "lint needs no guest; run `cargo xtask test lint`");
+    Ok(test::sum_up(|tally| run_suite(layout, options, &suite, tally)))
+}
+
+fn run_line(layout: &Layout, options: &Options, line: &str, tally: &mut Tally) -> Result<()> {
+    setup::ensure(layout, Goal::Lab)?;
+    let mut shell = Command::new("bash");
+    shell.args(["-c", line]).current_dir(std::env::current_dir()?);
+    shell.envs(runner::variables(layout, &options.how)).envs(runner::tools(layout::test_root()));
+    on_each_kernel(layout, options, tally, |guest, tally| {
+        tally.check("the command", guest.check(&mut shell));
+    })
+}
+
+fn run_suite(layout: &Layout, options: &Options, suite: &Suite, tally: &mut Tally) -> Result<()> {
+    setup::ensure(layout, Goal::Lab)?;
+    let built = match &options.prebuilt {
+        Some(folder) => prebuilt(layout, &path::absolute(folder)?, suite)?,
+        None => timed("build", || build::workspace(layout, options.how.profile, &suite.targets()))?,
+    };
+    on_each_kernel(layout, options, tally, |guest, tally| {
+        let mut doctor = Command::new("sh");
+        doctor.args(["-c", r#"uname -r && exec "$0" doctor"#]).arg(&built.turnpoint);
+        // It is not counted when it passes, so that a run which finds no test still fails.
+        if let Err(error) = guest.check(&mut doctor) {
+            return tally.fail("turnpoint doctor", &error);
+        }
+        Runner { layout, how: &options.how, built: &built, guest: Some(guest), tally }.run(suite);
+    })
+}
+
+fn on_each_kernel(
+    layout: &Layout,
+    options: &Options,
+    tally: &mut Tally,
+    mut work: impl FnMut(&Guest, &mut Tally),
+) -> Result<()> {
+    let limit = Duration::from_mins(options.timeout.into());
+    let kernels = options.kernel.map_or_else(|| Kernel::value_variants().to_vec(), |one| vec![one]);
+    for kernel in kernels {
+        let guest = Guest::prepare(layout, kernel, limit).context("cannot prepare the guest")?;
+        let title = format!("Linux {kernel}");
+        timed(&title, || tally.within(&title, |tally| work(&guest, tally)));
+    }
+    Ok(())
+}
+
+fn prebuilt(layout: &Layout, folder: &Path, suite: &Suite) -> Result<Built> {
+    ensure!(*suite != Suite::Unit, "the unit tests are many programs; leave out `--prebuilt`");
+    let find = |name: &str| {
+        let program = folder.join(name);
+        ensure!(program.is_file(), "there is no {}; copy it there", program.display());
+        Ok(program)
+    };
+    let mut tests = Vec::new();
+    if let Suite::BlackBox(name) = suite {
+        let package = layout.repository.join(suite::PACKAGE);
+        tests.push(build::TestProgram { name: name.clone(), package, executable: find(name)? });
+    }
+    Ok(Built { turnpoint: find("turnpoint")?, tests })
+}
