@@ -72,6 +72,9 @@ impl Runner<'_> {
         let rootfs = if is_emulated_cases { layout::cases_root() } else { layout::test_root() };
         let mut variables = tools(rootfs);
         variables.push(("TURNPOINT_TEST_BIN", self.built.turnpoint.clone().into()));
+        if is_emulated_cases {
+            variables.push(("TURNPOINT_TEST_CAUTIOUS", "1".into()));
+        }
         let outcome = (self.built.tests.iter())
             .find(|program| self.is_black_box(program) && program.name == name)
             .with_context(|| format!("tests/Cargo.toml has no [[test]] named {name}: add one"))
