@@ -82,6 +82,7 @@ fn birth(id: u8, name: &str) -> Birth {
             key: key(id),
             name: name.parse().unwrap(),
             spec: Spec {
+                ignored: Default::default(),
                 hostname: name.into(),
                 id_base: 1 << 30,
                 limits,
