@@ -38,10 +38,11 @@ fn time_asked(ctx: ProbeContext) -> u32 {
 /// told apart by the inode's being new to memory. One that is new on disk has a hook of its own.
 #[raw_tracepoint]
 fn ctime_set(ctx: RawTracePointContext) -> i32 {
-    let _ = report(&ctx, ctx.arg(0), |inode| match read::<u32>(inode, offset!(inode_state))? & I_NEW {
-        0 => touched(inode),
-        _ => None,
-    });
+    let _ =
+        report(&ctx, ctx.arg(0), |inode| match read::<u32>(inode, offset!(inode_state))? & I_NEW {
+            0 => touched(inode),
+            _ => None,
+        });
     0
 }
 

@@ -8,7 +8,10 @@ use aya_ebpf::{
     maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
 };
 use aya_log_ebpf::warn;
-use turnpoint_inspector_common::{Activity, Event, FEW_EVENTS, FILTER_SLOTS, MAX_EVENTS, MAX_WATCHES, RING_BYTES, Watch, counter, kind};
+use turnpoint_inspector_common::{
+    Activity, Event, FEW_EVENTS, FILTER_SLOTS, MAX_EVENTS, MAX_WATCHES, RING_BYTES, Watch, counter,
+    kind,
+};
 
 use crate::kernel::{Task, offset, read};
 
@@ -51,8 +54,8 @@ impl Sandbox {
         }
     }
 
-    /// The sandbox and pid of a task that was alive at the last cut, unless it is init or restartable. What cannot
-    /// be read is taken for a survivor.
+    /// The sandbox and pid of a task that was alive at the last cut, unless it is init or
+    /// restartable. What cannot be read is taken for a survivor.
     #[inline(always)]
     pub fn of_survivor(task: Task) -> Option<(Self, u64)> {
         let sandbox = Self::find(task.cgroup()?)?;
@@ -104,8 +107,11 @@ impl Sandbox {
         }
         // A verdict drains the ring itself, so the reader is woken only to make room.
         let waiting = EVENTS.query(BPF_RB_AVAIL_DATA.into());
-        let wakeup =
-            if waiting > u64::from(RING_BYTES / 8) { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        let wakeup = if waiting > u64::from(RING_BYTES / 8) {
+            BPF_RB_FORCE_WAKEUP
+        } else {
+            BPF_RB_NO_WAKEUP
+        };
         let has_room = sent < FEW_EVENTS || waiting < u64::from(RING_BYTES / 2);
         if !has_room || EVENTS.output::<Event>(event, wakeup.into()).is_err() {
             if self.lose(counter::EVENTS_LOST) <= cut_ns {

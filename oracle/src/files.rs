@@ -9,7 +9,7 @@ use std::{
     path::Path,
 };
 
-use rustix::fs::{Dir, Mode, OFlags, getxattr, listxattr, openat, readlinkat};
+use rustix::fs::{Dir, Mode, OFlags, getxattr, listxattr, listxattr_query, openat, readlinkat};
 
 use crate::{Facts, content};
 
@@ -105,7 +105,7 @@ pub fn reopening(handle: &File) -> String {
 }
 
 fn attributes(path: &str) -> io::Result<BTreeMap<Vec<u8>, String>> {
-    let mut names = vec![0; listxattr(path, &mut [0u8; 0][..])?];
+    let mut names = vec![0; listxattr_query(path)?];
     if !names.is_empty() {
         listxattr(path, &mut names[..])?;
     }

@@ -191,8 +191,9 @@ impl Coordinator {
             });
             match whole {
                 Some(Ok(cut)) => {
-                    let is_new = !cut.state.is_like(&state)
-                        && !(cut.rule.is_files_only() && cut.state.snapshot == state.snapshot);
+                    let has_same_files = cut.state.snapshot == state.snapshot;
+                    let is_new =
+                        !(cut.state.is_like(&state) || cut.rule.is_files_only() && has_same_files);
                     return Ok(is_new.then_some(cut));
                 }
                 Some(Err(error)) => {
