@@ -118,7 +118,7 @@ fn start(state: &mut State, number: usize, style: usize) -> Result<()> {
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     process::handle_signals();
     detach(&name, style.is_multiple_of(7), || {
-        (style % 5 > 0).then(rustix::process::setsid).transpose()?;
+        (!style.is_multiple_of(5)).then(rustix::process::setsid).transpose()?;
         call!(SYS_mmap, NOTE_ADDRESS, 4096, 3, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1i32)?;
         let set = epoll::create(epoll::CreateFlags::empty())?;
         epoll::add(&set, &listener, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;

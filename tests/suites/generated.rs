@@ -70,7 +70,7 @@ fn no_verdict_misses_and_every_restore_is_exact() {
         let played = play(&daemon, root.path(), &words, &mut Tally::new());
         return played.unwrap_or_else(|failure| panic!("{}: {}", failure.kind, failure.detail));
     }
-    let seeds = Mutex::new(chosen_seeds().unwrap_or(0..if is_long() { 420 } else { 9 }));
+    let seeds = Mutex::new(chosen_seeds().unwrap_or(0..if is_long() { 440 } else { 10 }));
     let (total, failures) = (Mutex::new(Tally::new()), Mutex::new(Vec::new()));
     let play_on = || {
         while let Some(seed) = { seeds.lock().unwrap().next() } {
@@ -111,7 +111,7 @@ fn covers_enough(total: &Tally) {
         assert!(count(kind) * 10 >= count("turns"), "too few were {kind}");
     }
     assert!(
-        count("not judged") <= count("files only") && count("files only") * 20 <= count("turns")
+        count("not judged") <= count("files only") && count("files only") * 10 <= count("turns")
     );
     // A kernel may be built without the 32-bit ABI.
     for verb in verbs().values().flatten().filter(|verb| is_long() && *verb != "chmod-32-bit") {

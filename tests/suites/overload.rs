@@ -45,7 +45,7 @@ fn a_full_ring_hides_nothing_and_spares_a_quiet_neighbour() {
     let (noisy, quiet): (Vec<_>, _) =
         ((0..30).map(|_| Sandbox::tiny(&daemon)).collect(), Sandbox::tiny(&daemon));
     let prime = |sandbox: &Sandbox, script: &str| {
-        sandbox.sh("mkfifo /go");
+        sandbox.sh("mkfifo /go; : >/old");
         sandbox.turn();
         let script = format!("read -r line </go; {script}; echo $line >/file; rm /go");
         let mut command = sandbox.shell(&format!("echo primed; {script}"));
@@ -67,9 +67,8 @@ fn a_full_ring_hides_nothing_and_spares_a_quiet_neighbour() {
     let lost = counter(&daemon, "events_lost");
     assert!(lost > 0);
     // This rule needs a whole account from the probes: with a gap, the count would not be taken.
-    let root = format!("/proc/{}/root", quiet.listed()["init_pid"]);
-    std::fs::write(format!("{root}/from-outside"), "").unwrap();
-    assert_eq!(changes(&quiet), json!(["files-changed", ["/file", "/from-outside", "/go"]]));
+    std::fs::write(format!("/proc/{}/root/old", quiet.listed()["init_pid"]), "outside").unwrap();
+    assert_eq!(changes(&quiet), json!(["files-changed", ["/file", "/go", "/old"]]));
     assert_eq!(counter(&daemon, "missed_by_probes"), 1);
     for sandbox in &noisy {
         assert_eq!(changes(sandbox), json!(["files-changed", ["/file", "/go"]]));

@@ -87,29 +87,29 @@ impl Writer {
     /// Returns whether it may have made System V objects.
     fn work(&mut self, turn: usize) -> bool {
         let keeper = self.pick(&["0", "1", "2"]);
-        match if turn == 2 { 62 } else { self.roll(100) } {
-            0..18 => self.steps("p", &["read"], 4),
-            18..42 => self.steps("p", &["write", "write", "write", "read"], 3),
-            42..54 => {
+        match if turn == 2 { 56 } else { self.roll(100) } {
+            0..16 => self.steps("p", &["read"], 4),
+            16..39 => self.steps("p", &["write", "write", "write", "read"], 3),
+            39..50 => {
                 self.steps(keeper, &["hold", "hold", "hold", "self"], 6);
                 (0..self.roll(3)).for_each(|_| self.step(keeper, "put"));
             }
-            54..60 => {
+            50..55 => {
                 self.steps(keeper, &["hold", "write"], 5);
                 self.steps("p", &["write"], 2);
             }
-            60..64 => {
+            55..59 => {
                 self.steps("p", &["hold"], 4);
                 self.step("p", "start");
             }
-            64..66 => self.step("p", "kill"),
-            66..70 => {
+            59..61 => self.step("p", "kill"),
+            61..65 => {
                 self.step("p", "take");
                 self.steps("p", &["hold"], 3);
                 self.step("p", "give");
             }
-            70..82 => self.steps("p", &["reach"], 2),
-            82..84 => {
+            65..76 => self.steps("p", &["reach"], 2),
+            76..78 => {
                 let who = self.pick(&["p", keeper]);
                 self.steps(who, &["ipc"], 3);
                 return true;
