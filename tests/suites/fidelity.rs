@@ -117,6 +117,13 @@ const CASES: &[[&str; 4]] = &[
         "True 00000005",
     ],
     [
+        "a thread with a better priority than its leader",
+        "import threading; t = threading.Thread(target=time.sleep, args=[9999]); t.start()
+os.nice(5); os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0)); ids = [0, t.native_id]",
+        "[(os.getpriority(0, id), os.sched_getscheduler(id)) for id in ids]",
+        "[(5, 5), (0, 0)]",
+    ],
+    [
         "unread UDP datagrams, from both families",
         "u = socket.socket(10, 2); u.bind(('::', 99)); ends = [socket.socket(10, 2), socket.socket(2, 2)]
 ends[0].sendto(b'six', ('::1', 99)); ends[1].sendto(b'four', ('127.0.0.1', 99))",

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, io, path::Path};
 
 use rustix::{
     io::Errno,
-    process::Pid,
+    process::{Pid, getpriority_process, setpriority_process},
     thread::{CpuSet, sched_getaffinity, sched_setaffinity},
 };
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,9 @@ pub struct Tasks(BTreeMap<i32, Settings>);
 struct Settings {
     /// `None` if it may use all that the host gives, which may be others after a restore.
     processors: Option<Vec<usize>>,
+    /// CRIU starts a thread with its leader's, and in a user namespace cannot make them better.
+    policy: (i32, i32),
+    nice: i32,
     disk_priority: i64,
     coredump_filter: String,
 }
@@ -31,7 +34,8 @@ impl Tasks {
             let listed = || (0..CpuSet::MAX_CPU).filter(|&cpu| own.is_set(cpu)).collect();
             let coredump_filter = fs::read_to_string(format!("/proc/{thread}/coredump_filter"))?;
             let (processors, disk_priority) = ((own != all).then(listed), disk_priority(thread));
-            Ok((inner_id, Settings { processors, disk_priority, coredump_filter }))
+            let (policy, nice) = (policy(thread), getpriority_process(Pid::from_raw(thread))?);
+            Ok((inner_id, Settings { processors, policy, nice, disk_priority, coredump_filter }))
         };
         listed(cgroup, "cgroup.threads")?.into_iter().map(read).collect::<io::Result<_>>().map(Self)
     }
@@ -48,6 +52,12 @@ impl Tasks {
                     other => other?,
                 }
             }
+            if settings.policy != policy(thread) {
+                set_policy(thread, settings.policy)?;
+            }
+            if settings.nice != getpriority_process(Pid::from_raw(thread))? {
+                setpriority_process(Pid::from_raw(thread), settings.nice)?;
+            }
             let priority = settings.disk_priority;
             // SAFETY: the call takes no pointers.
             let set = || unsafe {
@@ -60,6 +70,25 @@ impl Tasks {
             fs::write(format!("/proc/{thread}/coredump_filter"), filter)?;
         }
         Ok(())
+    }
+}
+
+/// With its real-time priority.
+fn policy(thread: i32) -> (i32, i32) {
+    let mut parameters = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the only pointer is to a structure of the kind that its call fills.
+    unsafe {
+        libc::sched_getparam(thread, &mut parameters);
+        (libc::sched_getscheduler(thread), parameters.sched_priority)
+    }
+}
+
+fn set_policy(thread: i32, (policy, sched_priority): (i32, i32)) -> io::Result<()> {
+    // SAFETY: the call only reads the structure.
+    match unsafe { libc::sched_setscheduler(thread, policy, &libc::sched_param { sched_priority }) }
+    {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 
