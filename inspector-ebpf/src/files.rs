@@ -19,10 +19,11 @@ const TYPE_MASK: u16 = 0o170_000;
 const REGULAR: u16 = 0o100_000;
 const SYMLINK: u16 = 0o120_000;
 
-/// On the hooks that move an inode's change time to now.
+/// On the hook that moves an inode's change time to now, as is also done for one that is being made.
 #[raw_tracepoint]
 fn ctime_updated(ctx: RawTracePointContext) -> i32 {
-    let _ = report(&ctx, ctx.arg(0), touched);
+    let classify = |inode| if is_new(inode)? { Some(kind::INODE_BORN) } else { touched(inode) };
+    let _ = report(&ctx, ctx.arg(0), classify);
     0
 }
 
@@ -35,17 +36,14 @@ fn time_asked(ctx: ProbeContext) -> u32 {
 }
 
 /// On the hook that sets a change time outright. Reading an inode from disk does that too, and is
-/// told apart by the inode's being new to memory. One that is new on disk has a hook of its own.
+/// told apart by the inode's being new to memory.
 #[raw_tracepoint]
 fn ctime_set(ctx: RawTracePointContext) -> i32 {
-    let _ =
-        report(&ctx, ctx.arg(0), |inode| match read::<u32>(inode, offset!(inode_state))? & I_NEW {
-            0 => touched(inode),
-            _ => None,
-        });
+    let _ = report(&ctx, ctx.arg(0), |inode| if is_new(inode)? { None } else { touched(inode) });
     0
 }
 
+/// Beside `time_asked`, which cannot tell a birth.
 #[raw_tracepoint]
 fn inode_born(ctx: RawTracePointContext) -> i32 {
     let _ = report(&ctx, ctx.arg(0), |_| Some(kind::INODE_BORN));
@@ -56,6 +54,11 @@ fn inode_born(ctx: RawTracePointContext) -> i32 {
 fn inode_evicted(ctx: RawTracePointContext) -> i32 {
     let _ = report(&ctx, ctx.arg(0), |inode| deleted(inode)?.then_some(kind::INODE_GONE));
     0
+}
+
+#[inline(always)]
+fn is_new(inode: u64) -> Option<bool> {
+    Some(read::<u32>(inode, offset!(inode_state))? & I_NEW != 0)
 }
 
 #[inline(always)]

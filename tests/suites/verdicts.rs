@@ -256,10 +256,10 @@ fn a_writer_that_the_probes_cannot_see() {
 
 fn missing_hooks_cost_only_time() {
     let daemon =
-        Daemon::start(&["--without-hook", "btrfs_inode_new", "--without-hook", "sched_switch"]);
+        Daemon::start(&["--without-hook", "btrfs_inode_evict", "--without-hook", "sched_switch"]);
     assert_eq!(
         daemon.cli(&["status", "--json"]).json()["missing_hooks"],
-        json!(["btrfs_inode_new", "sched_switch"])
+        json!(["btrfs_inode_evict", "sched_switch"])
     );
     let sandbox = Sandbox::tiny(&daemon);
     let verdicts =
