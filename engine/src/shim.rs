@@ -66,7 +66,15 @@ impl Replies {
 
 impl Dialogue {
     pub fn ask(&mut self, message: &impl Message) -> Result<Reply> {
-        frame::write(&self.0, message).map_err(broken)?;
+        self.say(message)?;
+        self.hear()
+    }
+
+    pub fn say(&mut self, message: &impl Message) -> Result<()> {
+        frame::write(&self.0, message).map_err(broken)
+    }
+
+    pub fn hear(&mut self) -> Result<Reply> {
         accept(frame::read(&self.0))
     }
 }

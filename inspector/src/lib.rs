@@ -15,4 +15,4 @@ mod tracker;
 
 pub use probes::{Error, Inspector, Overload};
 pub use sleepers::Waits;
-pub use tracker::{Findings, Target, Tracker};
+pub use tracker::{Findings, Stillness, Target, Tracker};

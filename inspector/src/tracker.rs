@@ -1,7 +1,7 @@
 //! Follows one container from cut to cut.
 //!
 //! ```text
-//! running ─ is_still? ─ prepare ─► frozen ─ inspect ─ (dump, snapshot) ─ reset ─► thawed ─ settle
+//! running ─ stillness ─ prepare ─► frozen ─ inspect ─ (dump, snapshot) ─ reset ─► thawed ─ settle
 //! ```
 
 use std::{
@@ -51,6 +51,9 @@ pub struct Tracker {
     /// The sockets that it has put in the kernel's map.
     sockets: Vec<u64>,
 }
+
+/// A look that found nothing changed.
+pub struct Stillness(Activity);
 
 /// What has happened since the baseline.
 pub struct Findings {
@@ -128,22 +131,22 @@ impl Tracker {
         self.baseline = None;
     }
 
-    /// Whether, with no freeze, there was an instant during this call at which the processes were
-    /// provably as at the baseline and the probes had seen no file change.
-    pub fn is_still(&self) -> bool {
-        let still = || {
-            let (before, baseline) = (self.activity().ok()?, self.baseline.as_ref()?);
-            if (before.ran_ns, before.reached_ns)
-                != (baseline.activity.ran_ns, baseline.activity.reached_ns)
-            {
-                return None;
-            }
-            let findings = self.findings(Depth::Fingerprints).ok()?;
-            // With no fork or exec meanwhile, the survey cannot have missed a process.
-            let steady = self.inspector.sees(Subject::Processes) && self.activity().ok()? == before;
-            Some(steady && findings.stir.is_none() && findings.files == Probed::Silent)
-        };
-        still().unwrap_or(false)
+    /// Looks, with no freeze, whether the processes are as at the baseline and the probes have seen
+    /// no file change. That proves nothing until [`Self::has_lasted`].
+    pub fn stillness(&self) -> Option<Stillness> {
+        let (before, baseline) = (self.activity().ok()?, self.baseline.as_ref()?);
+        if (before.ran_ns, before.reached_ns)
+            != (baseline.activity.ran_ns, baseline.activity.reached_ns)
+        {
+            return None;
+        }
+        let findings = self.findings(Depth::Fingerprints).ok()?;
+        (findings.stir.is_none() && findings.files == Probed::Silent).then_some(Stillness(before))
+    }
+
+    /// With no fork or exec since the look began, it cannot have missed a process.
+    pub fn has_lasted(&self, stillness: Stillness) -> bool {
+        self.inspector.sees(Subject::Processes) && self.activity().ok() == Some(stillness.0)
     }
 
     /// Call just before a freeze. From here on every task counts as a survivor.

@@ -40,11 +40,13 @@ impl Instance for Container {
     fn cut_if_unchanged(&self, parent: &SavedState) -> Result<Option<Unstored>> {
         let mut tracking = self.tracking_since(parent);
         let Some(since) = tracking.since else { return Ok(None) };
-        // The order matters. With no command open, and then no process astir, nothing is left that
-        // could write after the counter is read.
-        let ledger = ledger::fetch(&self.shim, parent)?;
+        // The order matters. With no command open, and no process astir from before that answer until
+        // after it, nothing is left that could write once the counter is read.
+        let answer = ledger::request(&self.shim, parent)?;
+        let stillness = tracking.tracker.stillness();
+        let ledger = answer()?;
         let is_still = !ledger::streams_moved(&ledger, parent)
-            && tracking.tracker.is_still()
+            && stillness.is_some_and(|stillness| tracking.tracker.has_lasted(stillness))
             && !self.store.files.moved_since(self.plan.instance, since.mark)?;
         tracking.sampling.was_still = is_still && tracking.sampling.is_due();
         if !is_still || tracking.sampling.is_due() {
@@ -87,7 +89,8 @@ impl Container {
                 Sight { fingerprint, sleepers }
             }),
         };
-        let draft = Draft { sight, ..self.unchanged(parent, ledger::fetch(&self.shim, parent)?) };
+        let ledger = ledger::request(&self.shim, parent)?()?;
+        let draft = Draft { sight, ..self.unchanged(parent, ledger) };
         let mut cutter =
             Cutter { container: self, frozen: &mut frozen, findings: &findings, draft, since };
         let taken = cutter.take(baseline.as_ref().map(|baseline| (baseline, was_still)));

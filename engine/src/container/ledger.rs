@@ -7,13 +7,15 @@ use turnpoint_wire::shim::{Ledger, Reply, Request, SavedJob};
 
 use crate::{Blobs, Error, Result, Shim};
 
-/// Leaves out the records that `parent` has.
-pub fn fetch(shim: &Shim, parent: &SavedState) -> Result<Ledger> {
+/// Returns what waits for the answer. That leaves out the records that `parent` has.
+pub fn request(shim: &Shim, parent: &SavedState) -> Result<impl FnOnce() -> Result<Ledger>> {
     let known = parent.jobs.iter().map(|job| (job.command.0, job.version)).collect();
-    match shim.dial()?.ask(&Request::Ledger { known })? {
+    let mut dialogue = shim.dial()?;
+    dialogue.say(&Request::Ledger { known })?;
+    Ok(move || match dialogue.hear()? {
         Reply::Ledger(ledger) => Ok(ledger),
         other => Err(Error::unexpected(&other)),
-    }
+    })
 }
 
 /// Whether the init in `parent`'s image would be out of step with these jobs.
