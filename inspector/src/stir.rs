@@ -15,7 +15,8 @@ pub struct Baseline {
 
 pub fn changes(old: &Survey, new: &Survey, events: &Events) -> Vec<ProcessChange> {
     fn twin<'a>(survey: &'a Survey, pid: &u32, process: &Process) -> Option<&'a Process> {
-        survey.processes.get(pid).filter(|other| other.start_ticks == process.start_ticks)
+        let starts = |other: &Process| other.start_ticks.zip(process.start_ticks);
+        survey.processes.get(pid).filter(|other| starts(other).is_none_or(|(a, b)| a == b))
     }
     let change = |process: &Process, kind| ProcessChange {
         pid: process.inner_pid,

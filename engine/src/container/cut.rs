@@ -42,11 +42,10 @@ impl Instance for Container {
         let Some(since) = tracking.since else { return Ok(None) };
         // The order matters. With no command open, and no process astir from before that answer until
         // after it, nothing is left that could write once the counter is read.
-        let answer = ledger::request(&self.shim, parent)?;
-        let stillness = tracking.tracker.stillness();
-        let ledger = answer()?;
+        let Tracking { tracker, line, .. } = &mut *tracking;
+        let (ledger, stillness) = line.read(&self.shim, parent, || tracker.stillness())?;
         let is_still = !ledger::streams_moved(&ledger, parent)
-            && stillness.is_some_and(|stillness| tracking.tracker.has_lasted(stillness))
+            && stillness.is_some_and(|stillness| tracker.has_lasted(stillness))
             && !self.store.files.moved_since(self.plan.instance, since.mark)?;
         tracking.sampling.was_still = is_still && tracking.sampling.is_due();
         if !is_still || tracking.sampling.is_due() {
@@ -70,7 +69,7 @@ impl Container {
     fn frozen_cut(&self, parent: &SavedState, must_fingerprint: bool) -> Result<Unstored> {
         let files = &self.store.files;
         let mut tracking = self.tracking_since(parent);
-        let Tracking { tracker, since: last, sampling } = &mut *tracking;
+        let Tracking { tracker, since: last, sampling, line } = &mut *tracking;
         // If this cut fails at any point, the next one assumes nothing.
         let since = last.take().map_or_else(|| Since::saved(parent, &**files), Ok)?;
         files.flush(self.plan.instance)?;
@@ -89,7 +88,7 @@ impl Container {
                 Sight { fingerprint, sleepers }
             }),
         };
-        let ledger = ledger::request(&self.shim, parent)?()?;
+        let (ledger, ()) = line.read(&self.shim, parent, || ())?;
         let draft = Draft { sight, ..self.unchanged(parent, ledger) };
         let mut cutter =
             Cutter { container: self, frozen: &mut frozen, findings: &findings, draft, since };

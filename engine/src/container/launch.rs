@@ -130,7 +130,12 @@ impl Containers {
             ignored: ignored.map_err(|error| Error::Corrupt(error.to_string()))?,
             comparison: None,
             pristine: Notes::read(&directory).pristine,
-            tracking: Mutex::new(Tracking { tracker, since: None, sampling }),
+            tracking: Mutex::new(Tracking {
+                tracker,
+                since: None,
+                sampling,
+                line: Default::default(),
+            }),
         })
     }
 }

@@ -5,17 +5,32 @@ use std::collections::BTreeMap;
 use turnpoint_model::{CommandId, Digest, Job, SavedState};
 use turnpoint_wire::shim::{Ledger, Reply, Request, SavedJob};
 
-use crate::{Blobs, Error, Result, Shim};
+use crate::{Blobs, Error, Result, Shim, shim::Dialogue};
 
-/// Returns what waits for the answer. That leaves out the records that `parent` has.
-pub fn request(shim: &Shim, parent: &SavedState) -> Result<impl FnOnce() -> Result<Ledger>> {
-    let known = parent.jobs.iter().map(|job| (job.command.0, job.version)).collect();
-    let mut dialogue = shim.dial()?;
-    dialogue.say(&Request::Ledger { known })?;
-    Ok(move || match dialogue.hear()? {
-        Reply::Ledger(ledger) => Ok(ledger),
-        other => Err(Error::unexpected(&other)),
-    })
+/// A connection for reading the ledger. It stays open, since a new one would be much of what a
+/// quiet turn costs.
+#[derive(Default)]
+pub struct Line(Option<Dialogue>);
+
+impl Line {
+    /// Does other work while the shim answers. It leaves out the records that `parent` has.
+    pub fn read<T>(
+        &mut self,
+        shim: &Shim,
+        parent: &SavedState,
+        meanwhile: impl FnOnce() -> T,
+    ) -> Result<(Ledger, T)> {
+        let known = parent.jobs.iter().map(|job| (job.command.0, job.version)).collect();
+        let mut dialogue = self.0.take().map_or_else(|| shim.dial(), Ok)?;
+        dialogue.say(&Request::Ledger { known })?;
+        let done = meanwhile();
+        let ledger = match dialogue.hear()? {
+            Reply::Ledger(ledger) => ledger,
+            other => return Err(Error::unexpected(&other)),
+        };
+        self.0 = Some(dialogue);
+        Ok((ledger, done))
+    }
 }
 
 /// Whether the init in `parent`'s image would be out of step with these jobs.

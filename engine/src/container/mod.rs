@@ -55,6 +55,7 @@ struct Tracking {
     tracker: Tracker,
     since: Option<Since>,
     sampling: Sampling,
+    line: ledger::Line,
 }
 
 /// What the tracker's baseline was saved as.

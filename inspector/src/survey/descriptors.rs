@@ -2,7 +2,7 @@
 //! deleted files through `/proc`, and change them while it sleeps.
 
 use std::{
-    fs::{self, File, Metadata},
+    fs::{File, Metadata},
     io::{self, Read},
     os::{
         fd::{AsRawFd, FromRawFd},
@@ -42,10 +42,9 @@ impl Survey {
         let process = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidInput)?;
         let process = pidfd_open(process, PidfdFlags::empty())?;
         for fd in procfs::numbered_entries(pid, "fd")? {
-            let file = fs::metadata(format!("/proc/{pid}/fd/{fd}"))?;
             // A copy of the descriptor, since opening the file again could wake someone.
-            let copy =
-                || pidfd_getfd(&process, fd as i32, PidfdGetfdFlags::empty()).map(File::from);
+            let copy = File::from(pidfd_getfd(&process, fd as i32, PidfdGetfdFlags::empty())?);
+            let file = copy.metadata()?;
             let info = || procfs::read(pid, &format!("fdinfo/{fd}"));
             let (kind, in_tree) = (file.file_type(), file.dev() == site.tree);
             if in_tree {
@@ -57,23 +56,22 @@ impl Survey {
             }
 
             if kind.is_fifo() {
-                self.opaque |= hash_pipe(&copy()?, hasher).is_err();
+                self.opaque |= hash_pipe(&copy, hasher).is_err();
             } else if kind.is_socket() && !in_tree {
-                let socket = copy()?;
-                hash(hasher, ioctl_fionread(&socket).into_iter().chain(readiness(&socket)));
+                hash(hasher, ioctl_fionread(&copy).into_iter().chain(readiness(&copy)));
                 if depth == Depth::Whole {
                     self.sockets.insert(file.ino(), inner_pid);
-                    self.visit_socket(&socket, &info()?, site);
+                    self.visit_socket(&copy, &info()?, site);
                 }
             } else if kind.is_char_device()
                 && TERMINAL_MAJORS.contains(&rustix::fs::major(file.rdev()))
             {
-                self.opaque |= !hash_terminal(&copy()?, hasher);
+                self.opaque |= !hash_terminal(&copy, hasher);
             } else if kind.is_file() && file.nlink() == 0 {
-                self.opaque |= hash_unnamed(&copy()?, &file, in_tree, hasher).is_err();
+                self.opaque |= hash_unnamed(&copy, &file, in_tree, hasher).is_err();
             } else if !in_tree && !kind.is_char_device() {
                 // Reading a file is enough to queue an inotify event.
-                hash(hasher, ioctl_fionread(copy()?));
+                hash(hasher, ioctl_fionread(&copy));
                 let info = if depth == Depth::Whole { info()? } else { String::new() };
                 for (device, inode) in info.lines().filter_map(procfs::watched_file) {
                     if device == site.filesystem {

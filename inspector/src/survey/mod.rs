@@ -17,6 +17,9 @@ use turnpoint_model::{Digest, HeldFile, Inode, excerpt};
 
 use crate::Target;
 
+/// What `prlimit` and writes to `/proc` can set.
+const SETTINGS: [&str; 3] = ["limits", "oom_score_adj", "coredump_filter"];
+
 #[derive(Default)]
 pub struct Survey {
     /// All but init, by host pid.
@@ -43,8 +46,8 @@ pub struct Process {
     pub inner_pid: u32,
     pub name: String,
     pub parent: u32,
-    /// With its pid, this identifies it.
-    pub start_ticks: u64,
+    /// With its pid, this identifies it. Only a whole survey has it.
+    pub start_ticks: Option<u64>,
     pub threads: Vec<u32>,
     pub fingerprint: Digest,
 }
@@ -52,6 +55,7 @@ pub struct Process {
 /// What stays the same from one survey of a container to the next.
 pub struct Site {
     init: u32,
+    init_settings: Vec<File>,
     members: File,
     restartable: File,
     ipc: ipc::Listings,
@@ -64,7 +68,8 @@ pub struct Site {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
-    /// Enough to compare the processes with an earlier survey's. It leaves out what they hold.
+    /// Enough to compare the processes with an earlier survey's, if none has ended since. It leaves
+    /// out what they hold.
     Fingerprints,
     Whole,
 }
@@ -75,7 +80,18 @@ impl Site {
         let root = fs::metadata(format!("/proc/{init}/root"))?;
         let (ipc, filesystem) = (ipc::Listings::open(init)?, procfs::root_device(init)?);
         let restartable = File::open(target.restartable.join("cgroup.events"))?;
-        Ok(Self { init, members, restartable, ipc, root: root.ino(), tree: root.dev(), filesystem })
+        let init_settings = SETTINGS.iter().map(|name| File::open(format!("/proc/{init}/{name}")));
+        let init_settings = init_settings.collect::<io::Result<_>>()?;
+        Ok(Self {
+            init,
+            init_settings,
+            members,
+            restartable,
+            ipc,
+            root: root.ino(),
+            tree: root.dev(),
+            filesystem,
+        })
     }
 }
 
@@ -89,7 +105,9 @@ impl Survey {
         survey.hold(site.root, false);
 
         let mut hasher = Hasher::new();
-        limits(site.init, &mut hasher)?;
+        for file in &site.init_settings {
+            hasher.update(procfs::read_whole(file)?.as_bytes());
+        }
         priorities(site.init, &mut hasher)?;
         survey.inherited = Some(finish(&hasher));
         for pid in procfs::numbers(&procfs::read_again(&site.members)?) {
@@ -102,14 +120,17 @@ impl Survey {
     }
 
     fn visit(&mut self, pid: u32, site: &Site, depth: Depth) -> io::Result<Process> {
-        let (status, stat) = (procfs::read(pid, "status")?, procfs::read(pid, "stat")?);
+        let folder = procfs::Folder::of(pid)?;
+        let status = folder.read("status")?;
         let inner_pid = procfs::last_number(&status, "NSpid:")?;
         let threads = match procfs::field(&status, "Threads:")? {
             "1" => vec![pid],
             _ => procfs::numbered_entries(pid, "task")?,
         };
         let mut hasher = Hasher::new();
-        limits(pid, &mut hasher)?;
+        for name in SETTINGS {
+            hasher.update(folder.read(name)?.as_bytes());
+        }
         for &thread in &threads {
             let own = (thread != pid).then(|| procfs::read(thread, "status")).transpose()?;
             hasher.update(procfs::field(own.as_ref().unwrap_or(&status), "SigPnd:")?.as_bytes());
@@ -121,7 +142,10 @@ impl Survey {
             let stopped = [value.starts_with('T').into()];
             hasher.update(if name == "State:" { &stopped } else { value.as_bytes() });
         }
+        let mut start_ticks = None;
         if depth == Depth::Whole {
+            let stat = folder.read("stat")?;
+            start_ticks = Some(procfs::stat_field(&stat, 22)?.parse().map_err(io::Error::other)?);
             self.visit_links_and_mappings(pid, site)?;
         }
         self.visit_descriptors(pid, inner_pid, site, depth, &mut hasher)?;
@@ -130,7 +154,7 @@ impl Survey {
             inner_pid,
             name: excerpt(procfs::field(&status, "Name:")?.as_bytes(), 64),
             parent: procfs::last_number(&status, "PPid:")?,
-            start_ticks: procfs::stat_field(&stat, 22)?.parse().map_err(io::Error::other)?,
+            start_ticks,
             threads,
             fingerprint: finish(&hasher),
         })
@@ -160,14 +184,6 @@ impl Survey {
         let is_inside = |pid| pid == init_pid || self.processes.contains_key(&pid);
         self.processes.values().find(|process| !is_inside(process.parent))
     }
-}
-
-/// What `prlimit` and writes to `/proc` can set.
-fn limits(pid: u32, hasher: &mut Hasher) -> io::Result<()> {
-    for name in ["limits", "oom_score_adj", "coredump_filter"] {
-        hasher.update(procfs::read(pid, name)?.as_bytes());
-    }
-    Ok(())
 }
 
 /// What `renice`, `chrt`, `taskset` and `ionice` can set.

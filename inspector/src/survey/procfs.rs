@@ -3,12 +3,38 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::FileExt,
+    os::{fd::OwnedFd, unix::fs::FileExt},
     str::FromStr,
 };
 
+use rustix::fs::{Mode, OFlags};
+
 pub fn read(pid: u32, name: &str) -> io::Result<String> {
     read_again(&File::open(format!("/proc/{pid}/{name}"))?)
+}
+
+/// One task's folder, which saves finding it again for each file.
+pub struct Folder(OwnedFd);
+
+impl Folder {
+    pub fn of(task: u32) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        Ok(Self(rustix::fs::open(format!("/proc/{task}"), flags, Mode::empty())?))
+    }
+
+    /// As [`read_whole`].
+    pub fn read(&self, name: &str) -> io::Result<String> {
+        read_whole(&rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+}
+
+/// For a file that the kernel writes in one piece, so that a short read is the last.
+pub fn read_whole(file: &File) -> io::Result<String> {
+    let mut piece = [0; 4096];
+    match file.read_at(&mut piece, 0)? {
+        length if length < piece.len() => Ok(String::from_utf8_lossy(&piece[..length]).into()),
+        _ => read_again(file),
+    }
 }
 
 /// From its start. `fs::read` takes several more calls for a file that does not tell its size.

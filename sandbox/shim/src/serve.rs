@@ -89,11 +89,11 @@ impl Shim {
 
     async fn serve(self: Rc<Self>, mut daemon: UnixStream) {
         // An error here means that the daemon has gone, and wants no answer.
-        if let Ok(request) = frame::receive(&mut daemon).await
+        while let Ok(request) = frame::receive(&mut daemon).await
             && let Ok(reply) = self.answer(request, &mut daemon).await
-        {
-            let _ = frame::send(&mut daemon, &reply).await;
-        }
+            && frame::send(&mut daemon, &reply).await.is_ok()
+            && matches!(reply, Reply::Ledger(_))
+        {}
     }
 
     /// Returns the last reply, having sent any before it.

@@ -1,4 +1,5 @@
-//! Between the daemon and a shim. Each request has a connection of its own.
+//! Between the daemon and a shim. Each request has a connection of its own, though one that
+//! asked for the ledger may ask again.
 
 use std::path::PathBuf;
 
