@@ -5,16 +5,13 @@ use std::{
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::{
-    Options,
-    criu_stats::{self, DumpTimes},
-    process::Run,
-};
+use crate::{Options, criu_stats, process::Run};
 
 /// Root's own `PATH` may lack these, where Debian puts runc and iptables.
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin";
@@ -67,14 +64,25 @@ impl Container {
         Ok(container)
     }
 
-    pub fn checkpoint(&self) -> Result<DumpTimes> {
+    /// Returns how long CRIU says that it was frozen, in milliseconds.
+    pub fn checkpoint(&self) -> Result<f64> {
         let dump = self.bundle.join("dump");
         let mut checkpoint = self.runc(&["checkpoint", "--leave-running"]);
         checkpoint.arg("--image-path").arg(&dump).arg("--work-path").arg(&dump).arg(&self.id);
         checkpoint.run().with_context(|| self.errors("dump/dump.log"))?;
-        let times = criu_stats::parse(&fs::read(dump.join("stats-dump"))?);
+        let times = criu_stats::frozen_ms(&fs::read(dump.join("stats-dump"))?);
         fs::remove_dir_all(dump)?;
         times.context("CRIU's stats-dump has no frozen time")
+    }
+
+    /// A checkpoint that files could be saved with: it is paused from before the dump until after.
+    pub fn paused_ms(&self) -> Result<f64> {
+        self.runc(&["pause", &self.id]).run()?;
+        let start = Instant::now();
+        self.checkpoint()?;
+        let paused = start.elapsed();
+        self.runc(&["resume", &self.id]).run()?;
+        Ok(paused.as_secs_f64() * 1e3)
     }
 
     fn runc(&self, arguments: &[&str]) -> Command {

@@ -42,18 +42,16 @@ pub fn run(options: &Options, daemon: &Daemon, report: &mut Report) -> Result<()
         container.checkpoint()?;
         flush(&daemon.scratch)?;
 
-        let (mut verdicts_ms, mut frozen_ms, mut with_freezing_ms) = (vec![], vec![], vec![]);
+        let (mut verdicts_ms, mut frozen_ms, mut paused_ms) = (vec![], vec![], vec![]);
         for _ in 0..options.rounds {
-            let dump = container.checkpoint()?;
-            frozen_ms.push(dump.frozen_ms);
-            with_freezing_ms.push(dump.freezing_ms + dump.frozen_ms);
+            frozen_ms.push(container.checkpoint()?);
+            paused_ms.push(container.paused_ms()?);
             verdicts_ms.extend(sandbox.verdicts_ms(options)?);
         }
-        report.add(Part::Verdict, name, &verdicts_ms, &frozen_ms, Some(TARGET));
-        // CRIU polls the freezer every 100 ms, and the processes may stand still for most of that.
-        // It cannot say for how much, so the target is held to the shorter baseline.
-        let case = format!("{name}, with freezing");
-        report.add(Part::Verdict, &case, &verdicts_ms, &with_freezing_ms, None);
+        for (baseline, baseline_ms) in [("paused", paused_ms), ("CRIU alone", frozen_ms)] {
+            let case = format!("{name}, {baseline}");
+            report.add(Part::Verdict, &case, &verdicts_ms, &baseline_ms, Some(TARGET));
+        }
     }
     Ok(())
 }
