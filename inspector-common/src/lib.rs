@@ -70,7 +70,7 @@ pub struct Watch {
 pub struct Activity {
     /// Any fork or exec.
     pub spawned_ns: u64,
-    /// A survivor got a CPU, or exited.
+    /// A survivor was woken, or exited.
     pub ran_ns: u64,
     /// A survivor got a signal or data on a socket, or its memory was written from outside.
     pub reached_ns: u64,

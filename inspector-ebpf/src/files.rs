@@ -19,11 +19,11 @@ const TYPE_MASK: u16 = 0o170_000;
 const REGULAR: u16 = 0o100_000;
 const SYMLINK: u16 = 0o120_000;
 
-/// On the hook that moves an inode's change time to now, as is also done for one that is being made.
+/// On the hooks that set an inode's change time. That is also done for one that is being made, which
+/// has a hook of its own, and for one that is being read from disk. Both are new to memory.
 #[raw_tracepoint]
-fn ctime_updated(ctx: RawTracePointContext) -> i32 {
-    let classify = |inode| if is_new(inode)? { Some(kind::INODE_BORN) } else { touched(inode) };
-    let _ = report(&ctx, ctx.arg(0), classify);
+fn ctime_set(ctx: RawTracePointContext) -> i32 {
+    let _ = report(&ctx, ctx.arg(0), |inode| if is_new(inode)? { None } else { touched(inode) });
     0
 }
 
@@ -35,15 +35,6 @@ fn time_asked(ctx: ProbeContext) -> u32 {
     0
 }
 
-/// On the hook that sets a change time outright. Reading an inode from disk does that too, and is
-/// told apart by the inode's being new to memory.
-#[raw_tracepoint]
-fn ctime_set(ctx: RawTracePointContext) -> i32 {
-    let _ = report(&ctx, ctx.arg(0), |inode| if is_new(inode)? { None } else { touched(inode) });
-    0
-}
-
-/// Beside `time_asked`, which cannot tell a birth.
 #[raw_tracepoint]
 fn inode_born(ctx: RawTracePointContext) -> i32 {
     let _ = report(&ctx, ctx.arg(0), |_| Some(kind::INODE_BORN));

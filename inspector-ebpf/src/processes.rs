@@ -29,12 +29,12 @@ fn exited(ctx: RawTracePointContext) -> i32 {
 
 /// A freeze wakes every sleeper to park it. That run executes none of its code, and is not counted.
 #[raw_tracepoint]
-fn switched(ctx: RawTracePointContext) -> i32 {
-    let next = Task(ctx.arg(2));
-    // Most switches are to the kernel's own threads, which have no memory of their own.
-    if read(next.0, offset!(task_mm)) != Some(0u64)
-        && let Some((sandbox, pid)) = Sandbox::of_survivor(next)
-        && read(next.0, offset!(task_jobctl)).unwrap_or(0u64) & FREEZING == 0
+fn woken(ctx: RawTracePointContext) -> i32 {
+    let task = Task(ctx.arg(0));
+    // Most are the kernel's own threads, which have no memory of their own.
+    if read(task.0, offset!(task_mm)) != Some(0u64)
+        && let Some((sandbox, pid)) = Sandbox::of_survivor(task)
+        && read(task.0, offset!(task_jobctl)).unwrap_or(0u64) & FREEZING == 0
     {
         sandbox.ran(&ctx, pid);
     }

@@ -17,21 +17,22 @@ pub struct Need {
 }
 
 const CURRENT_TIME: Hook = ("kprobe:current_time", "time_asked");
-const BORN: Hook = ("btrfs_inode_new", "inode_born");
 
-pub const NEEDS: [Need; 10] = [
+pub const NEEDS: [Need; 11] = [
     files(&[
         // Linux 6.13 and later. The first is silent for an inode's second change in one tick.
-        &[("ctime_ns_xchg", "ctime_updated"), ("inode_set_ctime_to_ts", "ctime_set")],
+        &[("ctime_ns_xchg", "ctime_set"), ("inode_set_ctime_to_ts", "ctime_set")],
         // From 6.6, which may have `current_time` inlined in the other.
-        &[CURRENT_TIME, ("kprobe:inode_set_ctime_current", "time_asked"), BORN],
-        &[CURRENT_TIME, BORN],
+        &[CURRENT_TIME, ("kprobe:inode_set_ctime_current", "time_asked")],
+        &[CURRENT_TIME],
     ]),
+    // A new inode's change time is no sign of it: its memory may have had that time already.
+    files(&[&[("btrfs_inode_new", "inode_born")]]),
     files(&[&[("btrfs_inode_evict", "inode_evicted")]]),
     processes(&[&[("sched_process_fork", "spawned")]]),
     processes(&[&[("sched_process_exec", "spawned")]]),
     processes(&[&[("sched_process_exit", "exited")]]),
-    processes(&[&[("sched_switch", "switched")]]),
+    processes(&[&[("sched_wakeup", "woken")]]),
     processes(&[&[("signal_generate", "signalled")]]),
     // The tracepoint came in 6.3.
     processes(&[

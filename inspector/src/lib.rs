@@ -11,6 +11,7 @@ mod probes;
 mod sleepers;
 mod stir;
 mod survey;
+mod sys;
 mod tracker;
 
 pub use probes::{Error, Inspector, Overload};

@@ -22,7 +22,7 @@ use turnpoint_inspector_common::{
 use crate::{
     events::Events,
     hooks::{self, Hook, NEEDS, Need, Subject},
-    layout,
+    layout, sys,
 };
 
 const KPROBE_DEVICE: &str = "/sys/bus/event_source/devices/kprobe";
@@ -43,7 +43,7 @@ pub struct Inspector {
     hooks: Vec<&'static str>,
     unmet: Vec<&'static Need>,
     /// The probes stay attached for as long as this lives.
-    _programs: Ebpf,
+    programs: Ebpf,
 }
 
 /// Neither hides a change: each leaves a turn to the filesystem's diff, or saves its processes.
@@ -135,8 +135,7 @@ impl Inspector {
             events: HashMap::new(),
         };
         let ring = shared.ring.as_fd().try_clone_to_owned().map_err(failed)?;
-        let inspector =
-            Arc::new(Self { shared: Mutex::new(shared), hooks, unmet, _programs: programs });
+        let inspector = Arc::new(Self { shared: Mutex::new(shared), hooks, unmet, programs });
 
         let weak = Arc::downgrade(&inspector);
         let make_room = move || {
@@ -166,9 +165,15 @@ impl Inspector {
         let shared = self.shared();
         let sum = |index| shared.counters.get(&index, 0).map_or(0, |counts| counts.iter().sum());
         Overload {
-            events_lost: sum(counter::EVENTS_LOST),
+            events_lost: sum(counter::EVENTS_LOST) + self.skipped_runs().unwrap_or(0),
             limits_reached: sum(counter::LIMITS_REACHED) + shared.socket_limits_reached,
         }
+    }
+
+    /// How often the kernel has not run a probe, because it was already running on that processor.
+    pub(crate) fn skipped_runs(&self) -> io::Result<u64> {
+        let loaded = self.programs.programs().filter_map(|(_, program)| program.fd().ok());
+        loaded.map(|program| sys::recursion_misses(program.as_fd())).sum()
     }
 
     pub(crate) fn sees(&self, subject: Subject) -> bool {

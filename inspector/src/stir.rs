@@ -11,6 +11,9 @@ use crate::{
 pub struct Baseline {
     pub survey: Survey,
     pub activity: Activity,
+    /// Until the survivors are seen asleep again after the thaw, they count as having run. One that
+    /// was not quite parked goes on with no wake-up for a probe to see.
+    pub is_settled: bool,
 }
 
 pub fn changes(old: &Survey, new: &Survey, events: &Events) -> Vec<ProcessChange> {
@@ -60,6 +63,7 @@ pub fn stir(
         (any(ProcessChangeKind::Ended), Stir::Ended),
         (had_survivors && activity.is_none(), Stir::Unwatched),
         (any(ProcessChangeKind::Ran) || had_survivors && moved(|a| a.ran_ns), Stir::Ran),
+        (had_survivors && !baseline.is_settled, Stir::Ran),
         (
             any(ProcessChangeKind::Reached) || had_survivors && moved(|a| a.reached_ns),
             Stir::Reached,

@@ -177,7 +177,7 @@ impl Tracker {
             // A timer's signal may have come during the freeze, and no image has it.
             activity.reached_ns = findings.activity.reached_ns;
         }
-        self.baseline = Some(Baseline { survey, activity });
+        self.baseline = Some(Baseline { survey, activity, is_settled: false });
         let began = self.last_reset.replace(Instant::now());
         self.sleepers =
             findings.waits.as_ref().and_then(|waits| waits.sleepers(&self.target, began));
@@ -198,7 +198,7 @@ impl Tracker {
             && (Activity { ran_ns: now.ran_ns, ..baseline.activity }) == now
             && events.net(&BTreeSet::new()) == Probed::Silent
         {
-            baseline.activity = now;
+            (baseline.activity, baseline.is_settled) = (now, true);
             events.ran.clear();
             drop(shared);
             // A failure costs only the names of the processes that run next.
@@ -240,8 +240,14 @@ impl Tracker {
         })
     }
 
+    /// Stamps are only ever compared for equality. A probe that was skipped might have moved any.
     fn activity(&self) -> io::Result<Activity> {
-        self.inspector.shared().activity.get(&self.cgroup_id, 0).map_err(io::Error::other)
+        let stamps = self.inspector.shared().activity.get(&self.cgroup_id, 0);
+        let (mut activity, skipped) =
+            (stamps.map_err(io::Error::other)?, self.inspector.skipped_runs()?);
+        let Activity { spawned_ns, ran_ns, reached_ns, lost_ns } = &mut activity;
+        [spawned_ns, ran_ns, reached_ns, lost_ns].into_iter().for_each(|stamp| *stamp += skipped);
+        Ok(activity)
     }
 
     /// Tasks that exist now become survivors, and events that were sent once are sent again.

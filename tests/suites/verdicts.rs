@@ -170,6 +170,7 @@ fn main() -> ExitCode {
     let mut trials = vec![
         trial("all four verdicts, with their rules and diffs", all_four),
         trial("a writer that the probes cannot see", a_writer_that_the_probes_cannot_see),
+        trial("files born among scratch files are seen", files_born_among_scratch_files_are_seen),
         trial("missing hooks cost only time", missing_hooks_cost_only_time),
         trial("what init passes on is state", what_init_passes_on_is_state),
         trial("a read of a watched file queues an event", a_read_of_a_watched_file),
@@ -254,12 +255,26 @@ fn a_writer_that_the_probes_cannot_see() {
     assert_eq!(sandbox.sh("cat /etc/hosts"), "from outside");
 }
 
+/// Such a file's inode may be one that was freed in the same tick, and still has its change time.
+fn files_born_among_scratch_files_are_seen() {
+    let sandbox = sandbox();
+    let script = "import os, tempfile
+os.chdir(tempfile.mkdtemp())
+for name in range(900):
+    open('s', 'w'); os.remove('s'); open(str(name), 'w')";
+    for _ in 0..12 {
+        sandbox.cli("exec", &["--", "python3", "-Bc", script]).ok();
+        let diff = sandbox.cli("diff", &[&sandbox.turn()["turn"].to_string(), "--json"]).json();
+        assert_eq!(diff["missed_by_probes"], 0);
+    }
+}
+
 fn missing_hooks_cost_only_time() {
     let daemon =
-        Daemon::start(&["--without-hook", "btrfs_inode_evict", "--without-hook", "sched_switch"]);
+        Daemon::start(&["--without-hook", "btrfs_inode_evict", "--without-hook", "sched_wakeup"]);
     assert_eq!(
         daemon.cli(&["status", "--json"]).json()["missing_hooks"],
-        json!(["btrfs_inode_evict", "sched_switch"])
+        json!(["btrfs_inode_evict", "sched_wakeup"])
     );
     let sandbox = Sandbox::tiny(&daemon);
     let verdicts =

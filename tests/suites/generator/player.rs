@@ -21,6 +21,8 @@ struct Player<'a> {
     sandbox: Sandbox,
     /// Those of this sandbox, oldest first.
     turns: Vec<u64>,
+    /// Whether its turn 0 is only a copy of the root tree, which has no fingerprint.
+    began_as_a_copy: bool,
     tally: &'a mut Tally,
 }
 
@@ -44,7 +46,8 @@ pub fn play(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let client = turnpoint_proto::connect(&daemon.state_dir).await.unwrap();
-        let (mut player, mut played) = (Player { client, sandbox, turns: vec![0], tally }, 0);
+        let (mut player, mut played) =
+            (Player { client, sandbox, turns: vec![0], began_as_a_copy: true, tally }, 0);
         for scene in words.split_inclusive(|word| !is_step(word)) {
             played += scene.len();
             let outcome =
@@ -97,10 +100,13 @@ impl Player<'_> {
             _ => panic!("there is no event {event}"),
         };
         let restored = restored.map_err(|status| ("a restore failed", status.message().into()))?;
-        let RestoreResponse { sandbox, turn, files_only, .. } = restored.into_inner();
+        let RestoreResponse { sandbox, files_only, .. } = restored.into_inner();
+        let is_a_copy = self.began_as_a_copy && turn == Some(0);
+        if event == "fork" {
+            self.began_as_a_copy = is_a_copy;
+        }
         let Some(comparison) = sandbox.unwrap().comparison else {
-            // A sandbox's first turn is only a copy of its root tree.
-            return require(turn.unwrap().rule == "created", "a restore was not compared", event);
+            return require(is_a_copy, "a restore was not compared", event);
         };
         self.count(if files_only { "restores of files only" } else { "restores" });
         self.count(format!("event {event}"));
@@ -145,6 +151,7 @@ impl Player<'_> {
             self.count("files only");
             return Ok(());
         }
+        let paths = Vec::from_iter(paths.iter().map(|it| format!("{:?} {}", it.kind(), it.path)));
         require(missed_by_probes == 0, "only the second witness saw a change", paths)?;
         // The turn after one that had only files has nothing to be compared with, and saves all.
         let Some(audit) = audit else {
