@@ -124,6 +124,21 @@ os.nice(5); os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0)); ids = [0
         "[(5, 5), (0, 0)]",
     ],
     [
+        "locks on a file that is also in flight",
+        "a, b = socket.socketpair(); f = open('/f', 'w'); socket.send_fds(a, [b'x'], [f.fileno()])
+fcntl.flock(f, fcntl.LOCK_EX); fcntl.lockf(f, fcntl.LOCK_EX, 3, 5)",
+        "sorted(row.split()[2] + row.split()[-1] for row in open(f'/proc/self/fdinfo/{f.fileno()}') if 'lock:' in row)",
+        "['FLOCKEOF', 'POSIX7']",
+    ],
+    [
+        "a child's lock through an inherited descriptor",
+        "f = open('/f', 'w'); r, w = os.pipe(); child = os.fork()
+if not child: fcntl.lockf(f, fcntl.LOCK_EX); os.write(w, b'x'); time.sleep(9999)
+os.read(r, 1)",
+        "[row.split()[1:5] == ['POSIX', 'ADVISORY', 'WRITE', str(child)] for row in open('/proc/locks') if 'POSIX' in row]",
+        "[True]",
+    ],
+    [
         "unread UDP datagrams, from both families",
         "u = socket.socket(10, 2); u.bind(('::', 99)); ends = [socket.socket(10, 2), socket.socket(2, 2)]
 ends[0].sendto(b'six', ('::1', 99)); ends[1].sendto(b'four', ('127.0.0.1', 99))",
@@ -183,6 +198,14 @@ a.setblocking(False); sent = a.send(bytes(1 << 20)); a.close()",
         "e = os.eventfd(0); os.eventfd_write(e, 1 << 40)",
         "has an eventfd",
         "os.eventfd_read(e)",
+    ],
+    [
+        "a process whose main thread has ended",
+        "import threading, time; child = os.fork()
+if not child: threading.Thread(target=time.sleep, args=[9999]).start(); ctypes.CDLL(None).syscall(60, 0)
+while 'zombie' not in open(f'/proc/{child}/status').read(): pass",
+        "main thread has ended",
+        "os.kill(child, 9); os.waitpid(child, 0)",
     ],
     [
         "a Unix socket with two names",

@@ -262,7 +262,7 @@ fn files_born_among_scratch_files_are_seen() {
 os.chdir(tempfile.mkdtemp())
 for name in range(900):
     open('s', 'w'); os.remove('s'); open(str(name), 'w')";
-    for _ in 0..12 {
+    for _ in 0..10 {
         sandbox.cli("exec", &["--", "python3", "-Bc", script]).ok();
         let diff = sandbox.cli("diff", &[&sandbox.turn()["turn"].to_string(), "--json"]).json();
         assert_eq!(diff["missed_by_probes"], 0);

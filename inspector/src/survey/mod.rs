@@ -96,7 +96,7 @@ impl Site {
 }
 
 impl Survey {
-    /// Exact if the container is frozen. If not, it fails when a process goes away meanwhile.
+    /// Exact if the container is frozen.
     pub fn take(site: &Site, depth: Depth) -> io::Result<Self> {
         let ipc = site.ipc.digest()?;
         let has_restartable = procfs::read_again(&site.restartable)?.contains("populated 1");
@@ -112,7 +112,10 @@ impl Survey {
         survey.inherited = Some(finish(&hasher));
         for pid in procfs::numbers(&procfs::read_again(&site.members)?) {
             if pid != site.init {
-                let process = survey.visit(pid, site, depth)?;
+                let process = match survey.visit(pid, site, depth) {
+                    Err(_) if has_no_memory(pid) => survey.note_ending(pid, site),
+                    visited => visited?,
+                };
                 survey.processes.insert(pid, process);
             }
         }
@@ -160,6 +163,21 @@ impl Survey {
         })
     }
 
+    /// A freeze does not stop a fatal signal, and a main thread may have ended before the others.
+    /// Such a process equals no other, and what it holds is not known.
+    fn note_ending(&mut self, pid: u32, site: &Site) -> Process {
+        (self.opaque, self.holds_unknown) = (true, true);
+        let status = procfs::read(pid, "status").unwrap_or_default();
+        Process {
+            inner_pid: procfs::last_number(&status, "NSpid:").unwrap_or(0),
+            name: excerpt(procfs::field(&status, "Name:").unwrap_or("").as_bytes(), 64),
+            parent: site.init,
+            start_ticks: None,
+            threads: Vec::new(),
+            fingerprint: Digest::of(b""),
+        }
+    }
+
     fn visit_links_and_mappings(&mut self, pid: u32, site: &Site) -> io::Result<()> {
         for link in ["cwd", "root", "exe"] {
             let file = fs::metadata(format!("/proc/{pid}/{link}"))?;
@@ -184,6 +202,11 @@ impl Survey {
         let is_inside = |pid| pid == init_pid || self.processes.contains_key(&pid);
         self.processes.values().find(|process| !is_inside(process.parent))
     }
+}
+
+fn has_no_memory(pid: u32) -> bool {
+    fs::metadata(format!("/proc/{pid}/exe"))
+        .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)))
 }
 
 /// What `renice`, `chrt`, `taskset` and `ionice` can set.

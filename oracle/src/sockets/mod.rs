@@ -14,7 +14,7 @@ use std::{
 use libc::*;
 use rustix::{
     event::PollFlags,
-    io::Errno,
+    io::{Errno, ioctl_fionread},
     net::{RecvFlags, getpeername, getsockname, recvfrom},
 };
 
@@ -61,7 +61,7 @@ impl Sockets {
             let is_tcp = kind[1..] == [Some(SOCK_STREAM), Some(IPPROTO_TCP)];
             let mut ended = readiness(file, PollFlags::RDHUP)?;
             // A connection that is over comes back as one that both ends closed, however it ended.
-            let is_over = is_tcp && ended.contains(PollFlags::HUP);
+            let is_over = (is_tcp || kind[0] == Some(AF_UNIX)) && ended.contains(PollFlags::HUP);
             ended.set(PollFlags::ERR, ended.contains(PollFlags::ERR) && !is_over);
             parts.push(format!("listening {is_listening}; {ended:?}"));
             if let Some(socket) = unix.get(inode) {
@@ -74,6 +74,9 @@ impl Sockets {
             }
             if is_tcp {
                 parts.push(connections.add(file, subject, is_over)?);
+            } else if is_over && kind[1] != Some(SOCK_STREAM) {
+                // A peek would take the error of a reset.
+                parts.push(format!("holds {:?} bytes", ioctl_fionread(file)));
             } else if !is_listening && kind[0] != Some(AF_NETLINK) {
                 parts.push(queue(file, kind[1] == Some(SOCK_STREAM), kind[0] != Some(AF_UNIX))?);
             }
@@ -86,15 +89,20 @@ impl Sockets {
 
 /// Peeks at each message in turn.
 fn queue(socket: &File, is_stream: bool, with_senders: bool) -> io::Result<String> {
-    // A read would take the error that is pending.
+    // A read would take the error that is pending, which in a stream comes after the data.
+    let end = is_stream.then(|| ioctl_fionread(socket).unwrap_or(0) as usize);
     let ready = readiness(socket, PollFlags::IN | PollFlags::RDHUP)?;
     let old_offset = socket.number(SOL_SOCKET, SO_PEEK_OFF);
-    let Some(old_offset) = old_offset.filter(|_| !ready.contains(PollFlags::ERR)) else {
+    let Some(old_offset) = old_offset.filter(|_| is_stream || !ready.contains(PollFlags::ERR))
+    else {
         return Ok(format!("{ready:?}"));
     };
     socket.set(SOL_SOCKET, SO_PEEK_OFF, 0)?;
     let (mut buffer, mut all, mut count) = (vec![0; 256 << 10], Vec::new(), 0);
     let peeked = loop {
+        if end.is_some_and(|end| all.len() >= end) {
+            break Ok(());
+        }
         match recvfrom(socket, &mut buffer[..], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
             Ok((0, ..)) | Err(Errno::AGAIN | Errno::NOTCONN | Errno::INVAL) => break Ok(()),
             Ok((length, _, sender)) => {

@@ -24,7 +24,7 @@ use crate::{
     cgroup::Limits,
     cgroup_filters::hold_packets,
     criu::{Moment, Mount},
-    mend::{Descriptor, Supplement, locks, terminals::Terminals},
+    mend::{Descriptor, Supplement, tasks, terminals::Terminals},
 };
 
 pub struct Container {
@@ -68,6 +68,9 @@ impl Container {
     /// link that it made in the filesystem, which stays until `dumped` returns.
     pub fn dump(&self, image: &Path, work: &Path, dumped: impl FnOnce(bool)) -> Result<()> {
         let _held = hold_packets(self.cgroup.path()).context("hold the sandbox's packets")?;
+        if let Some(what) = tasks::unsaveable(self.cgroup.path()).context("list the processes")? {
+            return Err(Error::Unsaveable(what));
+        }
         let descriptors = Descriptor::all_in(self.cgroup.path()).context("list open files")?;
         Supplement::read(self.pid, self.cgroup.path(), &descriptors)?.save(image)?;
         let mut terminals = Terminals::default();
@@ -122,7 +125,9 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
                 held = Some(hold_packets(cgroup.path()).context("hold the sandbox's packets")?);
                 network::raise_loopback(pid)
             }
-            Moment::Rebuilt => locks::retake(image, cgroup.path()).context("restore a file lock"),
+            Moment::Rebuilt => {
+                supplement.locks.retake(cgroup.path()).context("restore a file lock")
+            }
             Moment::AboutToResume => cgroup.request_freeze(true).context("freeze the sandbox"),
             Moment::Dumped => Ok(()),
         })?;

@@ -55,8 +55,13 @@ impl Descriptor {
 
     /// A row of its `fdinfo`.
     pub fn info(&self, name: &str) -> io::Result<Option<String>> {
-        let info = fs::read_to_string(format!("/proc/{}/fdinfo/{}", self.pid, self.place.1))?;
+        let info = self.whole_info()?;
         Ok(info.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned())))
+    }
+
+    pub fn whole_info(&self) -> io::Result<String> {
+        let info = fs::read(format!("/proc/{}/fdinfo/{}", self.pid, self.place.1))?;
+        Ok(String::from_utf8_lossy(&info).into())
     }
 
     /// It shares its flags and position with the original.

@@ -1,48 +1,97 @@
-//! Gives back the POSIX locks that a restore drops.
+//! Gives back the file locks that a restore drops.
 //!
 //! Closing any descriptor of a file releases a process's POSIX locks on it. CRIU takes the locks,
 //! and then closes the descriptor through which it maps the file, so a file that is both locked and
 //! mapped comes back unlocked. SQLite's write-ahead log depends on just such a file.
+//!
+//! CRIU also notes locks only where it first meets an open file. So it loses those that a child
+//! took through an inherited descriptor, and all on a file that is also on its way through a socket.
 
 use std::{io, path::Path};
 
-use super::{tasks, tracee::Tracee};
+use serde::{Deserialize, Serialize};
 
-const POSIX: u32 = 1;
+use super::{
+    descriptors::{Descriptor, Place},
+    tasks,
+    tracee::Tracee,
+};
 
-#[derive(prost::Message)]
+#[derive(Default, Serialize, Deserialize)]
+pub struct Locks(Vec<(Place, Lock)>);
+
+#[derive(Serialize, Deserialize)]
 struct Lock {
-    #[prost(uint32, tag = "1")]
-    family: u32,
-    #[prost(uint32, tag = "2")]
-    kind: u32,
-    /// As the sandbox sees it.
-    #[prost(int32, tag = "3")]
-    pid: i32,
-    #[prost(int32, tag = "4")]
-    fd: i32,
-    #[prost(int64, tag = "5")]
+    family: Family,
+    is_exclusive: bool,
     start: i64,
-    #[prost(int64, tag = "6")]
+    /// 0 is to the end of the file, however it grows.
     length: i64,
 }
 
-/// Call while the restored tasks wait for CRIU, with their files and memory in place. Only a lock's
-/// owner can take it, so the owner is made to.
-pub fn retake(image: &Path, cgroup: &Path) -> io::Result<()> {
-    let mut locks: Vec<Lock> = crate::criu::entries::read(&image.join("filelocks.img"))?;
-    locks.retain(|lock| lock.family & POSIX != 0);
-    if locks.is_empty() {
-        return Ok(());
+#[derive(Serialize, Deserialize)]
+enum Family {
+    Posix,
+    OpenFile,
+    Flock,
+}
+
+impl Locks {
+    pub fn read(descriptors: &[Descriptor]) -> io::Result<Self> {
+        let mut locks = Vec::new();
+        for descriptor in descriptors {
+            let info = descriptor.whole_info()?;
+            locks.extend(info.lines().filter_map(Lock::parse).map(|it| (descriptor.place, it)));
+        }
+        Ok(Self(locks))
     }
-    let host_pids = tasks::processes(cgroup)?;
-    for lock in locks {
-        let gone = || io::Error::other(format!("process {} is missing", lock.pid));
-        let mut owner = Tracee::stop(*host_pids.get(&lock.pid).ok_or_else(gone)?)?;
+
+    /// Call while the restored tasks wait for CRIU, with their files and memory in place. Only a
+    /// lock's owner can take it, so the owner is made to.
+    pub fn retake(&self, cgroup: &Path) -> io::Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let host_pids = tasks::processes(cgroup)?;
+        for ((pid, fd), lock) in &self.0 {
+            let gone = || io::Error::other(format!("process {pid} is missing"));
+            lock.take(&mut Tracee::stop(*host_pids.get(pid).ok_or_else(gone)?)?, *fd as u64)?;
+        }
+        Ok(())
+    }
+}
+
+impl Lock {
+    /// From a row of `fdinfo`. Leases are left to CRIU.
+    fn parse(row: &str) -> Option<Self> {
+        let words: Vec<_> = row.split_whitespace().collect();
+        let ["lock:", _, family, _, kind, _, _, start, end] = words[..] else { return None };
+        let family = match family {
+            "POSIX" => Family::Posix,
+            "OFDLCK" => Family::OpenFile,
+            "FLOCK" => Family::Flock,
+            _ => return None,
+        };
+        let start = start.parse().ok()?;
+        let length = end.parse::<i64>().map_or(0, |end| end - start + 1);
+        Some(Self { family, is_exclusive: kind == "WRITE", start, length })
+    }
+
+    fn take(&self, owner: &mut Tracee, fd: u64) -> io::Result<()> {
+        let (how, kind) = match self.is_exclusive {
+            true => (libc::LOCK_EX, libc::F_WRLCK),
+            false => (libc::LOCK_SH, libc::F_RDLCK),
+        };
+        let command = match self.family {
+            Family::Posix => libc::F_SETLK,
+            Family::OpenFile => libc::F_OFD_SETLK,
+            Family::Flock => {
+                return owner.call(libc::SYS_flock, [fd, (how | libc::LOCK_NB) as u64, 0]);
+            }
+        };
         // A `struct flock`, whose first word holds its type and `SEEK_SET`.
-        let request = [lock.kind.into(), lock.start, lock.length, 0].map(i64::to_ne_bytes);
+        let request = [kind.into(), self.start, self.length, 0].map(i64::to_ne_bytes);
         let request = owner.lend(request.as_flattened())?;
-        owner.call(libc::SYS_fcntl, [lock.fd as u64, libc::F_SETLK as u64, request])?;
+        owner.call(libc::SYS_fcntl, [fd, command as u64, request])
     }
-    Ok(())
 }

@@ -3,7 +3,7 @@
 mod bindings;
 mod datagrams;
 mod descriptors;
-pub mod locks;
+mod locks;
 mod nameless;
 mod options;
 mod queues;
@@ -20,7 +20,7 @@ pub use remap::needs_link;
 use serde::{Deserialize, Serialize};
 
 use self::{
-    bindings::Bindings, datagrams::Datagrams, nameless::Nameless, options::Options,
+    bindings::Bindings, datagrams::Datagrams, locks::Locks, nameless::Nameless, options::Options,
     segments::Segments, tasks::Tasks,
 };
 use crate::{Context, Error, Result, criu::entries};
@@ -31,6 +31,7 @@ const FILE: &str = "supplement.json";
 /// What an image needs beside CRIU's own files.
 #[derive(Serialize, Deserialize)]
 pub struct Supplement {
+    pub locks: Locks,
     tasks: Tasks,
     nameless: Nameless,
     options: Options,
@@ -45,6 +46,7 @@ impl Supplement {
             return Err(Error::Unsaveable(what));
         }
         Ok(Self {
+            locks: Locks::read(descriptors).context("list file locks")?,
             tasks: Tasks::read(cgroup).context("read the threads' settings")?,
             nameless: Nameless::read(cgroup, descriptors).context("look at deleted files")?,
             segments: Segments::read(init).context("list shared memory")?,

@@ -97,6 +97,16 @@ fn disk_priority(thread: i32) -> i64 {
     unsafe { libc::syscall(libc::SYS_ioprio_get, IOPRIO_WHO_PROCESS, thread) }
 }
 
+/// A process whose other threads outlive its main one.
+pub fn unsaveable(cgroup: &Path) -> io::Result<Option<String>> {
+    let is_headless =
+        |&(_, pid): &(i32, i32)| status(pid, "State:").is_some_and(|it| it.starts_with('Z'));
+    Ok(processes(cgroup)?.into_iter().find(is_headless).map(|(inner_pid, pid)| {
+        let name = status(pid, "Name:").unwrap_or_default();
+        format!("{name} (pid {inner_pid}) runs on though its main thread has ended")
+    }))
+}
+
 /// Each one's pid on the host, by its pid in the sandbox.
 pub fn processes(cgroup: &Path) -> io::Result<BTreeMap<i32, i32>> {
     listed(cgroup, "cgroup.procs")
