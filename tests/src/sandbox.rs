@@ -149,7 +149,7 @@ impl Sandbox {
         });
     }
 
-    /// Its folder in the v2 tree.
+    /// Init's folder in the v2 tree.
     pub fn cgroup(&self) -> std::path::PathBuf {
         let listing =
             std::fs::read_to_string(format!("/proc/{}/cgroup", self.listed()["init_pid"])).unwrap();

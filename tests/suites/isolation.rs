@@ -148,12 +148,16 @@ print(count)";
 
 /// Read from the kernel's settings, since measuring it would be a timed test.
 fn the_cpu_limit(sandbox: &Sandbox) {
-    let unified = sandbox.cgroup();
+    let own = sandbox.cgroup();
+    // The kernel would call it frozen too early if it had any.
+    assert!(fs::read_dir(&own).unwrap().all(|entry| !entry.unwrap().path().is_dir()));
+    let unified = own.parent().unwrap();
     let name = unified.file_name().unwrap().to_str().unwrap();
-    let (folder, file, quota) = match unified.join("cpu.max").exists() {
-        true => (unified.clone(), "cpu.max", "50000 100000\n"),
-        false => (format!("/sys/fs/cgroup/cpu/{name}").into(), "cpu.cfs_quota_us", "50000\n"),
+    let v1 = std::path::Path::new("/sys/fs/cgroup/cpu").join(name);
+    let (members, file, quota) = match unified.join("cpu.max").exists() {
+        true => (&own, unified.join("cpu.max"), "50000 100000\n"),
+        false => (&v1, v1.join("cpu.cfs_quota_us"), "50000\n"),
     };
-    assert_eq!(fs::read_to_string(folder.join(file)).unwrap(), quota);
-    assert_eq!(fs::read_to_string(folder.join("cgroup.procs")).unwrap().lines().count(), 2);
+    assert_eq!(fs::read_to_string(file).unwrap(), quota);
+    assert_eq!(fs::read_to_string(members.join("cgroup.procs")).unwrap().lines().count(), 2);
 }

@@ -154,7 +154,7 @@ fn a_restartable_job_is_confined_like_any_other() {
     let script =
         "grep -E '^(Cap|Seccomp|NoNew|[UG]id|Groups|Umask|SigBlk|SigIgn)' /proc/self/status
         readlink /proc/self/ns/*; cat /proc/self/limits; ls /proc/self/fd
-        sed s,/restartable,, /proc/self/cgroup; readlink /proc/$PPID/fd/0 || echo shielded";
+        sed s,/restartable,/saved, /proc/self/cgroup; readlink /proc/$PPID/fd/0 || echo shielded";
     let usual = sandbox.sh(script);
     assert!(usual.ends_with("shielded"), "{usual}");
     assert_eq!(

@@ -115,7 +115,7 @@ impl Containers {
             other => return Err(Error::unexpected(&other)),
         };
         let cgroup = Cgroup::named(&self.cgroup_name(plan.instance))?;
-        let (cgroup, restartable) = (cgroup.path().to_owned(), cgroup.restartable().path().into());
+        let (cgroup, restartable) = (cgroup.saved(), cgroup.restartable().path().into());
         let volume = self.store.files.tree(plan.instance)?.volume;
         let target = Target { cgroup: cgroup.clone(), restartable, volume, init_pid };
         let ignored = Ignored::new(&plan.spec.ignored);

@@ -1,5 +1,8 @@
 //! An instance's cgroup. Limits go wherever the host keeps its controllers, v1 or v2; the freezer,
 //! the filters and the probes always use the v2 tree, which a hybrid host mounts beside the others.
+//!
+//! There it has two children, and no process of its own. The kernel calls a cgroup frozen as soon as
+//! its children are, whatever its own tasks are doing, so only a leaf's word can be trusted.
 
 use std::{
     fs, io,
@@ -17,6 +20,7 @@ use turnpoint_wire::shim::Launch;
 use crate::{Context, Error, Result, cgroup_filters};
 
 const ROOT: &str = "/sys/fs/cgroup";
+const SAVED: &str = "saved";
 const RESTARTABLE: &str = "restartable";
 const CPU_PERIOD_US: u64 = 100_000;
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -79,12 +83,21 @@ impl Cgroup {
         &self.unified
     }
 
-    /// The child in the v2 tree that has the restartable jobs. It shares the limits and the freezer.
+    /// The child that has init, and all that a process image would.
+    pub fn saved(&self) -> PathBuf {
+        self.unified.join(SAVED)
+    }
+
+    /// The child that has the restartable jobs.
     pub fn restartable(&self) -> Self {
         Self {
             name: format!("{}/{RESTARTABLE}", self.name),
             unified: self.unified.join(RESTARTABLE),
         }
+    }
+
+    fn leaves(&self) -> [PathBuf; 2] {
+        [SAVED, RESTARTABLE].map(|name| self.unified.join(name))
     }
 
     pub(crate) fn confine_restartable(&self, pid: i32) -> Result<()> {
@@ -100,8 +113,8 @@ impl Cgroup {
     /// Makes the cgroup, with its limits and device filter, and puts a process in it.
     pub(crate) fn confine(&self, pid: i32, limits: Limits) -> Result<()> {
         self.manager()?.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
-        fs::create_dir_all(self.restartable().unified).context("make a cgroup")?;
-        fs::write(self.unified.join("cgroup.procs"), pid.to_string()).context("join a cgroup")?;
+        self.leaves().iter().try_for_each(fs::create_dir_all).context("make a cgroup")?;
+        fs::write(self.saved().join("cgroup.procs"), pid.to_string()).context("join a cgroup")?;
         self.limit(limits)?;
         cgroup_filters::filter_devices(&self.unified).context("attach the device filter")
     }
@@ -144,13 +157,14 @@ impl Cgroup {
     }
 
     pub(crate) fn freeze(&self) -> Result<()> {
-        let frozen = self.request_freeze(true).and_then(|()| self.wait_for("frozen 1"));
-        frozen.context("freeze the sandbox")
+        let wait = |()| self.leaves().iter().try_for_each(|leaf| wait_for(leaf, "frozen 1"));
+        self.request_freeze(true).and_then(wait).context("freeze the sandbox")
     }
 
     /// Returns before the tasks have stopped.
     pub(crate) fn request_freeze(&self, frozen: bool) -> io::Result<()> {
-        fs::write(self.unified.join("cgroup.freeze"), if frozen { "1" } else { "0" })
+        let value = if frozen { "1" } else { "0" };
+        self.leaves().iter().try_for_each(|leaf| fs::write(leaf.join("cgroup.freeze"), value))
     }
 
     /// Kills all that is in it, frozen or not, and waits until it is gone.
@@ -159,7 +173,7 @@ impl Cgroup {
             .write(true)
             .open(self.unified.join("cgroup.kill"))
             .and_then(|mut file| io::Write::write_all(&mut file, b"1"))
-            .and_then(|()| self.wait_for("populated 0"));
+            .and_then(|()| wait_for(&self.unified, "populated 0"));
         match killed {
             // Another caller may be removing it, which takes its files away before its folder.
             Err(cause) if cause.raw_os_error() == Some(libc::ENODEV) => Ok(()),
@@ -180,18 +194,18 @@ impl Cgroup {
                 {
                     let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
                 }
-                let _ = fs::remove_dir(path.join(RESTARTABLE));
+                let _ = [SAVED, RESTARTABLE].map(|leaf| fs::remove_dir(path.join(leaf)));
                 Ok(fs::remove_dir(&path).is_ok() || !path.exists())
             };
             wait_until(gone).context(format!("remove {}", path.display()))?;
         }
         Ok(())
     }
+}
 
-    /// Polls, since the kernel holds back this file's notifications for up to 10 ms.
-    fn wait_for(&self, event: &str) -> io::Result<()> {
-        wait_until(|| Ok(fs::read_to_string(self.unified.join("cgroup.events"))?.contains(event)))
-    }
+/// Polls, since the kernel holds back this file's notifications for up to 10 ms.
+fn wait_for(cgroup: &Path, event: &str) -> io::Result<()> {
+    wait_until(|| Ok(fs::read_to_string(cgroup.join("cgroup.events"))?.contains(event)))
 }
 
 fn hierarchies() -> Vec<PathBuf> {

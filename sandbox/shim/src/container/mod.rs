@@ -57,7 +57,7 @@ impl Container {
 
     /// Call while frozen.
     pub fn fingerprint(&self, directory: &Path) -> std::io::Result<()> {
-        let target = Target { init: self.pid, cgroup: self.cgroup.path() };
+        let target = Target { init: self.pid, cgroup: &self.cgroup.saved() };
         let Fingerprint { files, processes } =
             Fingerprint::take(&target, Path::new(stage::ROOT), self.id_base)?;
         let mut parts = FINGERPRINT_NAMES.into_iter().zip([files, processes]);
@@ -68,15 +68,15 @@ impl Container {
     /// link that it made in the filesystem, which stays until `dumped` returns.
     pub fn dump(&self, image: &Path, work: &Path, dumped: impl FnOnce(bool)) -> Result<()> {
         let _held = hold_packets(self.cgroup.path()).context("hold the sandbox's packets")?;
-        if let Some(what) = tasks::unsaveable(self.cgroup.path()).context("list the processes")? {
+        if let Some(what) = tasks::unsaveable(&self.cgroup.saved()).context("list the processes")? {
             return Err(Error::Unsaveable(what));
         }
-        let descriptors = Descriptor::all_in(self.cgroup.path()).context("list open files")?;
-        Supplement::read(self.pid, self.cgroup.path(), &descriptors)?.save(image)?;
+        let descriptors = Descriptor::all_in(&self.cgroup.saved()).context("list open files")?;
+        Supplement::read(self.pid, &self.cgroup.saved(), &descriptors)?.save(image)?;
         let mut terminals = Terminals::default();
         let emptied = terminals.empty(&descriptors).and_then(|()| terminals.save(image));
         let saved = emptied.context("save the terminals").and_then(|()| {
-            self.criu.dump(self.pid, self.cgroup.path(), &mounts_from_host(), image, work, dumped)
+            self.criu.dump(self.pid, &self.cgroup.saved(), &mounts_from_host(), image, work, dumped)
         });
         let frozen = self.cgroup.freeze();
         terminals.put_back(&descriptors).context("refill a terminal").and(saved).and(frozen)
@@ -126,7 +126,7 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
                 network::raise_loopback(pid)
             }
             Moment::Rebuilt => {
-                supplement.locks.retake(cgroup.path()).context("restore a file lock")
+                supplement.locks.retake(&cgroup.saved()).context("restore a file lock")
             }
             Moment::AboutToResume => cgroup.request_freeze(true).context("freeze the sandbox"),
             Moment::Dumped => Ok(()),
@@ -138,9 +138,9 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
     }
     let _ = std::fs::remove_dir_all(copy);
     let terminals = Terminals::load(image).context("read the saved terminals")?;
-    let descriptors = Descriptor::all_in(cgroup.path()).context("list open files")?;
+    let descriptors = Descriptor::all_in(&cgroup.saved()).context("list open files")?;
     terminals.put_back(&descriptors).context("refill a terminal")?;
     drop(held);
-    supplement.apply(pid, cgroup.path(), &descriptors)?;
+    supplement.apply(pid, &cgroup.saved(), &descriptors)?;
     Ok(pid)
 }
