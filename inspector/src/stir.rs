@@ -35,7 +35,8 @@ pub fn changes(old: &Survey, new: &Survey, events: &Events) -> Vec<ProcessChange
             }
             Some(was)
                 if events.reached.contains(&now.inner_pid)
-                    || was.fingerprint != now.fingerprint =>
+                    || was.fingerprint != now.fingerprint
+                    || was.nameless.zip(now.nameless).is_some_and(|(was, now)| was != now) =>
             {
                 ProcessChangeKind::Reached
             }

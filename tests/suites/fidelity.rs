@@ -165,6 +165,20 @@ c.setsockopt(6, socket.TCP_USER_TIMEOUT, 777)",
         "1 b'x' True",
     ],
     [
+        "a Unix socket with a relative name, whose directory is gone",
+        "os.makedirs('/w/m'); os.chdir('/w/m'); l = socket.socket(1); l.bind('s'); l.listen()
+c = socket.socket(1); c.connect('s'); a = l.accept()[0]; os.system('rm -r /w')",
+        "c.send(b'x'), a.recv(1), l.getsockopt(1, socket.SO_ACCEPTCONN)",
+        "1 b'x' 1",
+    ],
+    [
+        "a UDP socket's options",
+        "u = socket.socket(2, 2); options = [(17, 103, 1200), (17, 104, 1), (0, 13, 1), (0, 33, 9)]
+for option in options: u.setsockopt(*option)",
+        "[u.getsockopt(*option[:2]) for option in options]",
+        "[1200, 1, 1, 9]",
+    ],
+    [
         "shared memory that is removed but attached",
         "libc = ctypes.CDLL(None); id = libc.shmget(7, 4096, 0o1600); libc.shmat(id, 0, 0); libc.shmctl(id, 0, 0)",
         "open('/proc/sysvipc/shm').readlines()[1].split()[2]",
@@ -206,6 +220,12 @@ if not child: threading.Thread(target=time.sleep, args=[9999]).start(); ctypes.C
 while 'zombie' not in open(f'/proc/{child}/status').read(): pass",
         "main thread has ended",
         "os.kill(child, 9); os.waitpid(child, 0)",
+    ],
+    [
+        "a semaphore that is held with SEM_UNDO",
+        r"libc = ctypes.CDLL(None); id = libc.semget(0, 1, 0o600); libc.semop(id, b'\0\0\1\0\0\x10', 1)",
+        "may hold a System V semaphore",
+        "libc.semctl(id, 0, 0)",
     ],
     [
         "a Unix socket with two names",

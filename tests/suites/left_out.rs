@@ -14,6 +14,8 @@ suite![
     a_restartable_job_that_has_ended_stays_ended,
     a_restartable_job_is_confined_like_any_other,
     what_a_restartable_job_does_to_a_survivor_is_saved,
+    what_a_restartable_job_shares_with_a_survivor_is_saved,
+    a_connection_to_a_restartable_job_ends_at_a_restore,
     killing_the_deputy_ends_only_its_jobs,
 ];
 
@@ -187,4 +189,65 @@ fn killing_the_deputy_ends_only_its_jobs() {
         sandbox.cli("attach", &["--follow", &start_restartable(&sandbox, "ask 'print(1)'")]).ok(),
         "1"
     );
+}
+
+/// The job runs `share`, and then `change` at each SIGUSR1.
+fn start_sharer(sandbox: &Sandbox, share: &str, change: &str) -> String {
+    let script = format!(
+        "import mmap, os, signal, socket
+signal.pthread_sigmask(signal.SIG_BLOCK, [10]); {share}; print('ready', flush=True)
+while signal.sigwait([10]): {change}; print('changed', flush=True)"
+    );
+    let job = sandbox.cli("exec", &["-d", "--restartable", "--", "python3", "-Bc", &script]).ok();
+    wait_until("it is ready", || sandbox.cli("attach", &[&job]).ok() == "ready");
+    job
+}
+
+fn what_a_restartable_job_shares_with_a_survivor_is_saved() {
+    for [set_up, share, take, change, probe] in [
+        [
+            "libc = ctypes.CDLL(None); libc.mmap.restype = ctypes.c_void_p; f = open('/q', 'w+'); f.truncate(1)
+at = libc.mmap(None, 1, 3, 1, f.fileno(), None); f.close()",
+            "m = mmap.mmap(os.open('/q', 2), 1); os.remove('/q')",
+            "pass",
+            "m[0] = 7",
+            "ctypes.string_at(at, 1)[0]",
+        ],
+        [
+            r"u = socket.socket(1, 2); u.bind('\0gifts')",
+            r"e = os.eventfd(0); u = socket.socket(1, 2); u.connect('\0gifts'); socket.send_fds(u, [b'x'], [e]); u.close()",
+            "e = socket.recv_fds(u, 1, 1)[1][0]; u.close()",
+            "os.eventfd_write(e, 7)",
+            "os.eventfd_read(e)",
+        ],
+    ] {
+        let sandbox = sandbox();
+        sandbox.keep();
+        sandbox.ask(set_up);
+        let job = start_sharer(&sandbox, share, change);
+        sandbox.ask(take);
+        sandbox.turn();
+        sandbox.cli("signal", &[&job, "USR1"]).ok();
+        wait_until("it has acted", || sandbox.cli("attach", &[&job]).ok().ends_with("changed"));
+        assert_eq!(sandbox.verdict(), "process", "{change}");
+        sandbox.crash_and_restore();
+        assert_eq!(sandbox.ask(&format!("print({probe})")), "7");
+    }
+}
+
+fn a_connection_to_a_restartable_job_ends_at_a_restore() {
+    let sandbox = sandbox();
+    sandbox.keep();
+    sandbox.ask("l = socket.create_server(('', 99)); own = socket.create_connection(('localhost', 99)); mine = l.accept()[0]");
+    start_sharer(
+        &sandbox,
+        "c = socket.create_connection(('localhost', 99)); c.send(b'last')",
+        "pass",
+    );
+    sandbox.ask("old = l.accept()[0]");
+    sandbox.turn();
+    sandbox.crash_and_restore();
+    let answers = sandbox.ask("print(old.recv(9), old.recv(9), l.accept()[0].recv(9))");
+    assert_eq!(answers, "b'last' b'' b'last'");
+    assert_eq!(sandbox.ask("print(select.select([own, mine], [], [], 0)[0])"), "[]");
 }

@@ -157,6 +157,14 @@ const BESIDE_A_SLEEPER: &[[&str; 6]] = &[
         "b'new'",
     ],
     [
+        "its deleted directory",
+        "os.mkdir('/gone'); os.chdir('/gone'); os.rmdir('/gone')",
+        "chmod 700 /proc/$K/cwd",
+        "process",
+        "oct(os.stat('.').st_mode)",
+        "0o40700",
+    ],
+    [
         "its shared memory file",
         "f = open('/dev/shm/m', 'w+b'); f.truncate(3); m = mmap.mmap(f.fileno(), 3)",
         "printf new 1<>/dev/shm/m",

@@ -26,8 +26,8 @@ impl Coordinator {
             let manifest = this.manifest(&sandbox.key, turn).await?;
             if manifest.state.fingerprints.is_none() {
                 return Err(Error::Refused(format!(
-                    "turn {turn} has no fingerprint; verify the sandbox as it is now, or serve with \
-                     `--audit 1`"
+                    "turn {turn} has no fingerprint, which only a cut that `serve --audit` draws has; \
+                     leave out the turn to verify the sandbox as it is now"
                 )));
             }
             Ok((manifest.rule, this.compare(&sandbox, manifest.state).await?))

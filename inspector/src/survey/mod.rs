@@ -4,6 +4,7 @@
 mod descriptors;
 mod ipc;
 pub mod procfs;
+mod sharing;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -48,6 +49,9 @@ pub struct Process {
     pub parent: u32,
     /// With its pid, this identifies it. Only a whole survey has it.
     pub start_ticks: Option<u64>,
+    /// Of its program and directories, if they are deleted. Only a whole survey has it, and a change
+    /// to any moves the filesystem's counter.
+    pub nameless: Option<Digest>,
     pub threads: Vec<u32>,
     pub fingerprint: Digest,
 }
@@ -79,7 +83,7 @@ impl Site {
         let (init, members) = (target.init_pid, File::open(target.cgroup.join("cgroup.procs"))?);
         let root = fs::metadata(format!("/proc/{init}/root"))?;
         let (ipc, filesystem) = (ipc::Listings::open(init)?, procfs::root_device(init)?);
-        let restartable = File::open(target.restartable.join("cgroup.events"))?;
+        let restartable = File::open(target.restartable.join("cgroup.procs"))?;
         let init_settings = SETTINGS.iter().map(|name| File::open(format!("/proc/{init}/{name}")));
         let init_settings = init_settings.collect::<io::Result<_>>()?;
         Ok(Self {
@@ -99,7 +103,8 @@ impl Survey {
     /// Exact if the container is frozen.
     pub fn take(site: &Site, depth: Depth) -> io::Result<Self> {
         let ipc = site.ipc.digest()?;
-        let has_restartable = procfs::read_again(&site.restartable)?.contains("populated 1");
+        let jobs = procfs::read_again(&site.restartable)?;
+        let has_restartable = !jobs.is_empty();
         let mut survey = Self { ipc, has_restartable, opaque: ipc.is_some(), ..Self::default() };
         // An image records the mode of each process's root, init's too.
         survey.hold(site.root, false);
@@ -118,6 +123,10 @@ impl Survey {
                 };
                 survey.processes.insert(pid, process);
             }
+        }
+        if has_restartable && depth == Depth::Whole {
+            let survivors = survey.processes.keys().copied();
+            survey.opaque |= sharing::share_an_open_file(survivors, procfs::numbers(&jobs));
         }
         Ok(survey)
     }
@@ -145,11 +154,11 @@ impl Survey {
             let stopped = [value.starts_with('T').into()];
             hasher.update(if name == "State:" { &stopped } else { value.as_bytes() });
         }
-        let mut start_ticks = None;
+        let (mut start_ticks, mut nameless) = (None, None);
         if depth == Depth::Whole {
             let stat = folder.read("stat")?;
             start_ticks = Some(procfs::stat_field(&stat, 22)?.parse().map_err(io::Error::other)?);
-            self.visit_links_and_mappings(pid, site)?;
+            nameless = Some(self.visit_links_and_mappings(pid, site)?);
         }
         self.visit_descriptors(pid, inner_pid, site, depth, &mut hasher)?;
 
@@ -158,6 +167,7 @@ impl Survey {
             name: excerpt(procfs::field(&status, "Name:")?.as_bytes(), 64),
             parent: procfs::last_number(&status, "PPid:")?,
             start_ticks,
+            nameless,
             threads,
             fingerprint: finish(&hasher),
         })
@@ -173,24 +183,33 @@ impl Survey {
             name: excerpt(procfs::field(&status, "Name:").unwrap_or("").as_bytes(), 64),
             parent: site.init,
             start_ticks: None,
+            nameless: None,
             threads: Vec::new(),
             fingerprint: Digest::of(b""),
         }
     }
 
-    fn visit_links_and_mappings(&mut self, pid: u32, site: &Site) -> io::Result<()> {
+    fn visit_links_and_mappings(&mut self, pid: u32, site: &Site) -> io::Result<Digest> {
+        let mut nameless = Hasher::new();
         for link in ["cwd", "root", "exe"] {
             let file = fs::metadata(format!("/proc/{pid}/{link}"))?;
             if file.dev() == site.tree {
                 self.hold(file.ino(), false);
             }
+            if file.nlink() == 0 {
+                nameless
+                    .update(format!("{link} {} {}", file.ctime(), file.ctime_nsec()).as_bytes());
+            }
         }
-        for (device, inode) in procfs::read(pid, "maps")?.lines().filter_map(procfs::mapped_file) {
-            if device == site.filesystem {
+        for line in procfs::read(pid, "maps")?.lines() {
+            self.opaque |= self.has_restartable && sharing::maps_a_nameless_file(line);
+            if let Some((device, inode)) = procfs::mapped_file(line)
+                && device == site.filesystem
+            {
                 self.hold(inode, false);
             }
         }
-        Ok(())
+        Ok(finish(&nameless))
     }
 
     fn hold(&mut self, inode: u64, watched: bool) {

@@ -7,7 +7,7 @@ use libc::*;
 use crate::system::checked;
 
 /// Those that a program sets, and the kernel leaves alone.
-const SHOWN: [(&str, i32, i32); 16] = [
+const SHOWN: [(&str, i32, i32); 20] = [
     ("reuse address", SOL_SOCKET, SO_REUSEADDR),
     ("reuse port", SOL_SOCKET, SO_REUSEPORT),
     ("keep alive", SOL_SOCKET, SO_KEEPALIVE),
@@ -24,6 +24,10 @@ const SHOWN: [(&str, i32, i32); 16] = [
     ("low-water mark", SOL_SOCKET, SO_RCVLOWAT),
     ("timestamps", SOL_SOCKET, SO_TIMESTAMP),
     ("packet information", IPPROTO_IP, IP_PKTINFO),
+    ("service type", IPPROTO_IP, IP_RECVTOS),
+    ("path discovery", IPPROTO_IP, IP_MTU_DISCOVER),
+    ("segment size", IPPROTO_UDP, UDP_SEGMENT),
+    ("coalescing", IPPROTO_UDP, UDP_GRO),
 ];
 
 pub trait Options {

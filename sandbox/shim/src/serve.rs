@@ -124,7 +124,10 @@ impl Shim {
             Request::Resize { command, size } => {
                 commands.order(command, ToInit::Resize { command, size })
             }
-            Request::Relaunch => commands.relaunch(),
+            Request::Relaunch => {
+                self.freezer.container.tell_widows();
+                commands.relaunch()
+            }
             Request::Jobs => commands.list(),
             Request::Ledger { known } => {
                 or_failed(commands.book.borrow().ledger(&known).map(Reply::Ledger))

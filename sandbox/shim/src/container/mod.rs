@@ -11,6 +11,7 @@ use std::{
     fs::File,
     os::{fd::OwnedFd, unix::net::UnixStream},
     path::Path,
+    sync::{Mutex, PoisonError},
 };
 
 use libcontainer::{container::builder::ContainerBuilder, syscall::syscall::SyscallType};
@@ -24,7 +25,7 @@ use crate::{
     cgroup::Limits,
     cgroup_filters::hold_packets,
     criu::{Moment, Mount},
-    mend::{Descriptor, Supplement, tasks, terminals::Terminals},
+    mend::{Descriptor, Supplement, Widows, tasks, terminals::Terminals},
 };
 
 pub struct Container {
@@ -34,6 +35,7 @@ pub struct Container {
     pub cgroup: Cgroup,
     criu: Criu,
     id_base: u32,
+    widows: Mutex<Widows>,
 }
 
 impl Container {
@@ -42,13 +44,18 @@ impl Container {
         let cgroup = Cgroup::named(&launch.cgroup)?;
         let criu = Criu::unchecked(&launch.criu);
         stage::prepare(launch)?;
-        let pid = match &launch.image {
+        let (pid, widows) = match &launch.image {
             Some(image) => restore(launch, image, &criu, &cgroup)?,
-            None => start(launch, &cgroup)?,
+            None => (start(launch, &cgroup)?, Widows::default()),
         };
         let process = Pid::from_raw(pid).ok_or_else(|| Error::new("find init", "it has no pid"))?;
         let pidfd = pidfd_open(process, PidfdFlags::empty()).context("watch init")?;
-        Ok(Self { pid, pidfd, cgroup, criu, id_base: launch.id_base })
+        Ok(Self { pid, pidfd, cgroup, criu, id_base: launch.id_base, widows: widows.into() })
+    }
+
+    /// Ends the restored connections to restartable jobs.
+    pub fn tell_widows(&self) {
+        std::mem::take(&mut *self.widows.lock().unwrap_or_else(PoisonError::into_inner)).tell();
     }
 
     pub fn connect_to_init(&self) -> std::io::Result<UnixStream> {
@@ -110,7 +117,7 @@ fn start(launch: &Launch, cgroup: &Cgroup) -> Result<i32> {
     Ok(pid.as_raw())
 }
 
-fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Result<i32> {
+fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Result<(i32, Widows)> {
     let mut held = None;
     let mounts = mounts_from_host();
     let copy = launch.directory.join("image");
@@ -142,5 +149,5 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
     terminals.put_back(&descriptors).context("refill a terminal")?;
     drop(held);
     supplement.apply(pid, &cgroup.saved(), &descriptors)?;
-    Ok(pid)
+    Ok((pid, Widows::find(&descriptors).context("look at TCP connections")?))
 }

@@ -7,8 +7,8 @@
 use std::io;
 
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, ENOSYS,
-    ENOTTY, EPERM, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, EINVAL,
+    ENOSYS, ENOTTY, EPERM, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, sock_filter,
 };
 
 const ABIS: [u32; 2] = [0xc000_003e, 0x4000_0003];
@@ -45,20 +45,23 @@ const RULES: &[Rule] = &[
     when(IOCTL, 1, 0xff00, 0x9400, ENOTTY),
     when(IOCTL, 1, 0xffff, 0x6685, ENOTTY), // FS_IOC_ENABLE_VERITY
     // CRIU cannot save what these make.
-    always([425, 425], ENOSYS), // io_uring_setup
-    always([426, 426], ENOSYS), // io_uring_enter
-    always([427, 427], ENOSYS), // io_uring_register
-    always([240, 277], ENOSYS), // mq_open
-    always([248, 286], ENOSYS), // add_key
-    always([249, 287], ENOSYS), // request_key
-    always([250, 288], ENOSYS), // keyctl
-    always([444, 444], ENOSYS), // landlock_create_ruleset
-    always([447, 447], ENOSYS), // memfd_secret
-    always([462, 462], ENOSYS), // mseal
-    always([323, 374], EPERM),  // userfaultfd
-    always([298, 336], EPERM),  // perf_event_open
-    always([321, 357], EPERM),  // bpf
-    always([300, 338], EPERM),  // fanotify_init
+    always([425, 425], ENOSYS),                           // io_uring_setup
+    always([426, 426], ENOSYS),                           // io_uring_enter
+    always([427, 427], ENOSYS),                           // io_uring_register
+    always([240, 277], ENOSYS),                           // mq_open
+    always([248, 286], ENOSYS),                           // add_key
+    always([249, 287], ENOSYS),                           // request_key
+    always([250, 288], ENOSYS),                           // keyctl
+    always([444, 444], ENOSYS),                           // landlock_create_ruleset
+    always([447, 447], ENOSYS),                           // memfd_secret
+    always([462, 462], ENOSYS),                           // mseal
+    always([323, 374], EPERM),                            // userfaultfd
+    always([298, 336], EPERM),                            // perf_event_open
+    always([321, 357], EPERM),                            // bpf
+    always([300, 338], EPERM),                            // fanotify_init
+    when([72, 55], 1, !0, libc::F_NOTIFY as u32, EINVAL), // fcntl
+    when([NONE, 221], 1, !0, libc::F_NOTIFY as u32, EINVAL), // fcntl64
+    when([157, 172], 0, !0, libc::PR_SET_MDWE as u32, EINVAL), // prctl
     // Nested namespaces. The flags of clone3 are out of a filter's sight.
     when([56, 120], 0, NEW_USER, NEW_USER, EPERM), // clone
     when([272, 310], 0, NEW_USER, NEW_USER, EPERM), // unshare

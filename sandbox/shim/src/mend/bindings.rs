@@ -114,17 +114,19 @@ impl Bindings {
         };
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
         let path = Path::new(OsStr::from_bytes(&old.directory)).join(OsStr::from_bytes(name));
-        let mut new = Details::default();
+        let (mut new, is_relative) = (Details::default(), !old.directory.is_empty());
         if old.state == ESTABLISHED && old.kind != libc::SOCK_DGRAM {
             // A connection only repeats its listener's name, and comes back with none anyway.
             (new.name, new.deleted) = (Some(Vec::new()), Some(false));
         } else if let Some(path) = self.0.get(&old.inode) {
             new.name = Some([path, &b"\0"[..]].concat());
-        } else if old.deleted == Some(true) && !lost.leaves_free(tree, &path) {
+        } else if old.deleted == Some(true) && (is_relative || !lost.leaves_free(tree, &path)) {
             new.name = Some(format!("/.turnpoint-deleted-{}\0", entry.id).into_bytes());
         } else {
             return Ok(None);
         }
+        // CRIU would enter the old directory, which may be gone by now.
+        new.directory.extend(is_relative.then_some(b'/'));
         // Of two values for a field, the later one counts.
         new.encode(&mut entry.details)?;
         Ok(Some(entry.encode_to_vec()))

@@ -9,15 +9,18 @@ mod options;
 mod queues;
 mod remap;
 mod segments;
+mod semaphores;
 pub mod tasks;
 pub mod terminals;
 mod tracee;
+mod widows;
 
 use std::{fs, io, path::Path};
 
 pub use descriptors::Descriptor;
 pub use remap::needs_link;
 use serde::{Deserialize, Serialize};
+pub use widows::Widows;
 
 use self::{
     bindings::Bindings, datagrams::Datagrams, locks::Locks, nameless::Nameless, options::Options,
@@ -43,6 +46,9 @@ pub struct Supplement {
 impl Supplement {
     pub fn read(init: i32, cgroup: &Path, descriptors: &[Descriptor]) -> Result<Self> {
         if let Some(what) = queues::unsaveable(init, descriptors).context("look at queues")? {
+            return Err(Error::Unsaveable(what));
+        }
+        if let Some(what) = semaphores::unsaveable(init).context("look at semaphores")? {
             return Err(Error::Unsaveable(what));
         }
         Ok(Self {

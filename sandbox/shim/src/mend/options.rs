@@ -10,7 +10,7 @@ use super::{
     descriptors::{Place, option, set_option},
 };
 
-const KEPT: [(i32, i32); 15] = [
+const KEPT: &[(i32, i32)] = &[
     (SOL_SOCKET, SO_REUSEADDR),
     (SOL_SOCKET, SO_REUSEPORT),
     (SOL_SOCKET, SO_RCVLOWAT),
@@ -19,6 +19,16 @@ const KEPT: [(i32, i32); 15] = [
     (SOL_SOCKET, SO_PEEK_OFF),
     (IPPROTO_IP, IP_PKTINFO),
     (IPPROTO_IP, IP_RECVERR),
+    (IPPROTO_IP, IP_RECVTOS),
+    (IPPROTO_IP, IP_RECVTTL),
+    (IPPROTO_IP, IP_MTU_DISCOVER),
+    (IPPROTO_IP, IP_MULTICAST_LOOP),
+    (IPPROTO_IP, IP_MULTICAST_TTL),
+    (IPPROTO_IPV6, IPV6_RECVTCLASS),
+    (IPPROTO_IPV6, IPV6_MTU_DISCOVER),
+    (IPPROTO_UDP, UDP_SEGMENT),
+    (IPPROTO_UDP, UDP_GRO),
+    (IPPROTO_TCP, TCP_SYNCNT),
     (IPPROTO_IPV6, IPV6_RECVPKTINFO),
     (IPPROTO_IPV6, IPV6_RECVERR),
     (IPPROTO_TCP, TCP_NODELAY),
@@ -37,7 +47,7 @@ impl Options {
         let read = |open: &Descriptor| {
             let socket = open.copy()?;
             let value = |(level, name)| option(&socket, level, name).map(|[it]| [level, name, it]);
-            Ok((open.place, KEPT.into_iter().filter_map(value).collect()))
+            Ok((open.place, KEPT.iter().copied().filter_map(value).collect()))
         };
         Descriptor::sockets(descriptors).map(read).collect::<io::Result<_>>().map(Self)
     }

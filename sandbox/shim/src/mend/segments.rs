@@ -37,7 +37,7 @@ impl Segments {
 }
 
 /// On a thread that joins the namespace, and ends there.
-fn inside<T: Send>(init: i32, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+pub fn inside<T: Send>(init: i32, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let namespace = File::open(format!("/proc/{init}/ns/ipc"))?;
     let work = || {
         let kind = LinkNameSpaceType::InterProcessCommunication;
