@@ -38,6 +38,7 @@ int main(void) {
     both("subvolume", 16, 54, open("/", O_RDONLY), 0x5000940e, (long)block);
     both("userns", 272, 310, 0x10000000, 0, 0);
     both("bpf", 321, 357, 0, 0, 0);
+    both("dnotify", 72, 55, open("/", O_RDONLY), F_NOTIFY, DN_CREATE);
     both("mknod", 133, 14, (long)block + 8, 0060600, 0x700);
 }
 "#;
@@ -114,7 +115,7 @@ fn calls_are_refused(sandbox: &Sandbox) {
     let build = "cc -D_GNU_SOURCE -no-pie -x c - -o /tmp/calls && /tmp/calls";
     assert_eq!(
         sandbox.shell(build).start_with(CALLS.as_bytes()).finish().ok(),
-        "io_uring ENOSYS ENOSYS\nsubvolume ENOTTY ENOTTY\nuserns EPERM EPERM\nbpf EPERM EPERM\nmknod EPERM EPERM"
+        "io_uring ENOSYS ENOSYS\nsubvolume ENOTTY ENOTTY\nuserns EPERM EPERM\nbpf EPERM EPERM\ndnotify EINVAL EINVAL\nmknod EPERM EPERM"
     );
     assert_eq!(
         sandbox.sh("cp --reflink=always /etc/passwd /copy; cmp /etc/passwd /copy; echo shared"),
