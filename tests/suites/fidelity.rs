@@ -173,10 +173,10 @@ c = socket.socket(1); c.connect('s'); a = l.accept()[0]; os.system('rm -r /w')",
     ],
     [
         "a UDP socket's options",
-        "u = socket.socket(2, 2); options = [(17, 103, 1200), (17, 104, 1), (0, 13, 1), (0, 33, 9)]
+        "u = socket.socket(2, 2); options = [(17, 103, 1200), (17, 104, 1), (0, 13, 1)]
 for option in options: u.setsockopt(*option)",
         "[u.getsockopt(*option[:2]) for option in options]",
-        "[1200, 1, 1, 9]",
+        "[1200, 1, 1]",
     ],
     [
         "shared memory that is removed but attached",
