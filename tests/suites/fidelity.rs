@@ -69,6 +69,12 @@ const CASES: &[[&str; 4]] = &[
         "True",
     ],
     [
+        "terminals with one exclusive end",
+        "ends = [m, s, *pty.openpty()]; fcntl.ioctl(ends[1], termios.TIOCEXCL); fcntl.ioctl(ends[2], termios.TIOCEXCL)",
+        "[fcntl.ioctl(end, 0x80045440, bytes(4))[0] for end in ends]",
+        "[0, 1, 1, 0]",
+    ],
+    [
         "a directory removed and made again",
         "os.mkdir('/d'); os.chdir('/d'); os.system('rmdir /d; mkdir /d; touch /d/new')",
         "os.listdir('/d'), os.stat('.').st_nlink",

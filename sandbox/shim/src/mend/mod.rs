@@ -3,6 +3,7 @@
 mod bindings;
 mod datagrams;
 mod descriptors;
+mod exclusive;
 mod locks;
 mod nameless;
 mod options;
@@ -23,8 +24,8 @@ use serde::{Deserialize, Serialize};
 pub use widows::Widows;
 
 use self::{
-    bindings::Bindings, datagrams::Datagrams, locks::Locks, nameless::Nameless, options::Options,
-    segments::Segments, tasks::Tasks,
+    bindings::Bindings, datagrams::Datagrams, exclusive::Exclusive, locks::Locks,
+    nameless::Nameless, options::Options, segments::Segments, tasks::Tasks,
 };
 use crate::{Context, Error, Result, criu::entries};
 
@@ -41,6 +42,7 @@ pub struct Supplement {
     datagrams: Datagrams,
     bindings: Bindings,
     segments: Segments,
+    exclusive: Exclusive,
 }
 
 impl Supplement {
@@ -56,6 +58,7 @@ impl Supplement {
             tasks: Tasks::read(cgroup).context("read the threads' settings")?,
             nameless: Nameless::read(cgroup, descriptors).context("look at deleted files")?,
             segments: Segments::read(init).context("list shared memory")?,
+            exclusive: Exclusive::read(descriptors).context("look at terminals")?,
             options: Options::read(descriptors).context("read the sockets' options")?,
             datagrams: Datagrams::read(descriptors)
                 .context("read unread datagrams")?
@@ -92,6 +95,7 @@ impl Supplement {
         self.tasks.apply(cgroup).context("restore the threads' settings")?;
         self.nameless.apply(cgroup).context("restore a deleted file's attributes")?;
         self.segments.apply(init).context("remove shared memory again")?;
+        self.exclusive.apply(descriptors).context("make a terminal exclusive")?;
         self.options.apply(descriptors).context("restore a socket's options")?;
         self.datagrams.apply(init, descriptors).context("restore unread datagrams")
     }
