@@ -179,6 +179,7 @@ fn main() -> ExitCode {
         trial("all four verdicts, with their rules and diffs", all_four),
         trial("a writer that the probes cannot see", a_writer_that_the_probes_cannot_see),
         trial("files born among scratch files are seen", files_born_among_scratch_files_are_seen),
+        trial("a dump's link is no miss of the probes'", a_dumps_link_is_no_miss),
         trial("missing hooks cost only time", missing_hooks_cost_only_time),
         trial("what init passes on is state", what_init_passes_on_is_state),
         trial("a read of a watched file queues an event", a_read_of_a_watched_file),
@@ -275,6 +276,16 @@ for name in range(900):
         let diff = sandbox.cli("diff", &[&sandbox.turn()["turn"].to_string(), "--json"]).json();
         assert_eq!(diff["missed_by_probes"], 0);
     }
+}
+
+fn a_dumps_link_is_no_miss() {
+    let sandbox = sandbox();
+    sandbox.keep();
+    sandbox.ask("f = open('/a', 'w'); os.link('/a', '/b'); os.remove('/a')");
+    sandbox.turn();
+    sandbox.ask("f.close(); open('/c', 'w').close()");
+    assert_eq!(sandbox.verdict(), "full");
+    assert_eq!(sandbox.cli("diff", &["2", "--json"]).json()["missed_by_probes"], 0);
 }
 
 fn missing_hooks_cost_only_time() {

@@ -113,7 +113,9 @@ impl Draft {
         if let Some(findings) = self.findings {
             if self.snapshot != self.parent.snapshot {
                 let diff = store.files.diff(self.parent.snapshot, self.snapshot)?;
-                if !self.has_older_changes {
+                // A dump makes and removes its link from outside the sandbox.
+                let has_link = [self.parent.image, image].iter().flatten().any(|it| it.linked);
+                if !self.has_older_changes && !has_link {
                     changes.missed_by_probes = findings.missed(&diff.files);
                 }
                 (changes.paths, changes.paths_omitted) = (diff.paths, diff.paths_omitted);
