@@ -26,7 +26,8 @@ pub use tripwire::Tripwire;
 /// Only a hang takes this long. No test passes or fails by how fast something is.
 /// The lab's emulated guest asks for more.
 static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
-    let seconds = std::env::var("TURNPOINT_TEST_PATIENCE_S").map_or(Ok(120), |text| text.parse());
+    let seconds = std::env::var("TURNPOINT_TEST_PATIENCE_S")
+        .map_or(Ok(if is_long() { 1200 } else { 120 }), |text| text.parse());
     Duration::from_secs(seconds.expect("TURNPOINT_TEST_PATIENCE_S is not a whole number"))
 });
 

@@ -157,6 +157,14 @@ const BESIDE_A_SLEEPER: &[[&str; 6]] = &[
         "b'new'",
     ],
     [
+        "a command beside a pipe that holds data, as in every Node process",
+        "r, w = os.pipe(); os.write(w, b'*')",
+        "true",
+        "none",
+        "os.read(r, 9)",
+        "b'*'",
+    ],
+    [
         "its deleted directory",
         "os.mkdir('/gone'); os.chdir('/gone'); os.rmdir('/gone')",
         "chmod 700 /proc/$K/cwd",

@@ -56,7 +56,8 @@ impl Survey {
             }
 
             if kind.is_fifo() {
-                self.opaque |= hash_pipe(&copy, hasher).is_err();
+                let is_hashed = hash_pipe(&copy, hasher).is_ok();
+                *self.pipes.entry((file.dev(), file.ino())).or_default() |= is_hashed;
             } else if kind.is_socket() && !in_tree {
                 hash(hasher, ioctl_fionread(&copy).into_iter().chain(readiness(&copy)));
                 if depth == Depth::Whole {

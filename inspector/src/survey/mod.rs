@@ -41,6 +41,8 @@ pub struct Survey {
     pub bound: BTreeSet<Inode>,
     /// Each socket's inode number, and the inner pid of a process that has it.
     pub sockets: BTreeMap<u64, u32>,
+    /// By device and inode, whether the content was hashed through some descriptor.
+    pipes: BTreeMap<(u64, u64), bool>,
 }
 
 pub struct Process {
@@ -124,6 +126,7 @@ impl Survey {
                 survey.processes.insert(pid, process);
             }
         }
+        survey.opaque |= survey.pipes.values().any(|is_hashed| !is_hashed);
         if has_restartable && depth == Depth::Whole {
             let survivors = survey.processes.keys().copied();
             survey.opaque |= sharing::share_an_open_file(survivors, procfs::numbers(&jobs));
