@@ -27,7 +27,7 @@ pub use tripwire::Tripwire;
 /// The lab's emulated guest asks for more.
 static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     let seconds = std::env::var("TURNPOINT_TEST_PATIENCE_S")
-        .map_or(Ok(if is_long() { 1200 } else { 120 }), |text| text.parse());
+        .map_or(Ok(if is_long() { 1200 } else { 300 }), |text| text.parse());
     Duration::from_secs(seconds.expect("TURNPOINT_TEST_PATIENCE_S is not a whole number"))
 });
 

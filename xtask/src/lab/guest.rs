@@ -23,7 +23,7 @@ const SUPERVISE_SCRIPT: &str = include_str!("../../lab/supervise.sh");
 /// It has to cover the boot, on a busy host.
 const PULSE_LIMIT: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(100);
-/// Ten times the host's limits.
+/// Emulation is about ten times as slow.
 const PATIENCE: [(&str, &str); 2] =
     [("TURNPOINT_TEST_PATIENCE_S", "1200"), ("CASE_TIMEOUT_S", "1200")];
 
