@@ -12,7 +12,7 @@ use crate::layout;
 pub const CONSOLE: &str = "console.log";
 
 const MACHINE: &str = "-nodefaults -no-user-config -display none -no-reboot -nic none \
-                       -accel tcg -machine q35 -smp 2 -m 4G";
+                       -accel tcg -icount shift=0 -machine q35 -smp 2 -m 4G";
 /// With "fast" string instructions the guest copies memory by the byte, which is slow to emulate.
 const CPU: &str = "max,-erms,-fsrm";
 const KERNEL_ARGUMENTS: &[&str] = &[
