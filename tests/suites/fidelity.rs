@@ -228,6 +228,14 @@ while 'zombie' not in open(f'/proc/{child}/status').read(): pass",
         "os.kill(child, 9); os.waitpid(child, 0)",
     ],
     [
+        "a process whose program is in memory",
+        "f = os.memfd_create('p'); os.write(f, open('/bin/sleep', 'rb').read()); child = os.fork()
+if not child: os.execve(f, ['sleep', '9999'], {})
+while 'memfd' not in os.readlink(f'/proc/{child}/exe'): pass",
+        "only in memory",
+        "os.kill(child, 9); os.waitpid(child, 0)",
+    ],
+    [
         "a semaphore that is held with SEM_UNDO",
         r"libc = ctypes.CDLL(None); id = libc.semget(0, 1, 0o600); libc.semop(id, b'\0\0\1\0\0\x10', 1)",
         "may hold a System V semaphore",

@@ -97,13 +97,18 @@ fn disk_priority(thread: i32) -> i64 {
     unsafe { libc::syscall(libc::SYS_ioprio_get, IOPRIO_WHO_PROCESS, thread) }
 }
 
-/// A process whose other threads outlive its main one.
+/// Names a process that CRIU could not dump, or would dump and then fail to restore.
 pub fn unsaveable(cgroup: &Path) -> io::Result<Option<String>> {
-    let is_headless =
-        |&(_, pid): &(i32, i32)| status(pid, "State:").is_some_and(|it| it.starts_with('Z'));
-    Ok(processes(cgroup)?.into_iter().find(is_headless).map(|(inner_pid, pid)| {
-        let name = status(pid, "Name:").unwrap_or_default();
-        format!("{name} (pid {inner_pid}) runs on though its main thread has ended")
+    Ok(processes(cgroup)?.into_iter().find_map(|(inner_pid, pid)| {
+        let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+        let why = if status(pid, "State:")?.starts_with('Z') {
+            "runs on though its main thread has ended"
+        } else if program.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") {
+            "runs a program that is only in memory"
+        } else {
+            return None;
+        };
+        Some(format!("{} (pid {inner_pid}) {why}", status(pid, "Name:").unwrap_or_default()))
     }))
 }
 
