@@ -140,7 +140,7 @@ impl Tracker {
         {
             return None;
         }
-        let findings = self.findings(Depth::Fingerprints).ok()?;
+        let findings = self.findings(Depth::Fingerprints, || Ok(before)).ok()?;
         (findings.stir.is_none() && findings.files == Probed::Silent).then_some(Stillness(before))
     }
 
@@ -161,7 +161,8 @@ impl Tracker {
     pub fn inspect(&mut self) -> io::Result<Findings> {
         let activity = self.activity()?;
         let undisturbed = self.prepared.take().filter(|(_, before)| *before == activity);
-        Ok(Findings { waits: undisturbed.map(|(waits, _)| waits), ..self.findings(Depth::Whole)? })
+        let findings = self.findings(Depth::Whole, || self.activity())?;
+        Ok(Findings { waits: undisturbed.map(|(waits, _)| waits), ..findings })
     }
 
     /// Makes what `findings` saw the baseline, and leaves them only their account of the turn.
@@ -206,11 +207,16 @@ impl Tracker {
         }
     }
 
-    fn findings(&self, depth: Depth) -> io::Result<Findings> {
+    /// `activity` is asked for last, and must hold for all of the look.
+    fn findings(
+        &self,
+        depth: Depth,
+        activity: impl FnOnce() -> io::Result<Activity>,
+    ) -> io::Result<Findings> {
         let survey = Survey::take(&self.site, depth)?;
         let events =
             self.inspector.drained().events.get(&self.cgroup_id).cloned().unwrap_or_default();
-        let activity = self.activity()?;
+        let activity = activity()?;
         let whole = |baseline: &&Baseline| baseline.activity.lost_ns == activity.lost_ns;
         let files = match self.baseline.as_ref().filter(whole) {
             Some(_) if self.inspector.sees(Subject::Files) => events.net(&survey.unnamed),
