@@ -18,6 +18,7 @@ mod diff;
 mod pool;
 mod search;
 mod subvolume;
+mod write_out;
 
 use std::{
     io,
@@ -33,6 +34,7 @@ use self::{
     diff::Comparison,
     pool::{BASES, Pool, SNAPSHOTS, TREES},
     subvolume::Subvolume,
+    write_out::WriteOut,
 };
 use crate::{
     Diff, Error, Filesystem, Mark, Progress, Result, Tree,
@@ -44,6 +46,7 @@ pub struct Btrfs {
     state_dir: PathBuf,
     pool: Pool,
     bases: Bases,
+    write_out: WriteOut,
 }
 
 impl Btrfs {
@@ -54,7 +57,7 @@ impl Btrfs {
         let state_dir = state_dir.canonicalize().on("find", state_dir)?;
         let pool = Pool::open(&state_dir, options)?;
         let bases = Bases::open(pool.path.join(BASES))?;
-        Ok(Self { state_dir, pool, bases })
+        Ok(Self { write_out: WriteOut::choose(&pool.path), state_dir, pool, bases })
     }
 
     fn snapshot_path(&self, snapshot: SnapshotId) -> PathBuf {
@@ -147,7 +150,7 @@ impl Filesystem for Btrfs {
         if tree.info()?.changed > mark {
             return Ok(true);
         }
-        self.pool.explain(tree.sync())?;
+        self.pool.explain(self.write_out.run(&tree))?;
         Ok(tree.info()?.changed > mark)
     }
 

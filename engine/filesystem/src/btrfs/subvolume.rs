@@ -85,7 +85,7 @@ impl Subvolume {
         Ok(Info { id: info.treeid, created: Mark(info.otransid), changed: Mark(info.ctransid) })
     }
 
-    /// Writes out all that the filesystem has buffered: btrfs has no call for one subvolume.
+    /// Writes out all that the whole filesystem has buffered, and commits.
     pub fn sync(&self) -> Result<()> {
         rustix::fs::syncfs(&self.file).on("flush", &self.path)
     }

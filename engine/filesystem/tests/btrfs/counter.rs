@@ -54,6 +54,20 @@ fn a_write_just_after_a_clone_or_snapshot_is_seen_and_nothing_else_is() {
 }
 
 #[test]
+fn asking_about_one_tree_leaves_a_neighbours_writes_in_memory() {
+    let pool = Pool::new();
+    let seed = pool.seed("echo 0 >file");
+    let (asked, neighbour, mark) = (pool.start(seed), pool.start(seed), pool.mark(seed).unwrap());
+    neighbour.open("file").write_at(&vec![1; 1 << 20], 0).unwrap();
+    let is_buffered = || neighbour.sh("filefrag -v file").contains("delalloc");
+    assert!(is_buffered());
+    assert!(!pool.moved_since(asked.id, mark).unwrap());
+    assert!(is_buffered());
+    assert!(pool.moved_since(neighbour.id, mark).unwrap());
+    assert!(!is_buffered());
+}
+
+#[test]
 fn reading_leaves_it_still() {
     let pool = Pool::new();
     let seed = pool.seed("mkdir d; echo x >d/f; ln -s d/f link");
