@@ -46,8 +46,11 @@ pub struct Glance(BTreeMap<i32, String>);
 impl Glance {
     /// It needs no freeze, and leaves out any process that does not keep still.
     pub fn take(target: &Target) -> Self {
-        let (start, processes) = (Instant::now(), Task::all(target).unwrap_or_default());
-        let sleepers = processes.into_iter().skip(1).filter_map(|(pid, process)| {
+        let start = Instant::now();
+        // Each is looked at by itself, since any of them may be ending.
+        let processes = Task::members(target).unwrap_or_default().into_iter();
+        let sleepers = processes.filter(|process| process.0 != target.init).filter_map(|process| {
+            let pid = process.inner_id().ok()?;
             let waits = loop {
                 match waits(process).ok()? {
                     Some(waits) => break waits,
@@ -99,4 +102,26 @@ fn waits(process: Task) -> io::Result<Option<Vec<String>>> {
     let waits =
         threads.map(|(_, thread)| thread.text("syscall")).collect::<io::Result<Vec<_>>>()?;
     Ok((!waits.iter().any(|wait| wait.starts_with("running"))).then_some(waits))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_has_just_ended_hides_no_sleeper() {
+        let start = |seconds| std::process::Command::new("sleep").arg(seconds).spawn().unwrap();
+        let (cgroup, mut sleeper, mut ended) =
+            (tempfile::tempdir().unwrap(), start("999"), start("0"));
+        ended.wait().unwrap();
+        let members = format!("{}\n{}\n", ended.id(), sleeper.id());
+        std::fs::write(cgroup.path().join("cgroup.procs"), members).unwrap();
+        let target = Target { init: std::process::id() as i32, cgroup: cgroup.path() };
+        let is_seen = (0..6000).any(|_| {
+            std::thread::sleep(Duration::from_millis(10));
+            !Glance::take(&target).0.is_empty()
+        });
+        sleeper.kill().and_then(|()| sleeper.wait()).unwrap();
+        assert!(is_seen);
+    }
 }

@@ -21,18 +21,23 @@ pub struct Table(pub String);
 impl Task {
     /// Every process, in the order of their pids in the sandbox. Init is the first.
     pub fn all(target: &Target) -> io::Result<Vec<(i32, Self)>> {
-        let numbers = |text: String| -> Vec<Self> {
-            text.split_whitespace().flat_map(str::parse).map(Self).collect()
-        };
         // A cgroup does not list its zombies.
         let mut found = BTreeSet::from([Self(target.init)]);
-        for process in numbers(fs::read_to_string(target.cgroup.join("cgroup.procs"))?) {
+        for process in Self::members(target)? {
             found.insert(process);
             for thread in process.entries("task")? {
-                found.extend(numbers(process.text(&format!("task/{thread}/children"))?));
+                found.extend(Self::listed(&process.text(&format!("task/{thread}/children"))?));
             }
         }
         Self::in_order(found)
+    }
+
+    pub fn members(target: &Target) -> io::Result<Vec<Self>> {
+        fs::read_to_string(target.cgroup.join("cgroup.procs")).map(|text| Self::listed(&text))
+    }
+
+    fn listed(text: &str) -> Vec<Self> {
+        text.split_whitespace().flat_map(str::parse).map(Self).collect()
     }
 
     pub fn threads(self) -> io::Result<Vec<(i32, Self)>> {
