@@ -42,7 +42,8 @@ impl Events {
     pub fn net(&self, unnamed: &BTreeSet<Inode>) -> Probed {
         let lasts = |(inode, kinds): (&Inode, &u8)| {
             let has = |what: u64| kinds & 1 << what != 0;
-            self.altered(*inode)
+            // An old file that was only touched may be as it was, as after a `chmod` to its own mode.
+            self.altered(*inode) && (has(kind::INODE_GONE) || unnamed.contains(inode))
                 || has(kind::INODE_BORN) && !has(kind::INODE_GONE) && !unnamed.contains(inode)
         };
         match self.inodes.len() {
@@ -76,7 +77,7 @@ mod tests {
             ),
             ("a directory or FIFO", &[(OTHER, 2)], Probed::Scratch),
             ("a new file", &[(BORN, 1), (OTHER, 2)], Probed::NetChange),
-            ("an old file written", &[(FILE, 1)], Probed::NetChange),
+            ("an old file touched", &[(FILE, 1)], Probed::Scratch),
             ("an old file removed", &[(FILE, 1), (GONE, 1)], Probed::NetChange),
             ("an old file removed while open", &[(FILE, 9)], Probed::NetChange),
         ] {

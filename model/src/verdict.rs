@@ -40,7 +40,7 @@ impl Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probed {
     Silent,
-    /// Only things that may have come to nothing, such as files that are gone again.
+    /// Only things that may have come to nothing, such as files that are gone again, or a `chmod`.
     Scratch,
     NetChange,
     /// Events were lost, or nothing was watching.

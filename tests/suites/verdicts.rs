@@ -18,6 +18,23 @@ const BESIDE_A_SLEEPER: &[[&str; 6]] = &[
         "1",
     ],
     ["a scratch file", "x = 1", "echo a >/tmp/t; cat /tmp/t; rm /tmp/t", "none", "x", "1"],
+    ["a chmod to the same mode", "x = 1", "chmod 644 /etc/passwd", "none", "x", "1"],
+    [
+        "a chmod to another mode",
+        "pass",
+        "chmod 444 /etc/passwd",
+        "filesystem",
+        "oct(os.stat('/etc/passwd').st_mode)",
+        "0o100444",
+    ],
+    [
+        "an open file that loses its name and gets it back",
+        "open('/f', 'w').write('old'); f = open('/f')",
+        "ln /f /g; rm /f; ln /g /f; rm /g",
+        "full",
+        "f.read()",
+        "old",
+    ],
     ["another file", "pass", "echo a >/new", "filesystem", "open('/new').read()", "a"],
     [
         "a file in /dev/shm",

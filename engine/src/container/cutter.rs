@@ -75,7 +75,9 @@ impl Cutter<'_> {
             return Ok(Files::Same);
         }
         let snapshot = self.snapshot()?;
-        if testimony == Testimony::Unsure && !files.differs(self.draft.parent.snapshot, snapshot)? {
+        // A held file may have lost its name and got it back, which its holder can tell.
+        let is_unsure = testimony == Testimony::Unsure && !self.findings.altered_held();
+        if is_unsure && !files.differs(self.draft.parent.snapshot, snapshot)? {
             return Ok(Files::SameAgain);
         }
         let is_ignored = self.differs_only_where_ignored(snapshot)?;
