@@ -81,13 +81,7 @@ fn birth(id: u8, name: &str) -> Birth {
         sandbox: SandboxRecord {
             key: key(id),
             name: name.parse().unwrap(),
-            spec: Spec {
-                ignored: Default::default(),
-                hostname: name.into(),
-                id_base: 1 << 30,
-                limits,
-                policy: Default::default(),
-            },
+            spec: Spec { hostname: name.into(), id_base: 1 << 30, limits, ..Spec::default() },
             created_unix_ms: 1,
             epoch: Epoch(1),
             head: TurnNumber(0),

@@ -1,6 +1,10 @@
 //! Reads the values of options, and writes times for people.
 
-use std::{path::Path, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::Path,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::Signal;
@@ -59,6 +63,11 @@ pub fn variable(text: &str) -> Result<(String, String)> {
             Ok((text.to_owned(), std::env::var(text).map_err(|e| anyhow!("{e}; use NAME=VALUE"))?))
         }
     }
+}
+
+pub fn name_server(text: &str) -> Result<SocketAddr> {
+    let address = text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| (ip, 53).into()));
+    address.map_err(|_| anyhow!("use an IP address, with an optional port"))
 }
 
 /// A path as the daemon needs it, since its working directory is not ours.

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use turnpoint_proto::v1::{Comparison, Exit, Sandbox, SandboxState, Turn, TurnState, Verdict};
+use turnpoint_proto::v1::{
+    Comparison, Exit, Mount, Network, Port, Sandbox, SandboxState, Turn, TurnState, Verdict,
+};
 
 use crate::{output, units::show_ms};
 
@@ -120,7 +122,36 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
         "init_pid": (sandbox.init_pid != 0).then_some(sandbox.init_pid),
         "ignored": sandbox.ignored,
         "comparison": sandbox.comparison.as_ref().map(comparison_json),
+        "image": Some(&sandbox.image).filter(|image| !image.is_empty()),
+        "image_id": Some(&sandbox.image_id).filter(|id| !id.is_empty()),
+        "network": sandbox.network.as_ref().map(network_json),
+        "mounts": Vec::from_iter(sandbox.mounts.iter().map(|Mount { host, path, read_only }| {
+            json!({"host": host, "path": path, "read_only": read_only})
+        })),
+        "labels": sandbox.labels,
+        "expires_unix_ms": sandbox.expires_unix_ms,
     })
+}
+
+pub fn network_json(Network { outbound, allow, deny, ports }: &Network) -> Value {
+    let ports = ports.iter().map(|Port { port, host_address, host_port }| {
+        json!({"port": port, "host_address": host_address, "host_port": host_port})
+    });
+    json!({"outbound": outbound, "allow": allow, "deny": deny, "ports": Vec::from_iter(ports)})
+}
+
+pub fn ports(sandbox: &Sandbox) -> Vec<String> {
+    let show = |Port { port, host_address: address, host_port }: &Port| match address.contains(':')
+    {
+        true => format!("[{address}]:{host_port}->{port}"),
+        false => format!("{address}:{host_port}->{port}"),
+    };
+    sandbox.network.iter().flat_map(|network| &network.ports).map(show).collect()
+}
+
+pub fn ports_note(sandbox: &Sandbox) -> String {
+    let ports = ports(sandbox);
+    if ports.is_empty() { String::new() } else { format!(", at {}", ports.join(" and ")) }
 }
 
 pub fn comparison_json(comparison: &Comparison) -> Value {

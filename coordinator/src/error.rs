@@ -1,4 +1,5 @@
 use tonic::{Code, Status, metadata::MetadataValue};
+use turnpoint_engine::ImageError;
 use turnpoint_model::{BadName, TurnNumber};
 
 /// Each variant has its value of the `turnpoint-reason` trailer.
@@ -44,6 +45,9 @@ impl From<turnpoint_engine::Error> for Error {
         match error {
             turnpoint_engine::Error::Gone => Self::NotRunning,
             turnpoint_engine::Error::Corrupt(_) => Self::Refused(words),
+            turnpoint_engine::Error::Image(ImageError::Bad(_)) => Self::Invalid(words),
+            turnpoint_engine::Error::Image(ImageError::NotFound(_)) => Self::NotFound(words),
+            turnpoint_engine::Error::Image(ImageError::LoginRefused(_)) => Self::Refused(words),
             _ if error.is_no_space() => Self::NoSpace(words),
             _ if error.is_bad_root() => Self::Invalid(words),
             _ => Self::Failed(words),

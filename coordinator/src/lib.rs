@@ -5,6 +5,7 @@ mod api;
 mod commands;
 mod error;
 mod lifecycle;
+mod network;
 mod registry;
 mod requests;
 mod sandbox;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use turnpoint_engine::Progress;
-use turnpoint_model::{Limits, Name};
+use turnpoint_model::{Name, Spec};
 
 use crate::{Error, Result, sandbox::Sandbox};
 
@@ -15,7 +15,7 @@ pub struct Registry(Mutex<BTreeMap<Name, Slot>>);
 
 #[derive(Clone)]
 pub enum Slot {
-    Creating { limits: Limits, progress: Arc<Progress> },
+    Creating { spec: Arc<Spec>, progress: Arc<Progress> },
     Ready(Arc<Sandbox>),
 }
 
@@ -47,12 +47,14 @@ impl Registry {
     pub fn reserve(
         &self,
         name: &Name,
-        limits: Limits,
+        spec: &Spec,
         progress: Arc<Progress>,
     ) -> Result<Reservation<'_>> {
         match self.slots().entry(name.clone()) {
             Entry::Occupied(_) => return Err(turnpoint_catalog::Error::Exists(name.clone()).into()),
-            Entry::Vacant(slot) => slot.insert(Slot::Creating { limits, progress }),
+            Entry::Vacant(slot) => {
+                slot.insert(Slot::Creating { spec: spec.clone().into(), progress })
+            }
         };
         Ok(Reservation { registry: self, name: Some(name.clone()) })
     }

@@ -23,6 +23,7 @@ pub struct Requests(Mutex<HashMap<(Scope, String), Weak<Lock>>>);
 pub struct Stamp(Option<(String, Digest)>);
 
 /// The sole right to serve a request id.
+#[derive(Default)]
 pub struct Claim {
     held: Option<(Ticket, OwnedMutexGuard<()>)>,
     /// What an earlier call with this id was answered.

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, PoisonError,
         atomic::{AtomicBool, AtomicU32},
     },
     time::Instant,
@@ -10,10 +10,10 @@ use std::{
 
 use tokio::sync::{Mutex, MutexGuard, RwLock, watch};
 use turnpoint_catalog::{Key, Lease, SandboxRecord, Scope};
-use turnpoint_engine::{Instance, Plan};
-use turnpoint_model::{InstanceId, Manifest, Name, Spec};
+use turnpoint_engine::{Instance, Plan, Shares};
+use turnpoint_model::{InstanceId, Manifest, Name, Share, Spec};
 
-use crate::{Error, Result, turns::Board};
+use crate::{Error, Result, network::Ports, turns::Board};
 
 pub struct Sandbox {
     pub key: Key,
@@ -22,6 +22,8 @@ pub struct Sandbox {
     pub created_unix_ms: u64,
     /// How many times in a row it has tried to recover by itself.
     pub recoveries: AtomicU32,
+    pub ports: Ports,
+    shares: Arc<std::sync::Mutex<Shares>>,
     /// Held to queue a checkpoint, and throughout a restore or a removal.
     lifecycle: Mutex<()>,
     current: watch::Sender<Arc<Run>>,
@@ -63,6 +65,8 @@ impl Sandbox {
             spec,
             created_unix_ms,
             recoveries: AtomicU32::new(0),
+            ports: Ports::default(),
+            shares: Arc::default(),
             lifecycle: Mutex::new(()),
             current: watch::Sender::new(run),
         })
@@ -94,6 +98,23 @@ impl Sandbox {
             return Err(Error::superseded());
         }
         Ok(guard)
+    }
+
+    pub fn expires_unix_ms(&self) -> Option<u64> {
+        self.spec.lifetime_ms.map(|lifetime_ms| self.created_unix_ms + lifetime_ms)
+    }
+
+    /// Works on what is known of its shared folders, on a thread that may block.
+    pub async fn with_shares<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Shares, &[Share]) -> T + Send + 'static,
+    ) -> T {
+        if self.spec.shares.is_empty() {
+            return T::default();
+        }
+        let (known, shares) = (self.shares.clone(), self.spec.shares.clone());
+        let work = move || work(&mut known.lock().unwrap_or_else(PoisonError::into_inner), &shares);
+        tokio::task::spawn_blocking(work).await.unwrap_or_default()
     }
 
     pub fn plan(&self, instance: InstanceId) -> Plan {

@@ -23,6 +23,8 @@ pub enum Error {
     #[error(transparent)]
     Files(#[from] turnpoint_filesystem::Error),
     #[error(transparent)]
+    Image(#[from] turnpoint_oci::Error),
+    #[error(transparent)]
     Host(#[from] turnpoint_shim::Error),
     #[error(transparent)]
     Inspector(#[from] turnpoint_inspector::Error),
@@ -33,9 +35,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     pub fn is_no_space(&self) -> bool {
         use turnpoint_filesystem::Error as Files;
+        use turnpoint_oci::Error as Image;
         match self {
-            Self::Files(Files::NoSpace(_)) => true,
-            Self::Io { cause, .. } | Self::Files(Files::Io { cause, .. }) => {
+            Self::Files(Files::NoSpace(_)) | Self::Image(Image::Files(Files::NoSpace(_))) => true,
+            Self::Io { cause, .. }
+            | Self::Image(Image::Cache(cause))
+            | Self::Files(Files::Io { cause, .. }) => {
                 matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
             }
             _ => false,

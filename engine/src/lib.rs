@@ -7,19 +7,23 @@ mod container;
 mod counters;
 mod doctor;
 mod error;
+mod root;
 mod runtime;
+mod shares;
 mod shim;
 mod state_dir;
 mod store;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 pub use container::SHIM_VERB;
 pub use counters::{Counters, Counts};
 pub use doctor::{Finding, Health, examine};
 pub use error::Error;
 use error::{Context, Result};
+pub use root::{Origin, Recipe};
 pub use runtime::{Cut, Instance, Plan, Runtime, Unstored};
+pub use shares::{SharedChanges, Shares};
 pub use shim::{Replies, Shim};
 pub use state_dir::StateDir;
 pub use store::{Blobs, Store};
@@ -27,6 +31,8 @@ use tokio::sync::Semaphore;
 use turnpoint_filesystem::{Btrfs, Filesystem};
 pub use turnpoint_filesystem::{PoolOptions, Progress};
 use turnpoint_inspector::Inspector;
+pub use turnpoint_oci::Error as ImageError;
+use turnpoint_oci::{Cache, Images};
 use turnpoint_shim::Criu;
 
 pub struct Config {
@@ -37,6 +43,10 @@ pub struct Config {
     pub without_hooks: Vec<String>,
     /// From 0 to 1: of verdicts, how many the oracle judges.
     pub audit_share: f64,
+    /// The name servers that gateways ask, if not the host's.
+    pub resolvers: Vec<SocketAddr>,
+    pub insecure_registries: Vec<String>,
+    pub layer_cache_bytes: u64,
 }
 
 /// Every call into its parts blocks, except those to a [`Shim`].
@@ -46,6 +56,7 @@ pub struct Engine {
     pub inspector: Arc<Inspector>,
     /// A cut holds one of these from before its freeze until its data is on disk.
     pub workers: Semaphore,
+    images: Images,
 }
 
 impl Engine {
@@ -62,8 +73,14 @@ impl Engine {
             inspector: inspector.clone(),
             criu,
             audit_share: config.audit_share,
+            resolvers: config.resolvers,
         });
-        Ok(Self { runtime, store, inspector, workers: Semaphore::new(config.workers) })
+        let cache = Cache {
+            path: store.state.path().join(state_dir::LAYERS),
+            max_bytes: config.layer_cache_bytes,
+        };
+        let images = Images { cache, insecure: config.insecure_registries };
+        Ok(Self { runtime, store, inspector, images, workers: Semaphore::new(config.workers) })
     }
 }
 

@@ -1,9 +1,20 @@
 //! The daemon's end of the protocol with a shim. A shim lives exactly as long as its instance, so a
 //! broken connection means that the sandbox has crashed.
 
-use std::{fs::File, io, os::fd::AsRawFd, os::unix::net::UnixStream, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    io,
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::net::UnixStream,
+    },
+    path::Path,
+    sync::Arc,
+};
 
-use tokio::io::BufReader;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use tokio::io::{BufReader, Interest};
 use turnpoint_wire::{
     frame::{self, Message},
     shim::{Reply, Request, SOCKET_NAME},
@@ -34,6 +45,21 @@ impl Shim {
         let mut stream = tokio::net::UnixStream::connect(self.address()).await.map_err(broken)?;
         frame::send(&mut stream, request).await.map_err(broken)?;
         Ok(Replies(BufReader::new(stream)))
+    }
+
+    /// Gives the gateway a connection from outside, which then outlives this daemon.
+    pub async fn let_in(&self, outside: impl AsFd, port: u16) -> Result<()> {
+        let mut replies = self.request(&Request::LetIn { port }).await?;
+        replies.next().await?;
+        let (shim, descriptors) = (replies.0.get_ref(), [outside.as_fd()]);
+        let send = || {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            control.push(SendAncillaryMessage::ScmRights(&descriptors));
+            Ok(sendmsg(shim, &[io::IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?)
+        };
+        shim.async_io(Interest::WRITABLE, send).await.map_err(broken)?;
+        replies.next().await.map(drop)
     }
 
     /// Returns when the instance has ended.

@@ -8,6 +8,7 @@
 //! pool/, pool.img          trees and snapshots
 //! images/IMAGE/            process images
 //! blobs/SANDBOX/DIGEST     agents' states, sessions and jobs
+//! layers/TENANT/DIGEST     the cache of OCI layers
 //! instances/INSTANCE/      a shim's socket and logs
 //! ```
 
@@ -30,12 +31,13 @@ use crate::{Context, Error, Result};
 const LOCK: &str = "turnpoint.lock";
 pub const IMAGES: &str = "images";
 pub const BLOBS: &str = "blobs";
+pub const LAYERS: &str = "layers";
 pub const INSTANCES: &str = "instances";
 const CATALOG: [&str; 3] = ["catalog.db", "catalog.db-wal", "catalog.db-shm"];
 const RESERVE: &str = "catalog.reserve";
 const RESERVE_BYTES: u64 = 16 << 20;
 /// In a directory without the mark, these are somebody else's, and must not be purged.
-const RESERVED: [&str; 6] = [IMAGES, BLOBS, INSTANCES, CATALOG[0], "pool", "pool.img"];
+const RESERVED: [&str; 7] = [IMAGES, BLOBS, LAYERS, INSTANCES, CATALOG[0], "pool", "pool.img"];
 
 pub struct StateDir {
     path: PathBuf,
@@ -123,8 +125,9 @@ impl StateDir {
     }
 
     pub(crate) fn empty(self) -> Result<()> {
-        let names = [&[IMAGES, BLOBS, INSTANCES][..], &CATALOG, &[RESERVE, "turnpoint.sock", LOCK]]
-            .concat();
+        let names =
+            [&[IMAGES, BLOBS, LAYERS, INSTANCES][..], &CATALOG, &[RESERVE, "turnpoint.sock", LOCK]]
+                .concat();
         names.into_iter().try_for_each(|name| remove(&self.path.join(name)))
     }
 }

@@ -32,6 +32,8 @@ pub struct Target {
     /// The btrfs subvolume that is its tree.
     pub volume: u64,
     pub init_pid: u32,
+    /// Where in it folders of the host's are mounted.
+    pub shares: Vec<PathBuf>,
 }
 
 pub struct Tracker {

@@ -11,6 +11,7 @@ use crate::{AgentId, CommandId, Name, TurnNumber, Verdict, excerpt};
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Entry {
     Created {
+        /// The root tree's path, or the OCI image.
         rootfs: String,
     },
     Forked {
@@ -88,6 +89,9 @@ pub enum Action {
         argv: Vec<Word>,
         directory: Option<String>,
         environment: BTreeMap<String, String>,
+        /// Their names alone.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        secrets: Vec<String>,
         user: Option<String>,
         session: Option<Name>,
         timeout_ms: Option<u64>,

@@ -9,6 +9,7 @@ mod lineage;
 mod manifest;
 mod name;
 mod policy;
+mod spec;
 mod text;
 mod verdict;
 
@@ -21,5 +22,6 @@ pub use lineage::*;
 pub use manifest::*;
 pub use name::*;
 pub use policy::*;
+pub use spec::*;
 pub use text::*;
 pub use verdict::*;

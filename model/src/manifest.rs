@@ -11,9 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    AgentId, CommandId, Digest, ImageId, JournalPosition, Policy, Rule, SnapshotId, TurnNumber,
-};
+use crate::{AgentId, CommandId, Digest, ImageId, JournalPosition, Rule, SnapshotId, TurnNumber};
 
 pub const MANIFEST_FORMAT: u32 = 1;
 
@@ -156,27 +154,6 @@ impl Manifest {
             .chain(jobs)
             .chain(fingerprints)
     }
-}
-
-/// What is fixed when a sandbox is created, and is the same in its forks.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Spec {
-    pub hostname: String,
-    /// The host's user and group id for the sandbox's root; the next 65,535 follow it.
-    pub id_base: u32,
-    pub limits: Limits,
-    #[serde(default)]
-    pub policy: Policy,
-    /// Patterns for [`crate::Ignored`].
-    #[serde(default)]
-    pub ignored: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
-    pub cpus: Option<f64>,
-    pub memory_bytes: Option<u64>,
-    pub pids: u32,
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 pub const MAX_AGENT_STATE_BYTES: usize = 64 << 20;
 /// The largest message either way: an agent's state, and room for the fields around it.
 pub const MAX_MESSAGE_BYTES: usize = MAX_AGENT_STATE_BYTES + (1 << 20);
-/// The most data in one message of `WriteInput` or `Upload`.
+/// The most data in one message of `WriteInput` or `Upload`, and the most state in a `Restore`'s answer.
 pub const MAX_CHUNK_BYTES: usize = 1 << 20;
 /// The trailer that names an error's kind for programs.
 pub const REASON_KEY: &str = "turnpoint-reason";

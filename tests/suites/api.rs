@@ -111,9 +111,15 @@ fn the_largest_state_comes_back_and_a_larger_is_refused() {
         assert_eq!(reason(client.end_turn(end(MAX_AGENT_STATE_BYTES + 1)).await), "INVALID");
         let restored =
             client.restore(RestoreRequest { sandbox: sandbox.clone(), ..Default::default() }).await;
-        assert!(
-            restored.unwrap().into_inner().agent_state.unwrap() == state[..MAX_AGENT_STATE_BYTES]
-        );
+        let RestoreResponse { agent_state, agent_state_bytes, .. } = restored.unwrap().into_inner();
+        assert_eq!((agent_state, agent_state_bytes), (None, Some(MAX_AGENT_STATE_BYTES as u64)));
+        let request = ReadAgentStateRequest { sandbox, turn: 1, ..Default::default() };
+        let (mut pieces, mut read) =
+            (client.read_agent_state(request).await.unwrap().into_inner(), Vec::new());
+        while let Some(piece) = pieces.message().await.unwrap() {
+            read.extend(piece.data);
+        }
+        assert!(read == state[..MAX_AGENT_STATE_BYTES]);
     });
 }
 

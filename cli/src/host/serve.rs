@@ -1,4 +1,4 @@
-use std::{num::NonZeroUsize, path::Path};
+use std::{net::SocketAddr, num::NonZeroUsize, path::Path};
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -34,6 +34,15 @@ pub struct Serve {
     /// Do without a kernel hook, as on a kernel that lacks it; may be repeated
     #[arg(long, value_name = "HOOK")]
     without_hook: Vec<String>,
+    /// A name server for sandboxes' lookups; may be repeated [default: those in /etc/resolv.conf]
+    #[arg(long, value_name = "ADDRESS[:PORT]", value_parser = units::name_server)]
+    dns: Vec<SocketAddr>,
+    /// A registry that may be reached without TLS, as those on loopback may; may be repeated
+    #[arg(long, value_name = "HOST[:PORT]")]
+    insecure_registry: Vec<String>,
+    /// How much of the layers that registries have sent is kept
+    #[arg(long, value_name = "SIZE", default_value = "10G", value_parser = units::bytes)]
+    layer_cache: u64,
 }
 
 impl Serve {
@@ -55,6 +64,9 @@ impl Serve {
             workers: self.checkpoint_workers.map_or(cores, usize::from),
             without_hooks: self.without_hook,
             audit_share: self.audit,
+            resolvers: self.dns,
+            insecure_registries: self.insecure_registry,
+            layer_cache_bytes: self.layer_cache,
         };
         let engine = Engine::open(state_dir, config)?;
         let runtime = tokio::runtime::Runtime::new().context("cannot start")?;

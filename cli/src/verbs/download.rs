@@ -38,7 +38,12 @@ impl Download {
             local.push(Path::new(&path).file_name().context("give the path of a file")?);
         }
         let mut client = context.connect().await?;
-        let request = DownloadRequest { sandbox: name, agent: agent.id(), path: path.clone() };
+        let request = DownloadRequest {
+            sandbox: name,
+            agent: agent.id(),
+            path: path.clone(),
+            archive: false,
+        };
         let mut pieces = client.download(request).await?.into_inner();
         if to_stdout {
             while let Some(piece) = pieces.message().await? {

@@ -30,6 +30,7 @@ const GRACE: Duration = Duration::from_secs(1);
   turnpoint exec box -- ls -l /
   turnpoint exec box -w /app -e CI=1 --timeout 2m -- make test
   turnpoint exec box --session main -- cd /app
+  turnpoint exec box --secret GH_TOKEN -- gh pr list
   turnpoint exec box -d -- python3 -m http.server
   turnpoint exec box -t -- bash
 
@@ -41,13 +42,17 @@ pub struct Exec {
     /// Run in a shell that keeps its directory, variables and functions under this name
     #[arg(long, value_name = "NAME")]
     session: Option<String>,
-    /// The directory to start in [default: /, or the session's]
+    /// The directory to start in [default: the session's, or the image's, or /]
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<String>,
     /// Set a variable; NAME alone passes on the value it has here
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = units::variable)]
     env: Vec<(String, String)>,
-    /// Run as this user, by name or number [default: root]
+    /// Set a variable that is never stored; NAME alone passes on the value it has here, which keeps
+    /// it out of this command line
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = units::variable)]
+    secret: Vec<(String, String)>,
+    /// Run as this user, by name or number [default: the image's, or root]
     #[arg(short, long, value_name = "USER[:GROUP]")]
     user: Option<String>,
     /// Kill its whole process group after this long, such as 30, 500ms or 2m
@@ -142,6 +147,7 @@ impl Exec {
             raw_argv,
             directory: self.workdir.clone().unwrap_or_default(),
             environment,
+            secrets: self.secret.iter().cloned().collect(),
             user: self.user.clone().unwrap_or_default(),
             timeout_ms: self.timeout.unwrap_or(0),
             session: self.session.clone().unwrap_or_default(),

@@ -5,7 +5,7 @@ use super::{
     Agent, Context, RequestId,
     restore::{StateOut, files_only_note, restored_json, warn_if_inexact},
 };
-use crate::progress::spin;
+use crate::{progress::spin, view};
 
 /// Make a second, independent sandbox from a checkpoint
 #[derive(clap::Args)]
@@ -45,10 +45,11 @@ impl Fork {
             files_only: self.files_only,
         };
         let forked = spin(&format!("forking {name}"), client.fork(request)).await?.into_inner();
-        self.state.save(&forked)?;
+        self.state.save(&mut client, &forked, self.agent.id()).await?;
         warn_if_inexact(&forked);
         let from = self.from.map_or("the head".to_owned(), |turn| format!("turn {turn}"));
-        let line = format!("forked {new} from {from} of {name}{}", files_only_note(&forked));
+        let ports = forked.sandbox.as_ref().map(view::ports_note).unwrap_or_default();
+        let line = format!("forked {new} from {from} of {name}{}{ports}", files_only_note(&forked));
         context.print(&restored_json(&forked), &line)
     }
 }

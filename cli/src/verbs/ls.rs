@@ -1,6 +1,6 @@
 use anyhow::Result;
 use indicatif::HumanBytes;
-use turnpoint_proto::v1::ListSandboxesRequest;
+use turnpoint_proto::v1::{ListSandboxesRequest, SandboxState};
 
 use super::Context;
 use crate::{output, units, view};
@@ -9,28 +9,54 @@ use crate::{output, units, view};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   turnpoint ls
-  turnpoint ls --json")]
-pub struct Ls {}
+  turnpoint ls --label team=ml --state crashed --json
+  turnpoint ls --label scratch --quiet | xargs -rn1 turnpoint rm")]
+pub struct Ls {
+    /// Only those with this label, or this value of it; if repeated, with all of them
+    #[arg(short, long, value_name = "KEY[=VALUE]")]
+    label: Vec<String>,
+    /// Only those in this state
+    #[arg(long, value_parser = ["creating", "running", "recovering", "crashed"])]
+    state: Option<String>,
+    /// Print only their names
+    #[arg(short, long)]
+    quiet: bool,
+}
 
 impl Ls {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let listed = context.connect().await?.list_sandboxes(ListSandboxesRequest {}).await?;
-        let sandboxes = listed.get_ref().sandboxes.iter();
+        let state = self.state.map(|state| format!("SANDBOX_STATE_{}", state.to_ascii_uppercase()));
+        let state = state.and_then(|name| SandboxState::from_str_name(&name)).unwrap_or_default();
+        let request = ListSandboxesRequest { labels: self.label, state: state.into() };
+        let listed = context.connect().await?.list_sandboxes(request).await?;
+        let mut sandboxes = listed.get_ref().sandboxes.iter();
         if context.json {
             return output::json(&sandboxes.map(view::sandbox_json).collect::<Vec<_>>());
         }
+        if self.quiet {
+            return sandboxes.try_for_each(|sandbox| output::line(&sandbox.name));
+        }
         let rows = sandboxes.map(|sandbox| {
             let limits = sandbox.limits.unwrap_or_default();
-            [
+            let labels = sandbox.labels.iter().map(|(key, value)| format!("{key}={value}"));
+            let row = [
                 sandbox.name.clone(),
                 view::sandbox_state(sandbox.state()).to_owned(),
                 sandbox.head.to_string(),
                 sandbox.epoch.to_string(),
-                limits.cpus.map_or("-".to_owned(), |cpus| cpus.to_string()),
-                limits.memory_bytes.map_or("-".to_owned(), |bytes| HumanBytes(bytes).to_string()),
+                limits.cpus.map(|cpus| cpus.to_string()).unwrap_or_default(),
+                limits.memory_bytes.map(|bytes| HumanBytes(bytes).to_string()).unwrap_or_default(),
                 units::show_time(sandbox.created_unix_ms),
-            ]
+                sandbox.expires_unix_ms.map(units::show_time).unwrap_or_default(),
+                view::ports(sandbox).join(","),
+                Vec::from_iter(labels).join(","),
+            ];
+            row.map(|cell| if cell.is_empty() { "-".into() } else { cell })
         });
-        output::table(["NAME", "STATE", "HEAD", "EPOCH", "CPUS", "MEMORY", "CREATED"], rows)
+        let titles = [
+            "NAME", "STATE", "HEAD", "EPOCH", "CPUS", "MEMORY", "CREATED", "EXPIRES", "PORTS",
+            "LABELS",
+        ];
+        output::table(titles, rows)
     }
 }

@@ -1,6 +1,7 @@
 //! The verbs that are clients of the API, a file each.
 
 mod attach;
+mod cp;
 mod create;
 mod diff;
 mod download;
@@ -12,6 +13,7 @@ mod journal;
 mod kill;
 mod log;
 mod ls;
+mod network;
 mod replay;
 mod restore;
 mod rm;
@@ -38,6 +40,8 @@ pub enum Verb {
     Jobs(jobs::Jobs),
     Attach(attach::Attach),
     Signal(signal::Signal),
+    Network(network::Network),
+    Cp(cp::Cp),
     Upload(upload::Upload),
     Download(download::Download),
     Turn(turn::Turn),
@@ -63,6 +67,8 @@ impl Verb {
             Self::Ls(verb) => verb.run(context).await?,
             Self::Jobs(verb) => verb.run(context).await?,
             Self::Signal(verb) => verb.run(context).await?,
+            Self::Network(verb) => verb.run(context).await?,
+            Self::Cp(verb) => verb.run(context).await?,
             Self::Upload(verb) => verb.run(context).await?,
             Self::Download(verb) => verb.run(context).await?,
             Self::Turn(verb) => verb.run(context).await?,

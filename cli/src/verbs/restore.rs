@@ -2,7 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use turnpoint_proto::v1::{LostCommand, RestoreRequest, RestoreResponse};
+use turnpoint_proto::{
+    Client,
+    v1::{LostCommand, ReadAgentStateRequest, RestoreRequest, RestoreResponse},
+};
 
 use super::{Agent, Context, RequestId};
 use crate::{local_file::LocalFile, output, progress::spin, view};
@@ -43,7 +46,7 @@ impl Restore {
         };
         let restored = spin(&format!("restoring {name}"), client.restore(request)).await?;
         let restored = restored.get_ref();
-        self.state.save(restored)?;
+        self.state.save(&mut client, restored, self.agent.id()).await?;
         warn_if_inexact(restored);
 
         let turn = restored.turn.clone().unwrap_or_default();
@@ -65,8 +68,18 @@ impl Restore {
             .resumed
             .iter()
             .map(|command| format!("  running on from that turn: command {command}"));
+        let kept = restored.not_undone.iter().map(|change| {
+            format!(
+                "  not undone, in a mount: {} {}",
+                view::kind(change.kind().as_str_name()),
+                change.path
+            )
+        });
+        let more_kept = restored.more_not_undone.then(|| "  and perhaps more in its mounts".into());
         lost.chain(more)
             .chain(resumed)
+            .chain(kept)
+            .chain(more_kept)
             .filter(|_| !context.json)
             .try_for_each(|line| output::line(&line))
     }
@@ -91,10 +104,30 @@ impl StateOut {
         }
     }
 
-    pub fn save(&self, restored: &RestoreResponse) -> Result<()> {
+    pub async fn save(
+        &self,
+        client: &mut Client,
+        restored: &RestoreResponse,
+        agent: String,
+    ) -> Result<()> {
         let Some(path) = &self.state_out else { return Ok(()) };
         let mut file = LocalFile::create(path)?;
         file.write(restored.agent_state())?;
+        if let RestoreResponse {
+            agent_state: None,
+            agent_state_bytes: Some(_),
+            sandbox: Some(sandbox),
+            turn: Some(turn),
+            ..
+        } = restored
+        {
+            let request =
+                ReadAgentStateRequest { sandbox: sandbox.name.clone(), agent, turn: turn.turn };
+            let mut pieces = client.read_agent_state(request).await?.into_inner();
+            while let Some(piece) = pieces.message().await? {
+                file.write(&piece.data)?;
+            }
+        }
         file.finish()
     }
 }
@@ -114,7 +147,7 @@ pub fn restored_json(restored: &RestoreResponse) -> Value {
     json!({
         "sandbox": restored.sandbox.as_ref().map(view::sandbox_json),
         "turn": restored.turn.as_ref().map(view::turn_json),
-        "agent_state_bytes": restored.agent_state.as_ref().map(Vec::len),
+        "agent_state_bytes": restored.agent_state_bytes,
         "left_behind": restored.left_behind,
         "already_restored": restored.already_restored,
         "lost": Vec::from_iter(restored.lost.iter().map(|lost| {
@@ -124,5 +157,9 @@ pub fn restored_json(restored: &RestoreResponse) -> Value {
         "files_only": restored.files_only,
         "more_lost": restored.more_lost,
         "resumed": restored.resumed,
+        "not_undone": Vec::from_iter(restored.not_undone.iter().map(|change| {
+            json!({"kind": view::kind(change.kind().as_str_name()), "path": change.path})
+        })),
+        "more_not_undone": restored.more_not_undone,
     })
 }

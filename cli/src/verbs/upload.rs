@@ -64,31 +64,42 @@ impl Upload {
             ..UploadRequest::default()
         };
 
-        let mut client = context.connect().await?;
-        let (sender, receiver) = mpsc::channel(2);
-        let sent = Arc::new(AtomicU64::new(0));
-        let reader = tokio::task::spawn_blocking({
-            let (sender, sent) = (sender.clone(), sent.clone());
-            move || send(&source, first, &sender, &sent)
-        });
-        // The stream stays open until we have the reader's result, so that a failed read is
-        // reported as that, and not as the daemon's complaint about a short upload.
-        let read = async move {
-            reader.await??;
-            drop(sender);
-            io::Result::Ok(())
-        };
-        let upload = async {
-            tokio::select! {
-                Err(error) = read => Err(error).with_context(cannot_read),
-                done = client.upload(ReceiverStream::new(receiver)) => Ok(done?.into_inner()),
-            }
-        };
-        let progress = async || Some(format!("uploading: {}", HumanBytes(sent.load(Relaxed))));
-        let size_bytes = Spinner::new().during(upload, progress).await?.size_bytes;
+        let size_bytes = stream(context, first, source, || Ok(()), &cannot_read()).await?;
         let line = format!("uploaded {} to {path}", HumanBytes(size_bytes));
         context.print(&json!({"path": path, "size_bytes": size_bytes}), &line)
     }
+}
+
+/// Uploads all of `source`. At its end `confirm` says whether that was the whole.
+pub async fn stream(
+    context: &Context,
+    first: UploadRequest,
+    source: OwnedFd,
+    confirm: impl FnOnce() -> io::Result<()> + Send + 'static,
+    cannot_read: &str,
+) -> Result<u64> {
+    let mut client = context.connect().await?;
+    let (sender, receiver) = mpsc::channel(2);
+    let sent = Arc::new(AtomicU64::new(0));
+    let reader = tokio::task::spawn_blocking({
+        let (sender, sent) = (sender.clone(), sent.clone());
+        move || send(&source, first, &sender, &sent, confirm)
+    });
+    // The stream stays open until we have the reader's result, so that a failed read is
+    // reported as that, and not as the daemon's complaint about a short upload.
+    let read = async move {
+        reader.await??;
+        drop(sender);
+        io::Result::Ok(())
+    };
+    let upload = async {
+        tokio::select! {
+            Err(error) = read => Err(error).context(cannot_read.to_owned()),
+            done = client.upload(ReceiverStream::new(receiver)) => Ok(done?.into_inner()),
+        }
+    };
+    let progress = async || Some(format!("uploading: {}", HumanBytes(sent.load(Relaxed))));
+    Ok(Spinner::new().during(upload, progress).await?.size_bytes)
 }
 
 fn send(
@@ -96,14 +107,17 @@ fn send(
     mut message: UploadRequest,
     sender: &mpsc::Sender<UploadRequest>,
     sent: &AtomicU64,
+    confirm: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<()> {
-    loop {
-        let data = read_some(source)?;
-        let last = data.is_empty();
+    while let data = read_some(source)?
+        && !data.is_empty()
+    {
         sent.fetch_add(data.len() as u64, Relaxed);
-        if sender.blocking_send(UploadRequest { data, last, ..message }).is_err() || last {
+        if sender.blocking_send(UploadRequest { data, ..std::mem::take(&mut message) }).is_err() {
             return Ok(());
         }
-        message = UploadRequest::default();
     }
+    confirm()?;
+    let _ = sender.blocking_send(UploadRequest { last: true, ..message });
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! `turnpoint.v1` on the state directory's socket, with health and reflection.
 
+mod authority;
 mod check;
 mod service;
 mod streams;
@@ -9,12 +10,12 @@ use std::{fs, io, os::fd::AsRawFd, path::Path, sync::Arc};
 
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixListener;
-use tokio_stream::wrappers::UnixListenerStream;
+use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
 use turnpoint_proto::{
     DESCRIPTORS, MAX_MESSAGE_BYTES, SOCKET_NAME, v1::turnpoint_server::TurnpointServer,
 };
 
-use self::service::Service;
+use self::{authority::Mended, service::Service};
 use crate::{Coordinator, Error, Result};
 
 /// Serves until `stop`. Calls that are under way are dropped, and sandboxes run on.
@@ -41,9 +42,10 @@ pub async fn serve(coordinator: Arc<Coordinator>, stop: impl Future<Output = ()>
         .add_service(reflection().build_v1alpha().map_err(|cause| failed(&cause))?);
 
     let listener = listen(&directory).map_err(|cause| failed(&cause))?;
+    let connections = UnixListenerStream::new(listener).map(|accepted| accepted.map(Mended::new));
     tracing::info!(socket = %socket.display(), "ready");
     let served = tokio::select! {
-        served = server.serve_with_incoming(UnixListenerStream::new(listener)) => served,
+        served = server.serve_with_incoming(connections) => served,
         () = stop => Ok(()),
     };
     let _ = fs::remove_file(&socket);

@@ -43,6 +43,7 @@ impl Service {
 impl Turnpoint for Service {
     type ExecStream = Stream<v1::CommandEvent>;
     type AttachStream = Stream<v1::CommandEvent>;
+    type ReadAgentStateStream = Stream<v1::DownloadResponse>;
     type DownloadStream = Stream<v1::DownloadResponse>;
 
     async fn status(&self, _: Request<v1::StatusRequest>) -> Answer<v1::StatusResponse> {
@@ -63,11 +64,8 @@ impl Turnpoint for Service {
     async fn create(&self, request: Request<v1::CreateRequest>) -> Answer<v1::Sandbox> {
         let request = request.into_inner();
         let stamp = Stamp::of(&request.request_id, &request)?;
-        let (name, rootfs) =
-            (check::name(&request.name)?, check::path("the root tree", request.rootfs)?);
-        let (limits, policy) = (check::limits(request.limits)?, check::policy(request.policy)?);
-        let ignored = check::ignored(request.ignored)?;
-        let sandbox = self.0.create(name, rootfs, limits, policy, ignored, stamp).await?;
+        let (name, (recipe, spec)) = (check::name(&request.name)?, check::blueprint(request)?);
+        let sandbox = self.0.create(name, recipe, spec, stamp).await?;
         Ok(Response::new(view::sandbox(&sandbox)))
     }
 
@@ -78,10 +76,23 @@ impl Turnpoint for Service {
 
     async fn list_sandboxes(
         &self,
-        _: Request<v1::ListSandboxesRequest>,
+        request: Request<v1::ListSandboxesRequest>,
     ) -> Answer<v1::ListSandboxesResponse> {
+        let v1::ListSandboxesRequest { labels, state } = request.into_inner();
+        let labels =
+            labels.iter().map(|it| check::label_filter(it)).collect::<crate::Result<Vec<_>>>()?;
+        let is_wanted = |sandbox: &v1::Sandbox| {
+            let has = |&(key, wanted): &(&str, Option<&str>)| {
+                sandbox
+                    .labels
+                    .get(key)
+                    .is_some_and(|value| wanted.is_none_or(|wanted| wanted == value))
+            };
+            labels.iter().all(has) && [0, sandbox.state].contains(&state)
+        };
+        let slots = self.0.registry.list();
         let sandboxes =
-            self.0.registry.list().iter().map(|(name, slot)| view::slot(name, slot)).collect();
+            slots.iter().map(|(name, slot)| view::slot(name, slot)).filter(is_wanted).collect();
         Ok(Response::new(v1::ListSandboxesResponse { sandboxes }))
     }
 
@@ -99,6 +110,34 @@ impl Turnpoint for Service {
         let stamp = Stamp::of(&request.request_id, &request)?;
         let choice = Choice { turn: request.turn.map(TurnNumber), files_only: request.files_only };
         self.restored(self.0.restore(sandbox, choice, agent, stamp).await?).await
+    }
+
+    async fn acknowledge(
+        &self,
+        request: Request<v1::AcknowledgeRequest>,
+    ) -> Answer<v1::RestoreResponse> {
+        let request = request.into_inner();
+        let (sandbox, agent) =
+            (self.0.registry.find(&request.sandbox)?, check::agent(&request.agent)?);
+        let stamp = Stamp::of(&request.request_id, &request)?;
+        match self.0.acknowledge(sandbox.clone(), agent, request.dry_run, stamp).await? {
+            Some(restored) => self.restored(restored).await,
+            None => Ok(Response::new(v1::RestoreResponse {
+                sandbox: Some(view::sandbox(&sandbox)),
+                ..Default::default()
+            })),
+        }
+    }
+
+    async fn read_agent_state(
+        &self,
+        request: Request<v1::ReadAgentStateRequest>,
+    ) -> Answer<Self::ReadAgentStateStream> {
+        let v1::ReadAgentStateRequest { sandbox, agent, turn } = request.into_inner();
+        let (sandbox, agent) = (self.0.registry.find(&sandbox)?, check::agent(&agent)?);
+        Ok(Response::new(streams::pieces(
+            self.0.state_at(&sandbox, TurnNumber(turn), &agent).await?,
+        )))
     }
 
     async fn fork(&self, request: Request<v1::ForkRequest>) -> Answer<v1::RestoreResponse> {
@@ -202,12 +241,17 @@ impl Turnpoint for Service {
 
     async fn exec(&self, request: Request<v1::ExecRequest>) -> Answer<Self::ExecStream> {
         let request = request.into_inner();
-        let (caller, stamp) = (
-            self.caller(&request.sandbox, &request.agent).await?,
-            Stamp::of(&request.request_id, &request)?,
-        );
+        let (caller, request_id) =
+            (self.caller(&request.sandbox, &request.agent).await?, request.request_id.clone());
+        let (order, mut stamped) = (check::order(request.clone())?, request);
+        if order.options.has_secrets {
+            // A digest of a weak secret would be enough to guess it, so the journal's form stands in.
+            (stamped.secrets, stamped.environment, stamped.raw_argv, stamped.directory) =
+                Default::default();
+            stamped.argv = vec![serde_json::json!(order.action).to_string()];
+        }
         Ok(Response::new(streams::command(
-            self.0.exec(caller, check::order(request)?, stamp).await?,
+            self.0.exec(caller, order, Stamp::of(&request_id, &stamped)?).await?,
         )))
     }
 
@@ -273,6 +317,19 @@ impl Turnpoint for Service {
         Ok(Response::new(v1::ListJobsResponse { jobs: jobs.into_iter().map(view::job).collect() }))
     }
 
+    async fn list_network_failures(
+        &self,
+        request: Request<v1::ListNetworkFailuresRequest>,
+    ) -> Answer<v1::ListNetworkFailuresResponse> {
+        let failures = self.0.registry.find(&request.get_ref().sandbox)?.network_failures().await?;
+        let failures = failures.into_iter().map(|(unix_ms, target, why)| v1::NetworkFailure {
+            unix_ms,
+            target,
+            why,
+        });
+        Ok(Response::new(v1::ListNetworkFailuresResponse { failures: failures.collect() }))
+    }
+
     async fn upload(
         &self,
         request: Request<Streaming<v1::UploadRequest>>,
@@ -287,12 +344,19 @@ impl Turnpoint for Service {
         );
         let upload = self
             .0
-            .upload(caller, check::path("the file", header.path)?, check::mode(header.mode)?, stamp)
+            .upload(
+                caller,
+                check::path("the file", header.path)?,
+                check::mode(header.mode)?,
+                header.archive,
+                stamp,
+            )
             .await?;
+        let command = upload.command().0;
         let size_bytes =
             to_the_end(streams::upload(upload, v1::UploadRequest { data, ..first }, pieces))
                 .await?;
-        Ok(Response::new(v1::UploadResponse { size_bytes }))
+        Ok(Response::new(v1::UploadResponse { size_bytes, command }))
     }
 
     async fn download(
@@ -302,7 +366,9 @@ impl Turnpoint for Service {
         let request = request.into_inner();
         let caller = self.caller(&request.sandbox, &request.agent).await?;
         Ok(Response::new(streams::download(
-            self.0.download(caller, check::path("the file", request.path)?).await?,
+            self.0
+                .download(caller, check::path("the file", request.path)?, request.archive)
+                .await?,
         )))
     }
 }

@@ -35,6 +35,15 @@ pub fn download(mut download: Download) -> Stream<v1::DownloadResponse> {
     })
 }
 
+pub fn pieces(whole: Vec<u8>) -> Stream<v1::DownloadResponse> {
+    produce(|sender| async move {
+        for piece in whole.chunks(turnpoint_proto::MAX_CHUNK_BYTES) {
+            let _ = sender.send(Ok(v1::DownloadResponse { data: piece.into() })).await;
+        }
+        Ok(())
+    })
+}
+
 /// Runs `work` until it ends, or the client hangs up.
 fn produce<T: Send + 'static, Work: Future<Output = Result<()>> + Send + 'static>(
     work: impl FnOnce(mpsc::Sender<std::result::Result<T, Status>>) -> Work,

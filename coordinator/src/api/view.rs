@@ -5,10 +5,13 @@ use std::sync::atomic::Ordering;
 use turnpoint_catalog::{JournalRecord, Outcome, Turn};
 use turnpoint_engine::Engine;
 use turnpoint_model::{
-    Changes, CommandResult, Comparison, Limits, Name, PathChangeKind, Policy, ProcessChangeKind,
-    Rule, Verdict, printable,
+    Changes, CommandResult, Comparison, Limits, Name, Network, PathChange, PathChangeKind, Policy,
+    Port, ProcessChangeKind, Rule, Share, Verdict, printable,
 };
-use turnpoint_proto::v1::{self, command_event};
+use turnpoint_proto::{
+    MAX_CHUNK_BYTES,
+    v1::{self, command_event},
+};
 use turnpoint_wire::{init::Stream, shim::JobStatus};
 
 use crate::{
@@ -22,10 +25,12 @@ use crate::{
 pub fn slot(name: &Name, slot: &Slot) -> v1::Sandbox {
     match slot {
         Slot::Ready(ready) => sandbox(ready),
-        Slot::Creating { limits: given, progress } => v1::Sandbox {
+        Slot::Creating { spec, progress } => v1::Sandbox {
             name: name.to_string(),
             state: v1::SandboxState::Creating.into(),
-            limits: Some(limits(*given)),
+            limits: Some(limits(spec.limits)),
+            labels: spec.labels.clone(),
+            fetched_bytes: progress.fetched_bytes.load(Ordering::Relaxed),
             imported_files: progress.files.load(Ordering::Relaxed),
             imported_bytes: progress.bytes.load(Ordering::Relaxed),
             ..Default::default()
@@ -47,6 +52,8 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
     let Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open } =
         sandbox.spec.policy;
     let gate_deadline_ms = Some(gate_deadline_ms);
+    let (image, image_id) = sandbox.spec.origin.clone().unwrap_or_default();
+    let mounts = sandbox.spec.shares.iter().cloned();
     v1::Sandbox {
         name: sandbox.name.to_string(),
         state: state.into(),
@@ -63,9 +70,26 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         created_unix_ms: sandbox.created_unix_ms,
         init_pid: init_pid.unwrap_or(0),
         ignored: sandbox.spec.ignored.clone(),
+        image,
+        image_id,
+        network: sandbox.spec.network.clone().map(network),
+        mounts: mounts
+            .map(|Share { host, path, read_only }| v1::Mount { host, path, read_only })
+            .collect(),
+        labels: sandbox.spec.labels.clone(),
+        expires_unix_ms: sandbox.expires_unix_ms(),
         comparison: run.running().ok().and_then(|instance| instance.comparison().map(comparison)),
         ..Default::default()
     }
+}
+
+fn network(Network { outbound, allow, deny, ports }: Network) -> v1::Network {
+    let ports = ports.into_iter().map(|Port { host, sandbox }| v1::Port {
+        port: sandbox.into(),
+        host_address: host.ip().to_string(),
+        host_port: host.port().into(),
+    });
+    v1::Network { outbound, allow, deny, ports: ports.collect() }
 }
 
 fn limits(Limits { cpus, memory_bytes, pids }: Limits) -> v1::Limits {
@@ -81,7 +105,10 @@ pub fn restored(restored: Restored, to: Turn) -> v1::RestoreResponse {
     v1::RestoreResponse {
         turn: Some(turn(to)),
         sandbox: Some(sandbox(&restored.sandbox)),
-        agent_state,
+        agent_state_bytes: agent_state.as_ref().map(|state| state.len() as u64),
+        agent_state: agent_state.filter(|state| state.len() <= MAX_CHUNK_BYTES),
+        not_undone: loss.not_undone.paths.into_iter().map(path_change).collect(),
+        more_not_undone: loss.not_undone.has_more,
         left_behind: loss.left_behind.map(|turn| turn.0),
         already_restored: already,
         files_only: loss.files_only,
@@ -130,15 +157,17 @@ fn verdict(verdict: Verdict) -> v1::Verdict {
     }
 }
 
+fn path_change(change: PathChange) -> v1::PathChange {
+    let kind = match change.kind {
+        PathChangeKind::Added => v1::PathChangeKind::Added,
+        PathChangeKind::Modified => v1::PathChangeKind::Modified,
+        PathChangeKind::Removed => v1::PathChangeKind::Removed,
+    };
+    v1::PathChange { kind: kind.into(), path: printable(&change.path), raw_path: change.path }
+}
+
 pub fn diff(of: Turn, changes: Changes) -> v1::DiffResponse {
-    let paths = changes.paths.into_iter().map(|change| {
-        let kind = match change.kind {
-            PathChangeKind::Added => v1::PathChangeKind::Added,
-            PathChangeKind::Modified => v1::PathChangeKind::Modified,
-            PathChangeKind::Removed => v1::PathChangeKind::Removed,
-        };
-        v1::PathChange { kind: kind.into(), path: printable(&change.path), raw_path: change.path }
-    });
+    let paths = changes.paths.into_iter().map(path_change);
     let processes = changes.processes.into_iter().map(|change| {
         let kind = match change.kind {
             ProcessChangeKind::Started => v1::ProcessChangeKind::Started,

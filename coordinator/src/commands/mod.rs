@@ -68,7 +68,11 @@ impl Coordinator {
         let Caller { sandbox, run, agent } = caller;
         let (this, admission) = (self.clone(), self.admit(&sandbox, &run, &agent).await?);
         to_the_end(async move {
-            let Order { spec, options, action } = order;
+            let (Order { mut spec, options, action }, defaults) =
+                (order, sandbox.spec.defaults.clone());
+            (spec.base_environment, spec.base_directory) =
+                (defaults.environment, defaults.directory);
+            spec.user = spec.user.or(defaults.user);
             let command =
                 this.catalog.start_command(&run.lease, &agent, action, claim.ticket()).await?;
             let shim = admission.shim.clone();

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use turnpoint_catalog::Answer;
-use turnpoint_model::{Action, CommandResult, excerpt};
+use turnpoint_model::{Action, CommandId, CommandResult, excerpt};
 use turnpoint_wire::{
     init::{Command, Program, Stream, transfer_code},
     shim::JobOptions,
@@ -29,7 +29,7 @@ pub struct Upload {
 enum Course {
     Writing(Download),
     /// An earlier call with this id wrote a file of this size.
-    Repeat(u64),
+    Repeat(CommandId, u64),
 }
 
 /// The output of a transfer.
@@ -44,22 +44,28 @@ impl Coordinator {
         caller: Caller,
         path: String,
         mode: Option<u32>,
+        is_archive: bool,
         stamp: Stamp,
     ) -> Result<Upload> {
         let mut claim = self.claim(caller.run.scope(), stamp).await?;
         let earlier = match claim.earlier {
-            Some(Answer::Command(command)) => {
-                self.catalog.command_result(&caller.sandbox.key, command).await?
-            }
+            Some(Answer::Command(command)) => self
+                .catalog
+                .command_result(&caller.sandbox.key, command)
+                .await?
+                .map(|it| (command, it)),
             _ => None,
         };
-        // One that did not finish wrote nothing, and may be tried again.
-        let course = match earlier.filter(|result| result.code == 0) {
-            Some(result) => Course::Repeat(result.input_bytes),
+        // One that did not finish may be tried again.
+        let course = match earlier.filter(|(_, result)| result.code == 0) {
+            Some((command, result)) => Course::Repeat(command, result.input_bytes),
             None => {
                 let order = order(
                     "upload",
-                    Program::Upload { path: path.clone(), mode },
+                    match is_archive {
+                        true => Program::Unpack { path: path.clone() },
+                        false => Program::Upload { path: path.clone(), mode },
+                    },
                     Action::Upload { path: path.clone() },
                     &path,
                 );
@@ -75,10 +81,14 @@ impl Coordinator {
         self: &Arc<Self>,
         caller: Caller,
         path: String,
+        as_archive: bool,
     ) -> Result<Download> {
         let order = order(
             "download",
-            Program::Download { path: path.clone() },
+            match as_archive {
+                true => Program::Pack { path: path.clone() },
+                false => Program::Download { path: path.clone() },
+            },
             Action::Download { path: path.clone() },
             &path,
         );
@@ -91,16 +101,9 @@ impl Coordinator {
 }
 
 fn order(verb: &str, program: Program, action: Action, path: &str) -> Order {
-    let open_input = matches!(program, Program::Upload { .. });
+    let open_input = matches!(action, Action::Upload { .. });
     Order {
-        spec: Command {
-            program,
-            directory: None,
-            environment: Vec::new(),
-            user: None,
-            terminal: None,
-            open_input,
-        },
+        spec: Command { open_input, ..Command::new(program) },
         options: JobOptions {
             summary: format!("{verb} {}", excerpt(path.as_bytes(), 200)),
             ..JobOptions::default()
@@ -110,11 +113,18 @@ fn order(verb: &str, program: Program, action: Action, path: &str) -> Order {
 }
 
 impl Upload {
+    pub fn command(&self) -> CommandId {
+        match &self.course {
+            Course::Writing(output) => output.events.command,
+            Course::Repeat(command, _) => *command,
+        }
+    }
+
     /// After the last piece, returns the size of the file, which is then in place.
     pub async fn write(&mut self, data: Vec<u8>, last: bool) -> Result<Option<u64>> {
         self.size_bytes += data.len() as u64;
         match &mut self.course {
-            Course::Repeat(size) if last && *size != self.size_bytes => {
+            Course::Repeat(_, size) if last && *size != self.size_bytes => {
                 return Err(reused(self.claim.ticket().map_or("", |ticket| &ticket.request_id)));
             }
             Course::Writing(output) if last || !data.is_empty() => {

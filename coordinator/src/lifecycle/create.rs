@@ -1,17 +1,18 @@
-//! A new sandbox, from a root tree or from another's checkpoint. A failure leaves nothing of it.
+//! A new sandbox, from an image or a root tree, or from another's checkpoint. A failure leaves nothing of it.
 
-use std::{path::PathBuf, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
+use tokio::net::TcpListener;
 use turnpoint_catalog::{Answer, Birth, Checkpoint, Key, Lease, SandboxRecord, Scope, unix_ms};
-use turnpoint_engine::{Plan, Progress, random};
+use turnpoint_engine::{Origin, Plan, Progress, Recipe, Shares, random};
 use turnpoint_model::{
-    AgentId, Changes, Entry, Epoch, JournalPosition, Limits, MANIFEST_FORMAT, Manifest, Name,
-    Policy, Rule, SandboxId, SavedState, Spec, TurnNumber, Verdict,
+    AgentId, Changes, Entry, Epoch, JournalPosition, MANIFEST_FORMAT, Manifest, Name, Rule,
+    SandboxId, SavedState, Spec, TurnNumber, Verdict,
 };
 
 use super::{Choice, Chosen, Restored, resumed};
 use crate::{
-    Coordinator, Error, Result,
+    Coordinator, Error, Result, network,
     requests::{Claim, Stamp},
     sandbox::{Run, Sandbox},
     to_the_end,
@@ -24,6 +25,7 @@ const FIRST_EPOCH: Epoch = Epoch(1);
 /// What a new sandbox is made from.
 struct Seed {
     spec: Spec,
+    listeners: Vec<TcpListener>,
     manifest: Manifest,
     /// The sandbox that has the blobs which the manifest names.
     lender: Option<SandboxId>,
@@ -35,10 +37,8 @@ impl Coordinator {
     pub(crate) async fn create(
         self: &Arc<Self>,
         name: Name,
-        rootfs: String,
-        limits: Limits,
-        policy: Policy,
-        ignored: Vec<String>,
+        recipe: Recipe,
+        mut spec: Spec,
         stamp: Stamp,
     ) -> Result<Arc<Sandbox>> {
         let (this, claim) = (self.clone(), self.claim(Scope::Name(name.clone()), stamp).await?);
@@ -47,16 +47,20 @@ impl Coordinator {
         }
         to_the_end(async move {
             let (start, progress) = (Instant::now(), Arc::<Progress>::default());
-            let reservation = this.registry.reserve(&name, limits, progress.clone())?;
+            (spec.hostname, spec.id_base) = (name.to_string(), random_id_base());
+            let reservation = this.registry.reserve(&name, &spec, progress.clone())?;
+            let listeners = network::bind(&mut spec).await?;
             let state = SavedState::of_files(random().into());
-            let (tenant, source, snapshot) =
-                (this.tenant.clone(), PathBuf::from(&rootfs), state.snapshot);
+            let (tenant, snapshot) = (this.tenant.clone(), state.snapshot);
+            let (Origin::Tree(rootfs) | Origin::Image { reference: rootfs, .. }) = &recipe.origin;
+            let entry = Entry::Created { rootfs: rootfs.clone() };
             this.keep_reserve().await;
             let made = async {
-                this.engine(move |engine| {
-                    Ok(engine.store.files.import(&tenant, &source, snapshot, &progress)?)
-                })
-                .await?;
+                let spec = this
+                    .engine(move |engine| {
+                        engine.make_root(&tenant, &recipe, spec, snapshot, &progress)
+                    })
+                    .await?;
                 let manifest = Manifest {
                     format: MANIFEST_FORMAT,
                     turn: FIRST_TURN,
@@ -66,16 +70,9 @@ impl Coordinator {
                     journal_position: JournalPosition(0),
                     rule: Rule::Created,
                 };
-                let spec = Spec {
-                    hostname: name.to_string(),
-                    id_base: random_id_base(),
-                    limits,
-                    policy,
-                    ignored,
-                };
                 this.bear(
                     &name,
-                    Seed { spec, manifest, lender: None, entry: Entry::Created { rootfs }, start },
+                    Seed { spec, listeners, manifest, lender: None, entry, start },
                     &claim,
                 )
                 .await
@@ -114,7 +111,13 @@ impl Coordinator {
         source.run().settled().await;
         to_the_end(async move {
             let start = Instant::now();
-            let reservation = this.registry.reserve(&name, source.spec.limits, Arc::default())?;
+            let reservation = this.registry.reserve(&name, &source.spec, Arc::default())?;
+            let mut spec = source.spec.clone();
+            spec.network
+                .iter_mut()
+                .flat_map(|it| &mut it.ports)
+                .for_each(|port| port.host.set_port(0));
+            let listeners = network::bind(&mut spec).await?;
             let _borrowing = this.borrowing.read().await;
             let Chosen { manifest: from, files_only } = this.choose(&source, choice).await?;
             let agent_state = this.agent_state(&source, &from, &agent).await?;
@@ -131,13 +134,8 @@ impl Coordinator {
                 rule,
                 ..from
             };
-            let seed = Seed {
-                spec: source.spec.clone(),
-                manifest,
-                lender: Some(source.key.id),
-                entry,
-                start,
-            };
+            let seed =
+                Seed { spec, listeners, manifest, lender: Some(source.key.id), entry, start };
             let sandbox = this.bear(&name, seed, &claim).await?;
             reservation.fill(sandbox.clone());
             Ok(Restored::afresh(sandbox, agent_state, files_only))
@@ -187,7 +185,7 @@ impl Coordinator {
         seed: Seed,
         claim: &Claim,
     ) -> Result<Arc<Sandbox>> {
-        let Seed { spec, manifest, lender, entry, start } = seed;
+        let Seed { spec, listeners, manifest, lender, entry, start } = seed;
         let (plan, from) =
             (Plan { sandbox: record.key.id, instance: record.instance, spec }, manifest.clone());
         let instance = self.engine(move |engine| {
@@ -209,6 +207,8 @@ impl Coordinator {
         let run = Run::new(lease, record.instance, Some(instance), Board::new(record.head));
         let sandbox = Sandbox::new(record.clone(), run);
         self.watch(&sandbox, resumed);
+        sandbox.open_ports(listeners).await;
+        sandbox.with_shares(Shares::look).await;
         Ok(sandbox)
     }
 }

@@ -1,11 +1,42 @@
 //! Ends an instance, or a whole sandbox.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, Weak, atomic::Ordering},
+    time::Duration,
+};
 
-use turnpoint_catalog::Scope;
+use turnpoint_catalog::{Scope, unix_ms};
 use turnpoint_model::{Name, SandboxId};
 
-use crate::{Coordinator, Result, requests::Stamp, sandbox::Sandbox, to_the_end};
+use crate::{
+    Coordinator, Result,
+    registry::Slot,
+    requests::{Claim, Stamp},
+    sandbox::Sandbox,
+    to_the_end,
+};
+
+/// The wall clock is read each time, since it may jump, and goes on while the host sleeps.
+const EXPIRY_PERIOD: Duration = Duration::from_millis(500);
+
+pub(super) async fn remove_expired(coordinator: Weak<Coordinator>) {
+    while let Some(this) = coordinator.upgrade() {
+        for (name, slot) in this.registry.list() {
+            if let Slot::Ready(sandbox) = slot
+                && sandbox.expires_unix_ms().is_some_and(|time| time <= unix_ms())
+            {
+                match this.remove_this(sandbox, Claim::default()).await {
+                    Ok(()) => tracing::info!(sandbox = %name, "it had expired"),
+                    Err(error) => {
+                        tracing::warn!(sandbox = %name, %error, "an expired sandbox stays for now")
+                    }
+                }
+            }
+        }
+        drop(this);
+        tokio::time::sleep(EXPIRY_PERIOD).await;
+    }
+}
 
 impl Coordinator {
     /// Like a crash, it waits for no checkpoint.
@@ -20,11 +51,15 @@ impl Coordinator {
     }
 
     pub(crate) async fn remove(self: &Arc<Self>, name: Name, stamp: Stamp) -> Result<()> {
-        let (this, claim) = (self.clone(), self.claim(Scope::Name(name.clone()), stamp).await?);
+        let claim = self.claim(Scope::Name(name.clone()), stamp).await?;
         if claim.earlier.is_some() {
             return Ok(());
         }
-        let sandbox = self.registry.find(name.as_str())?;
+        self.remove_this(self.registry.find(name.as_str())?, claim).await
+    }
+
+    async fn remove_this(self: &Arc<Self>, sandbox: Arc<Sandbox>, claim: Claim) -> Result<()> {
+        let (this, name) = (self.clone(), sandbox.name.clone());
         to_the_end(async move {
             let _lifecycle = sandbox.lock().await?;
             let run = sandbox.run();
@@ -43,6 +78,7 @@ impl Coordinator {
                 other => other?,
             };
             run.supersede();
+            sandbox.close_ports().await;
             this.registry.remove(&name);
             this.discard(instance).await;
             this.release(parts).await;

@@ -8,11 +8,11 @@ use std::{
 
 use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope, Told};
 use turnpoint_engine::{Instance, random};
-use turnpoint_model::{AgentId, Epoch, InstanceId, Manifest, SavedState};
+use turnpoint_model::{AgentId, Epoch, InstanceId, Manifest, SavedState, TurnNumber};
 
 use super::{Choice, Chosen, Loss, resumed};
 use crate::{
-    Coordinator, Result,
+    Coordinator, Error, Result,
     requests::{Claim, Stamp},
     sandbox::{Run, Sandbox},
     to_the_end,
@@ -78,21 +78,21 @@ impl Coordinator {
             if !is_due {
                 sandbox.recoveries.store(0, Ordering::Relaxed);
             }
-            let loss = this.loss(&sandbox.key, told).await?;
+            let loss = this.loss(&sandbox, told).await?;
             Ok(Restored { sandbox: sandbox.clone(), agent_state, loss, already: false })
         })
         .await
     }
 
     /// The answer for restores that have happened.
-    async fn account(
+    pub(super) async fn account(
         self: &Arc<Self>,
         sandbox: Arc<Sandbox>,
         agent: &AgentId,
         told: Told,
         already: bool,
     ) -> Result<Restored> {
-        let loss = self.loss(&sandbox.key, told).await?;
+        let loss = self.loss(&sandbox, told).await?;
         let manifest = self.manifest(&sandbox.key, loss.turn).await?;
         let agent_state = self.agent_state(&sandbox, &manifest, agent).await?;
         Ok(Restored { sandbox, agent_state, loss, already })
@@ -111,6 +111,18 @@ impl Coordinator {
         let swapped = self.swap(sandbox, (id, instance), chosen, asker).await;
         self.discard(if swapped.is_ok() { old } else { id }).await;
         swapped.inspect(|_| tracing::info!(sandbox = %sandbox.name, turn = %chosen.manifest.turn, "a sandbox was restored"))
+    }
+
+    pub(crate) async fn state_at(
+        self: &Arc<Self>,
+        sandbox: &Sandbox,
+        turn: TurnNumber,
+        agent: &AgentId,
+    ) -> Result<Vec<u8>> {
+        let manifest =
+            self.choose(sandbox, Choice { turn: Some(turn), files_only: true }).await?.manifest;
+        let state = self.agent_state(sandbox, &manifest, agent).await?;
+        state.ok_or_else(|| Error::NotFound(format!("the agent had given no state by turn {turn}")))
     }
 
     pub(super) async fn agent_state(

@@ -2,10 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use turnpoint_catalog::{Key, Rewind, Told};
-use turnpoint_model::{Action, AgentId, CommandId, Entry, JournalPosition, TurnNumber, undone};
+use turnpoint_catalog::{Answer, Key, Rewind, Scope, Told};
+use turnpoint_engine::SharedChanges;
+use turnpoint_model::{
+    Action, AgentId, CommandId, Entry, JournalPosition, TurnNumber, excerpt, undone,
+};
 
-use crate::{Coordinator, Error, Result, commands::Caller, sandbox::Sandbox};
+use super::Restored;
+use crate::{
+    Coordinator, Error, Result, commands::Caller, requests::Stamp, sandbox::Sandbox, to_the_end,
+};
 
 const MAX_LISTED: usize = 1000;
 /// An error's message travels in a header, which clients limit to 8 KiB.
@@ -22,6 +28,7 @@ pub struct Loss {
     pub has_more: bool,
     /// They were running at that turn's cut, and are running on from there.
     pub resumed: Vec<CommandId>,
+    pub not_undone: SharedChanges,
 }
 
 #[derive(Default)]
@@ -40,8 +47,34 @@ impl Coordinator {
         let run = sandbox.recovered().await;
         match self.untold(&sandbox.key, &agent).await? {
             None => Ok(Caller { sandbox, run, agent }),
-            Some(untold) => Err(Error::Rewound(self.loss(&sandbox.key, untold).await?.describe())),
+            Some(untold) => Err(Error::Rewound(self.loss(&sandbox, untold).await?.describe())),
         }
+    }
+
+    /// `None` if it has nothing to be told.
+    pub(crate) async fn acknowledge(
+        self: &Arc<Self>,
+        sandbox: Arc<Sandbox>,
+        agent: AgentId,
+        dry_run: bool,
+        stamp: Stamp,
+    ) -> Result<Option<Restored>> {
+        let (this, claim) =
+            (self.clone(), self.claim(Scope::Sandbox(sandbox.key.id), stamp).await?);
+        if let Some(Answer::Acknowledged(told)) = claim.earlier {
+            return self.account(sandbox, &agent, told, true).await.map(Some);
+        }
+        sandbox.recovered().await;
+        to_the_end(async move {
+            let _lifecycle = sandbox.lock().await?;
+            let Some(told) = this.untold(&sandbox.key, &agent).await? else { return Ok(None) };
+            let restored = this.account(sandbox.clone(), &agent, told, true).await?;
+            if !dry_run {
+                this.catalog.acknowledge(&sandbox.run().lease, &agent, claim.ticket()).await?;
+            }
+            Ok(Some(restored))
+        })
+        .await
     }
 
     /// What the agent has yet to be told, if anything.
@@ -51,7 +84,8 @@ impl Coordinator {
         Ok(rewinds.last().map(|last| Told { after, until: last.jump.position }))
     }
 
-    pub(super) async fn loss(&self, key: &Key, told: Told) -> Result<Loss> {
+    pub(super) async fn loss(&self, sandbox: &Sandbox, told: Told) -> Result<Loss> {
+        let key = &sandbox.key;
         let rewinds = self.catalog.rewinds(key, Told { after: JournalPosition(0), ..told }).await?;
         let Rewind { turn, files_only, resumed, .. } =
             rewinds.last().ok_or_else(Error::superseded)?.clone();
@@ -59,6 +93,10 @@ impl Coordinator {
         let left_behind =
             news.rev().find_map(|rewind| rewind.left_behind).filter(|&kept| kept != turn);
         let mut loss = Loss { turn, files_only, left_behind, resumed, ..Loss::default() };
+
+        let since = self.turn(sandbox, turn).await?.ended_unix_ms;
+        loss.not_undone =
+            sandbox.with_shares(move |known, shares| known.changes_since(shares, since)).await;
 
         let jumps: Vec<_> = rewinds.iter().map(|rewind| rewind.jump).collect();
         let mut downloads = Vec::new();
@@ -121,8 +159,15 @@ impl Loss {
         let undone: Vec<_> = named.chain(more).collect();
         let undone = if undone.is_empty() { "no command".into() } else { undone.join(", ") };
         let how = if self.files_only { ", with its files but no processes" } else { "" };
+        let kept = match &self.not_undone.paths[..] {
+            [] => String::new(),
+            [first, rest @ ..] => {
+                let more = if rest.is_empty() { "" } else { " and more" };
+                format!(", but not the writes to {}{more} in its mounts", excerpt(&first.path, 100))
+            }
+        };
         format!(
-            "the sandbox went back to turn {}{how}, which undid {undone}; `turnpoint restore` \
+            "the sandbox went back to turn {}{how}, which undid {undone}{kept}; `turnpoint restore` \
              acknowledges that",
             self.turn
         )

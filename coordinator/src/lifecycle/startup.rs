@@ -7,9 +7,10 @@ use std::{
 
 use tokio::sync::Semaphore;
 use turnpoint_catalog::{Catalog, Lease, Outcome, SandboxRecord, Turn};
-use turnpoint_engine::{Engine, Plan};
+use turnpoint_engine::{Engine, Plan, Shares};
 use turnpoint_model::{Rule, Tenant};
 
+use super::remove::remove_expired;
 use crate::{
     Coordinator, Error, Result,
     sandbox::{Run, Sandbox},
@@ -43,6 +44,7 @@ impl Coordinator {
             );
         }
         tokio::spawn(keep_headroom(Arc::downgrade(&this)));
+        tokio::spawn(remove_expired(Arc::downgrade(&this)));
         Ok(this)
     }
 
@@ -78,6 +80,9 @@ impl Coordinator {
         tracing::info!(sandbox = %record.name, running = instance.is_some(), "a sandbox was taken over");
         let run = Run::new(lease, record.instance, instance, board);
         let (was_running, sandbox) = (record.running, Sandbox::new(record, run.clone()));
+        sandbox.open_ports(Vec::new()).await;
+        let looking = sandbox.clone();
+        tokio::spawn(async move { looking.with_shares(Shares::look).await });
         if run.running().is_ok() {
             self.watch(&sandbox, self.catalog.running_commands(&sandbox.key).await?);
             return Ok(sandbox);

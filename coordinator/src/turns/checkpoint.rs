@@ -7,13 +7,16 @@ use std::{
 };
 
 use turnpoint_catalog::Checkpoint;
-use turnpoint_engine::Cut;
+use turnpoint_engine::{Cut, Shares};
 use turnpoint_model::{
-    AgentId, Digest, JournalPosition, MANIFEST_FORMAT, Manifest, Name, SavedState, TurnNumber,
+    AgentId, Digest, JournalPosition, MANIFEST_FORMAT, Manifest, SavedState, TurnNumber,
 };
 
 use super::Board;
-use crate::{Coordinator, Error, Result, sandbox::Run};
+use crate::{
+    Coordinator, Error, Result,
+    sandbox::{Run, Sandbox},
+};
 
 const SECOND_CHANCES_MS: [u64; 4] = [5, 20, 100, 400];
 
@@ -21,13 +24,16 @@ impl Coordinator {
     /// Runs a turn that is on the board's queue.
     pub(super) async fn checkpoint(
         self: Arc<Self>,
-        sandbox: Name,
+        sandbox: Arc<Sandbox>,
         run: Arc<Run>,
         agent: AgentId,
         turn: TurnNumber,
     ) {
         let start = Instant::now();
         run.wait_for(|board| board.is_next(turn)).await;
+        // The next turn must not remove a shared file before its name is known.
+        sandbox.with_shares(Shares::look).await;
+        let sandbox = &sandbox.name;
         match self.save(&run, &agent, turn, start).await {
             Ok(Checkpoint { manifest, checkpoint_ms, frozen_ms, .. }) => {
                 let (verdict, rule) = (manifest.rule.verdict(), manifest.rule.name());

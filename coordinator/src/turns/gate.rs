@@ -32,7 +32,7 @@ impl Coordinator {
     /// Passes the gate. It is safe to cancel.
     pub(crate) async fn admit(
         self: &Arc<Self>,
-        sandbox: &Sandbox,
+        sandbox: &Arc<Sandbox>,
         run: &Arc<Run>,
         agent: &AgentId,
     ) -> Result<Admission> {
@@ -49,7 +49,7 @@ impl Coordinator {
     /// A call that finds its turn failed tries it once more. One that saw it fail does not.
     pub(crate) async fn pass_gate(
         self: &Arc<Self>,
-        sandbox: &Sandbox,
+        sandbox: &Arc<Sandbox>,
         run: &Arc<Run>,
         agent: &AgentId,
         waive: bool,
@@ -89,7 +89,7 @@ impl Coordinator {
                     run.running()?;
                     if run.board.send_if_modified(|board| board.retry(agent, turn)) {
                         tokio::spawn(self.clone().checkpoint(
-                            sandbox.name.clone(),
+                            sandbox.clone(),
                             run.clone(),
                             agent.clone(),
                             turn,

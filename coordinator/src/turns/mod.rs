@@ -45,7 +45,7 @@ impl Coordinator {
             let turn = this.catalog.end_turn(&run.lease, &agent, digest, claim.ticket()).await?;
             let gate = Gate { turn: turn.number, standing: Standing::Pending };
             run.board.send_modify(|board| board.add(&agent, gate, state));
-            tokio::spawn(this.checkpoint(sandbox.name.clone(), run, agent, turn.number));
+            tokio::spawn(this.checkpoint(sandbox.clone(), run, agent, turn.number));
             Ok(turn)
         })
         .await

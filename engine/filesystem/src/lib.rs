@@ -17,7 +17,10 @@ use std::{
 
 use turnpoint_model::{HeldFile, Inode, InstanceId, PathChange, SnapshotId, Tenant};
 
-pub use crate::btrfs::{Btrfs, PoolOptions, is_btrfs, purge};
+pub use crate::{
+    btrfs::{Btrfs, PoolOptions, is_btrfs, purge},
+    import::{Furnisher, Stack, decompressed},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -49,6 +52,8 @@ pub struct Tree {
 pub struct Progress {
     pub files: AtomicU64,
     pub bytes: AtomicU64,
+    /// From a registry.
+    pub fetched_bytes: AtomicU64,
 }
 
 /// What differs between two snapshots, in all that a checkpoint promises to keep.
@@ -72,6 +77,24 @@ pub trait Filesystem: Send + Sync {
         source: &Path,
         to: SnapshotId,
         progress: &Progress,
+    ) -> Result<()>;
+
+    /// The same for a tree that `fill` builds from layers, unless one with that `identity` is cached.
+    fn import_layers(
+        &self,
+        tenant: &Tenant,
+        identity: &str,
+        to: SnapshotId,
+        progress: &Progress,
+        fill: &dyn Fn(&Stack) -> Result<()>,
+    ) -> Result<()>;
+
+    /// Lets `work` add to a tree that no instance is running in.
+    fn furnish(
+        &self,
+        tree: InstanceId,
+        progress: &Progress,
+        work: &mut dyn FnMut(&Furnisher) -> Result<()>,
     ) -> Result<()>;
 
     /// Makes an instance's tree from a snapshot. Refuses one that is missing or was made writable.

@@ -11,7 +11,7 @@ use std::{
 use turnpoint_inspector::{Target, Tracker};
 use turnpoint_model::{Comparison, Ignored, SavedState};
 use turnpoint_shim::Cgroup;
-use turnpoint_wire::shim::{INIT_NAME, Launch, Reply, Request, Step};
+use turnpoint_wire::shim::{INIT_NAME, Launch, Network, Reply, Request, Share, Step};
 
 use super::{
     Container, Containers, Since, Tracking, audit::Sampling, cut::freeze, ledger, notes::Notes,
@@ -89,7 +89,7 @@ impl Containers {
             None => fs::write(init, turnpoint_shim::INIT).context("write the sandbox's init")?,
         }
         let notes = image.as_deref().map(Notes::read);
-        let limits = plan.spec.limits;
+        let (limits, shares) = (plan.spec.limits, plan.spec.shares.iter().cloned());
         spawn_shim(&Launch {
             directory,
             tree: tree.path,
@@ -102,6 +102,16 @@ impl Containers {
             pids: limits.pids,
             image,
             ledger,
+            network: plan.spec.network.clone().map(|it| Network {
+                outbound: it.outbound,
+                allow: it.allow,
+                deny: it.deny,
+                resolvers: self.resolvers.clone(),
+            }),
+            shares: shares
+                .map(|it| Share { host: it.host, path: it.path, read_only: it.read_only })
+                .collect(),
+            owner: (plan.spec.owner.user, plan.spec.owner.group),
         })?;
         Ok((self.attach(plan)?, notes))
     }
@@ -117,7 +127,8 @@ impl Containers {
         let cgroup = Cgroup::named(&self.cgroup_name(plan.instance))?;
         let (cgroup, restartable) = (cgroup.saved(), cgroup.restartable().path().into());
         let volume = self.store.files.tree(plan.instance)?.volume;
-        let target = Target { cgroup: cgroup.clone(), restartable, volume, init_pid };
+        let shares = plan.spec.shares.iter().map(|share| share.path.clone().into()).collect();
+        let target = Target { cgroup: cgroup.clone(), restartable, volume, init_pid, shares };
         let ignored = Ignored::new(&plan.spec.ignored);
         let sampling = Sampling::new(self.audit_share);
         let tracker = Tracker::new(&self.inspector, target).context("track the sandbox")?;

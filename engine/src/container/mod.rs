@@ -34,6 +34,7 @@ pub struct Containers {
     pub criu: Criu,
     /// Of verdicts, how many the oracle judges.
     pub audit_share: f64,
+    pub resolvers: Vec<std::net::SocketAddr>,
 }
 
 struct Container {

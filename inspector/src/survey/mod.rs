@@ -4,6 +4,7 @@
 mod descriptors;
 mod ipc;
 pub mod procfs;
+mod shares;
 mod sharing;
 
 use std::{
@@ -11,6 +12,7 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::MetadataExt,
+    path::PathBuf,
 };
 
 use blake3::Hasher;
@@ -70,6 +72,7 @@ pub struct Site {
     /// `/proc` names the whole filesystem.
     tree: u64,
     filesystem: (u32, u32),
+    shares: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -97,6 +100,7 @@ impl Site {
             root: root.ino(),
             tree: root.dev(),
             filesystem,
+            shares: target.shares.clone(),
         })
     }
 }
@@ -110,6 +114,7 @@ impl Survey {
         let mut survey = Self { ipc, has_restartable, opaque: ipc.is_some(), ..Self::default() };
         // An image records the mode of each process's root, init's too.
         survey.hold(site.root, false);
+        survey.hold_mount_points(site);
 
         let mut hasher = Hasher::new();
         for file in &site.init_settings {
@@ -164,6 +169,7 @@ impl Survey {
             nameless = Some(self.visit_links_and_mappings(pid, site)?);
         }
         self.visit_descriptors(pid, inner_pid, site, depth, &mut hasher)?;
+        shares::hash_held(pid, site, &mut hasher)?;
 
         Ok(Process {
             inner_pid,

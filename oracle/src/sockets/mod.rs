@@ -59,6 +59,10 @@ impl Sockets {
             let is_listening = file.number(SOL_SOCKET, SO_ACCEPTCONN) == Some(1);
             let mut parts = vec![format!("kind {kind:?}"), options::show(file), in_flight.clone()];
             let is_tcp = kind[1..] == [Some(SOCK_STREAM), Some(IPPROTO_TCP)];
+            if is_tcp && tcp::leads_outside(file) {
+                facts.state(format!("{subject} socket"), "a connection to the outside".to_owned());
+                continue;
+            }
             let mut ended = readiness(file, PollFlags::RDHUP)?;
             // A connection that is over comes back as one that both ends closed, however it ended.
             let is_over = (is_tcp || kind[0] == Some(AF_UNIX)) && ended.contains(PollFlags::HUP);

@@ -3,7 +3,12 @@
 //! The kernel moves bytes from sender to receiver even while both are frozen. So what counts is all
 //! that a receiver has yet to read, whichever end has it.
 
-use std::{collections::HashMap, fs::File, io, net::SocketAddr};
+use std::{
+    collections::HashMap,
+    fs::File,
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+};
 
 use libc::*;
 use rustix::net::{RecvFlags, getpeername, getsockname, recv};
@@ -76,6 +81,19 @@ impl Connections {
             facts.state(format!("{subject} unread"), content::of_bytes(&unread));
         }
     }
+}
+
+/// Such a connection is not covered: its other end goes on during a freeze, and is gone after a restore.
+pub fn leads_outside(socket: &File) -> bool {
+    let own = getsockname(socket).ok().and_then(|any| SocketAddr::try_from(any).ok());
+    let Some(IpAddr::V4(own)) = own.map(|own| own.ip().to_canonical()) else { return false };
+    // Unlike `getpeername`, this answers after a reset too. The address is a word of the answer.
+    let peer = match socket.number(SOL_SOCKET, SO_DOMAIN) {
+        Some(AF_INET) => socket.words::<4>(SOL_SOCKET, SO_PEERNAME).map(|words| words[1]),
+        _ => socket.words::<7>(SOL_SOCKET, SO_PEERNAME).map(|words| words[5]),
+    };
+    let peer = peer.map(|word| Ipv4Addr::from(word.to_ne_bytes()));
+    peer.is_some_and(|peer| !peer.is_loopback() && peer != own)
 }
 
 fn queue(socket: &File, (which, length): (i32, Ioctl)) -> io::Result<(Vec<u8>, u32)> {

@@ -14,7 +14,7 @@ use std::{
 use rustix::stdio;
 use turnpoint_wire::init::{Command, Program};
 
-use crate::{session, transfer, user::User};
+use crate::{session, transfer, user};
 
 pub const CANNOT_START: i32 = 126;
 const NO_SUCH_PROGRAM: i32 = 127;
@@ -44,8 +44,17 @@ fn become_command(
         |what: String| move |cause: io::Error| Failure(CANNOT_START, format!("{what}: {cause}"));
     leave_init(streams, spec.terminal.is_some()).map_err(cannot("cannot set up streams".into()))?;
 
+    let name = spec.user.as_deref().unwrap_or("0");
+    let no_user = || cannot(format!("cannot run as {name:?}"));
+    let user = user::find(name);
+    // A transfer runs as root, and gives what it makes to the user.
+    let owner = user.as_ref().ok().filter(|_| spec.user.is_some()).map(|user| (user.uid, user.gid));
     let mut command = match (&spec.program, session) {
-        (Program::Upload { path, mode }, _) => return alone(|| transfer::upload(path, *mode)),
+        (Program::Upload { path, mode }, _) => {
+            return alone(|| transfer::upload(path, *mode, owner));
+        }
+        (Program::Unpack { path }, _) => return alone(|| transfer::unpack(path, owner)),
+        (Program::Pack { path }, _) => return alone(|| transfer::pack(path)),
         (Program::Download { path }, _) => return alone(|| transfer::download(path)),
         (Program::InSession(argv), Some((file, record))) => {
             session::shell(file, record, argv, spec)
@@ -59,13 +68,15 @@ fn become_command(
         }
     };
 
-    let name = spec.user.as_deref().unwrap_or("0");
-    let no_user = || cannot(format!("cannot run as {name:?}"));
-    let user = User::find(name).map_err(no_user())?;
+    let user = user.map_err(no_user())?;
     // A program that opens /dev/stdout needs to own what is behind it.
     let own_streams = &streams[usize::from(!spec.open_input && spec.terminal.is_none())..];
-    user.assume(own_streams).map_err(no_user())?;
-    if let Some(directory) = &spec.directory {
+    user::assume(&user, own_streams).map_err(no_user())?;
+    let has_its_own = match &spec.directory {
+        Some(directory) => directory.starts_with('/'),
+        None => session.is_some_and(|(_, record)| !record.is_empty()),
+    };
+    for directory in spec.base_directory.iter().filter(|_| !has_its_own).chain(&spec.directory) {
         std::env::set_current_dir(directory)
             .map_err(cannot(format!("cannot enter {directory:?}")))?;
     }
@@ -73,7 +84,8 @@ fn become_command(
     command.env_clear().env("PATH", PATH).env("HOME", &user.home);
     command.envs(user.name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]));
     command.envs(spec.terminal.map(|_| ("TERM", "xterm-256color")));
-    let cause = command.envs(spec.environment.iter().cloned()).exec();
+    let given = spec.base_environment.iter().chain(&spec.environment).chain(&spec.secrets.0);
+    let cause = command.envs(given.cloned()).exec();
     let code = if cause.kind() == io::ErrorKind::NotFound { NO_SUCH_PROGRAM } else { CANNOT_START };
     Err(Failure(code, format!("cannot run {:?}: {cause}", command.get_program())))
 }

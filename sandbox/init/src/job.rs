@@ -1,15 +1,16 @@
 //! A command's process and streams, from its start until nothing holds its output.
 
-use std::{collections::VecDeque, fs::File, os::fd::OwnedFd};
+use std::{collections::VecDeque, os::fd::OwnedFd};
 
 use rustix::{
+    buffer::spare_capacity,
     io::{Errno, ioctl_fionread, read, write},
     process::{Pid, WaitStatus},
     termios::{SpecialCodeIndex, Winsize, tcgetattr, tcsetwinsize},
 };
 use turnpoint_wire::init::{FromInit, Stream, TerminalSize};
 
-use crate::session;
+use crate::session::Session;
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -29,7 +30,7 @@ pub struct Job {
     pub paused: bool,
     ends: Ends,
     pending: VecDeque<Input>,
-    session: Option<File>,
+    session: Option<Session>,
 }
 
 struct Input {
@@ -40,7 +41,7 @@ struct Input {
 }
 
 impl Job {
-    pub fn new(command: u64, pid: Pid, ends: Ends, session: Option<File>) -> Self {
+    pub fn new(command: u64, pid: Pid, ends: Ends, session: Option<Session>) -> Self {
         Self { command, pid, running: true, paused: false, ends, pending: VecDeque::new(), session }
     }
 
@@ -68,11 +69,12 @@ impl Job {
             Stream::Stdout => &mut self.ends.stdout,
             Stream::Stderr => &mut self.ends.stderr,
         };
-        let mut buffer = [0; READ_BYTES];
-        match end.as_ref().map(|fd| read(fd, &mut buffer)) {
+        // Not on the stack, which nothing wipes.
+        let mut data = Vec::with_capacity(READ_BYTES);
+        match end.as_ref().map(|fd| read(fd, spare_capacity(&mut data))) {
             Some(Ok(length @ 1..)) => {
-                let data = buffer[..length].to_vec().into();
-                news.push(FromInit::Output { command: self.command, stream, data });
+                data.shrink_to_fit();
+                news.push(FromInit::Output { command: self.command, stream, data: data.into() });
                 return length;
             }
             Some(Err(Errno::AGAIN | Errno::INTR)) => {}
@@ -158,8 +160,8 @@ impl Job {
         self.ends.input = None;
         self.feed(news);
         let command = self.command;
-        let session_record = self.session.take().and_then(|file| {
-            session::saved_record(&file).unwrap_or_else(|error| {
+        let session_record = self.session.take().and_then(|session| {
+            session.saved_record().unwrap_or_else(|error| {
                 let data = format!("turnpoint: the session was not saved: {error}\n").into_bytes();
                 news.push(FromInit::Output { command, stream: Stream::Stderr, data: data.into() });
                 None

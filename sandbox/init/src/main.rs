@@ -11,6 +11,7 @@ mod session;
 mod spawn;
 mod transfer;
 mod user;
+mod wipe;
 
 use std::{
     fs::File,

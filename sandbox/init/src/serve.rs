@@ -21,7 +21,7 @@ use turnpoint_wire::{
     init::{FromInit, Stream, ToInit, VERSION},
 };
 
-use crate::{child::CANNOT_START, job::Job, spawn::spawn};
+use crate::{child::CANNOT_START, job::Job, spawn::spawn, wipe};
 
 pub struct Init {
     /// Readable when a child has exited.
@@ -50,6 +50,7 @@ impl Init {
                 let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
                 // The shim is gone or will come back; either way there is nobody to tell.
                 let _ = self.converse(&peer, Some(listener));
+                wipe::vector_registers();
                 // CRIU cannot dump a restored tree whose root is not dumpable.
                 let _ = set_dumpable_behavior(DumpableBehavior::Dumpable);
             }

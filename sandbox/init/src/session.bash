@@ -1,6 +1,7 @@
 __turnpoint_save() {
   local __turnpoint_status=$? __turnpoint_name __turnpoint_all __turnpoint_names=() -
   set +aefuvx
+  builtin eval "${__turnpoint_forget-}" 2>/dev/null
   builtin compgen -v >|/proc/self/fd/62
   builtin mapfile -t __turnpoint_all </proc/self/fd/62
   for __turnpoint_name in "${__turnpoint_all[@]}"; do

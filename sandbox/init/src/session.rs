@@ -19,7 +19,7 @@ use std::{
 use rustix::fs::{MemfdFlags, memfd_create};
 use turnpoint_wire::{
     ByteBuf,
-    init::{Command, MAX_SESSION_BYTES},
+    init::{Command, MAX_SESSION_BYTES, MIN_SOUGHT_BYTES},
 };
 
 /// The scripts beside this file name it too.
@@ -34,8 +34,38 @@ const GONE: &[u8] =
     br#"cd /; printf 'turnpoint: cannot enter %s, so the command did not run; %s\n' \
     "$__turnpoint_gone" 'the session is now in /' >&2; exit 126"#;
 
-pub fn file() -> io::Result<File> {
-    Ok(memfd_create("session", MemfdFlags::CLOEXEC)?.into())
+/// One command's use of a session.
+pub struct Session {
+    pub file: File,
+    /// Each secret's name, and its longest part that no quoting would alter.
+    sought: Vec<(String, String)>,
+}
+
+impl Session {
+    pub fn new(spec: &Command) -> io::Result<Self> {
+        let is_special = |c: char| !c.is_ascii_alphanumeric() && !"+-./:=@_".contains(c);
+        let sought = spec.secrets.0.iter().filter_map(|(name, value)| {
+            let part = value.split(is_special).max_by_key(|part| part.len())?;
+            let part = if part.len() < MIN_SOUGHT_BYTES { value } else { part };
+            (part.len() >= MIN_SOUGHT_BYTES).then(|| (name.clone(), part.into()))
+        });
+        Ok(Self {
+            file: memfd_create("session", MemfdFlags::CLOEXEC)?.into(),
+            sought: sought.collect(),
+        })
+    }
+
+    /// What the shell saved, or `None` if it was killed or replaced before it could.
+    pub fn saved_record(&self) -> io::Result<Option<ByteBuf>> {
+        let Some(record) = take_record(&self.file)? else { return Ok(None) };
+        let holds = |part: &str| record.windows(part.len()).any(|window| window == part.as_bytes());
+        match self.sought.iter().find(|(_, part)| holds(part)) {
+            Some((name, _)) => {
+                Err(io::Error::other(format!("it holds a copy of the secret {name}")))
+            }
+            None => Ok(Some(record)),
+        }
+    }
 }
 
 /// The shell that runs `argv` in the session of `record`.
@@ -58,13 +88,21 @@ pub fn shell(
 
     let mut script = [record, save.as_bytes()].concat();
     let mut line = |parts: &[&[u8]]| script.extend(parts.concat().into_iter().chain([b'\n']));
-    for (key, value) in spec.environment.iter().filter(|(key, _)| is_identifier(key)) {
+    let secrets = &spec.secrets.0;
+    for (key, value) in spec.environment.iter().chain(secrets).filter(|(key, _)| is_identifier(key))
+    {
         line(&[b"export ", key.as_bytes(), b"=", &quote(value.as_bytes())]);
     }
+    let forget = String::from_iter(secrets.iter().map(|(key, _)| format!("unset -v {key};")));
+    line(&[b"__turnpoint_forget=", &quote(forget.as_bytes())]);
     let (run, arguments) = split(argv);
     line(&[b"__turnpoint_run=", &quote(run)]);
     match &spec.directory {
-        Some(directory) => line(&[b"cd -- ", &quote(directory.as_bytes())]),
+        Some(directory) => {
+            let directory =
+                Path::new(spec.base_directory.as_deref().unwrap_or("/")).join(directory);
+            line(&[b"cd -- ", &quote(directory.as_os_str().as_bytes())])
+        }
         None => line(&[br#"[ -z "${__turnpoint_gone-}" ] || __turnpoint_run="#, &quote(GONE)]),
     }
     line(&[b"trap __turnpoint_save EXIT"]);
@@ -97,8 +135,7 @@ fn split(argv: &[ByteBuf]) -> (&[u8], &[ByteBuf]) {
     }
 }
 
-/// What the shell saved, or `None` if it was killed or replaced before it could.
-pub fn saved_record(file: &File) -> io::Result<Option<ByteBuf>> {
+fn take_record(file: &File) -> io::Result<Option<ByteBuf>> {
     let length = file.metadata()?.len() as usize;
     let mut end = [0; END.len()];
     let whole =

@@ -1,7 +1,8 @@
 __turnpoint_save() {
   set -- "$?"
   set +aefuvx
-  unset __turnpoint_run __turnpoint_gone
+  eval "${__turnpoint_forget-}"
+  unset __turnpoint_forget __turnpoint_run __turnpoint_gone
   __turnpoint_directory=$PWD
   {
     printf '#sh\nunset HOME PATH\n'

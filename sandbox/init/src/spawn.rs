@@ -14,7 +14,7 @@ use turnpoint_wire::init::{Command, Program, TerminalSize};
 use crate::{
     child,
     job::{Ends, Job, winsize},
-    session,
+    session::Session,
 };
 
 pub fn spawn(command: u64, spec: &Command, session_record: &[u8]) -> io::Result<Job> {
@@ -25,13 +25,14 @@ pub fn spawn(command: u64, spec: &Command, session_record: &[u8]) -> io::Result<
     for end in [&ends.input, &ends.stdout, &ends.stderr].into_iter().flatten() {
         ioctl_fionbio(end, true)?;
     }
-    let session = matches!(spec.program, Program::InSession(_)).then(session::file).transpose()?;
+    let session =
+        matches!(spec.program, Program::InSession(_)).then(|| Session::new(spec)).transpose()?;
     // SAFETY: init has one thread, so the child may run any code.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         pid => match Pid::from_raw(pid) {
             Some(pid) => Ok(Job::new(command, pid, ends, session)),
-            None => child::run(spec, &stdio, session.as_ref().map(|file| (file, session_record))),
+            None => child::run(spec, &stdio, session.as_ref().map(|it| (&it.file, session_record))),
         },
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, BufWriter},
     os::{
         fd::AsRawFd,
         unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
@@ -11,27 +11,45 @@ use std::{
 };
 
 use rustix::fs::{AtFlags, CWD, linkat};
+use turnpoint_archive::{self as archive, Landing};
 use turnpoint_wire::init::transfer_code;
 
 use crate::child::Failure;
 
 const MAX_LINKS: usize = 40;
 
-pub fn upload(path: &str, mode: Option<u32>) -> Result<(), Failure> {
-    replace(Path::new(path), mode).map_err(|cause| failure("write", path, &cause))
+/// The user and group of what is new.
+type Owner = Option<(u32, u32)>;
+
+pub fn upload(path: &str, mode: Option<u32>, owner: Owner) -> Result<(), Failure> {
+    replace(Path::new(path), mode, owner).map_err(|cause| failure("write", path, &cause))
+}
+
+pub fn unpack(path: &str, owner: Owner) -> Result<(), Failure> {
+    let landing = Landing { path: Path::new(path), top: None, owner };
+    archive::unpack(io::stdin().lock(), &landing).map_err(|cause| failure("write", path, &cause))
+}
+
+pub fn pack(path: &str) -> Result<(), Failure> {
+    let packed = output()
+        .and_then(|to| archive::pack(Path::new(path), BufWriter::with_capacity(64 << 10, to)));
+    packed.map_err(|cause| failure("read", path, &cause))
 }
 
 pub fn download(path: &str) -> Result<(), Failure> {
     let copy = || {
         regular(&fs::metadata(path)?)?;
-        let mut output = File::from(rustix::io::dup(rustix::stdio::stdout())?);
-        io::copy(&mut File::open(path)?, &mut output).map(drop)
+        io::copy(&mut File::open(path)?, &mut output()?).map(drop)
     };
     copy().map_err(|cause| failure("read", path, &cause))
 }
 
+fn output() -> io::Result<File> {
+    Ok(rustix::io::dup(rustix::stdio::stdout())?.into())
+}
+
 /// The new file has no name until it is whole.
-fn replace(path: &Path, mode: Option<u32>) -> io::Result<()> {
+fn replace(path: &Path, mode: Option<u32>, owner: Owner) -> io::Result<()> {
     let target = follow_links(path)?;
     let old = fs::metadata(&target).ok();
     old.as_ref().map(regular).transpose()?;
@@ -40,13 +58,12 @@ fn replace(path: &Path, mode: Option<u32>) -> io::Result<()> {
 
     let mut file = File::options().write(true).custom_flags(libc::O_TMPFILE).open(nearest)?;
     io::copy(&mut io::stdin().lock(), &mut file)?;
-    if let Some(old) = &old {
-        fchown(&file, Some(old.uid()), Some(old.gid()))?;
-    }
+    let (user, group) = old.as_ref().map(|old| (old.uid(), old.gid())).or(owner).unzip();
+    fchown(&file, user, group)?;
     let mode = mode.or(old.map(|old| old.mode())).unwrap_or(0o644);
     file.set_permissions(fs::Permissions::from_mode(mode & 0o7777))?;
 
-    fs::create_dir_all(directory)?;
+    archive::make_folders(directory, owner)?;
     let staged = directory.join(format!(".turnpoint-upload-{}", file.metadata()?.ino()));
     let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
     linkat(CWD, unnamed, CWD, &staged, AtFlags::SYMLINK_FOLLOW)?;

@@ -1,7 +1,15 @@
 //! Answers the daemon, until init exits.
 
-use std::{cell::RefCell, io, os::fd::AsRawFd, rc::Rc, sync::Arc};
+use std::{
+    cell::RefCell,
+    io,
+    mem::MaybeUninit,
+    os::fd::{AsRawFd, OwnedFd},
+    rc::Rc,
+    sync::Arc,
+};
 
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use tokio::{
     io::{AsyncReadExt, Interest, unix::AsyncFd},
     net::{UnixListener, UnixStream},
@@ -98,7 +106,7 @@ impl Shim {
 
     /// Returns the last reply, having sent any before it.
     async fn answer(&self, request: Request, daemon: &mut UnixStream) -> io::Result<Reply> {
-        let commands = &self.commands;
+        let (commands, gateway) = (&self.commands, &self.freezer.container.gateway);
         let or_failed = |result: Result<Reply>| match result {
             Err(Error::Unsaveable(what)) => Reply::Unsaveable(what),
             other => other.unwrap_or_else(|error| Reply::Failed(error.to_string())),
@@ -128,6 +136,19 @@ impl Shim {
                 self.freezer.container.tell_widows();
                 commands.relaunch()
             }
+            Request::LetIn { port } => {
+                frame::send(daemon, &Reply::Admitted).await?;
+                let outside =
+                    daemon.async_io(Interest::READABLE, || receive_descriptor(daemon)).await?;
+                if let Some(gateway) = gateway {
+                    gateway.let_in(outside.into(), port);
+                }
+                Reply::Done
+            }
+            Request::NetworkFailures => {
+                let failures = gateway.iter().flat_map(|gateway| gateway.failures());
+                Reply::NetworkFailures(failures.map(|it| (it.unix_ms, it.target, it.why)).collect())
+            }
             Request::Jobs => commands.list(),
             Request::Ledger { known } => {
                 or_failed(commands.book.borrow().ledger(&known).map(Reply::Ledger))
@@ -135,4 +156,15 @@ impl Shim {
             Request::Freeze => or_failed(self.freezer.serve(daemon, &commands.link).await),
         })
     }
+}
+
+fn receive_descriptor(daemon: &UnixStream) -> io::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(daemon, &mut [io::IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let descriptor = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    descriptor.ok_or(io::ErrorKind::UnexpectedEof.into())
 }

@@ -10,6 +10,8 @@ pub const SOCKET_NAME: &[u8] = b"turnpoint-init";
 pub const DEPUTY_ARGUMENT: &str = "deputy";
 pub const VERSION: u32 = 1;
 pub const MAX_SESSION_BYTES: usize = 1 << 20;
+/// A secret that is shorter is not looked for in other text, which would have it by chance.
+pub const MIN_SOUGHT_BYTES: usize = 6;
 
 /// How an upload or download says why it failed. Its standard error has the words.
 pub mod transfer_code {
@@ -93,6 +95,36 @@ pub struct Command {
     pub user: Option<String>,
     pub terminal: Option<TerminalSize>,
     pub open_input: bool,
+    pub secrets: Secrets,
+    /// The sandbox's own variables and directory. Those above come first, and so do a session's.
+    pub base_environment: Vec<(String, String)>,
+    pub base_directory: Option<String>,
+}
+
+impl Command {
+    pub fn new(program: Program) -> Self {
+        Self {
+            program,
+            directory: None,
+            environment: Vec::new(),
+            user: None,
+            terminal: None,
+            open_input: false,
+            secrets: Secrets::default(),
+            base_environment: Vec::new(),
+            base_directory: None,
+        }
+    }
+}
+
+/// Variables that are for one command alone, and are never stored or shown.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Secrets(pub Vec<(String, String)>);
+
+impl std::fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -107,6 +139,14 @@ pub enum Program {
     },
     /// Writes a file to its output.
     Download {
+        path: String,
+    },
+    /// Unpacks the tar archive in its input, as `cp -r` would copy its top to `path`.
+    Unpack {
+        path: String,
+    },
+    /// Writes a file or a folder to its output, as a tar archive.
+    Pack {
         path: String,
     },
 }

@@ -10,5 +10,6 @@
 pub mod frame;
 pub mod init;
 pub mod shim;
+pub mod user;
 
 pub use serde_bytes::ByteBuf;

@@ -1,7 +1,7 @@
 //! Between the daemon and a shim. Each request has a connection of its own, though one that
 //! asked for the ledger may ask again.
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,26 @@ pub struct Launch {
     /// With an image, the instance is left frozen until a `Freeze` request thaws it.
     pub image: Option<PathBuf>,
     pub ledger: Ledger,
+    pub network: Option<Network>,
+    pub shares: Vec<Share>,
+    /// The user and group in the sandbox whom a shared folder's owner appears as.
+    pub owner: (u32, u32),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Network {
+    pub outbound: bool,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    /// With none, the host's are asked.
+    pub resolvers: Vec<SocketAddr>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Share {
+    pub host: String,
+    pub path: String,
+    pub read_only: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,6 +99,13 @@ pub enum Request {
     Freeze,
     /// Starts the restartable jobs that a restore gave back. `Done`.
     Relaunch,
+    /// `Admitted`. The daemon then sends one byte with a TCP connection's descriptor, which is joined
+    /// to this port of the sandbox. `Done`.
+    LetIn {
+        port: u16,
+    },
+    /// `NetworkFailures`.
+    NetworkFailures,
 }
 
 /// What may be done to a frozen instance.
@@ -122,6 +149,8 @@ pub enum Reply {
     Failed(String),
     /// The dump met something that it cannot save. The sandbox has been thawed.
     Unsaveable(String),
+    /// When, what, and why.
+    NetworkFailures(Vec<(u64, String, String)>),
 }
 
 impl Message for Launch {}
@@ -137,6 +166,8 @@ pub struct JobOptions {
     pub background: bool,
     /// It is in no process image, and is started again after a restore.
     pub restartable: bool,
+    /// Its output may show them, so no checkpoint has that.
+    pub has_secrets: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,4 @@
-//! Users and groups, from the sandbox's own files. A static program has no name service.
-
-use std::{io, os::fd::OwnedFd};
-
-use rustix::{
-    fs::{Gid, Uid, fchown},
-    thread::{set_thread_gid, set_thread_groups, set_thread_uid},
-};
+//! What a command's `user` means, by the sandbox's own files. A static program has no name service.
 
 const MAX_ID: u32 = 65_535;
 
@@ -13,23 +6,14 @@ const MAX_ID: u32 = 65_535;
 pub struct User {
     pub name: Option<String>,
     pub home: String,
-    uid: u32,
-    gid: u32,
-    groups: Vec<u32>,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
 }
 
 impl User {
     /// `spec` is `USER` or `USER:GROUP`, each by name or number.
-    pub fn find(spec: &str) -> io::Result<Self> {
-        let read = |path| {
-            let is_file = std::fs::metadata(path).is_ok_and(|metadata| metadata.is_file());
-            let bytes = is_file.then(|| std::fs::read(path).ok()).flatten().unwrap_or_default();
-            String::from_utf8_lossy(&bytes).into_owned()
-        };
-        Self::parse(spec, &read("/etc/passwd"), &read("/etc/group")).map_err(io::Error::other)
-    }
-
-    fn parse(spec: &str, passwd: &str, group: &str) -> Result<Self, &'static str> {
+    pub fn parse(spec: &str, passwd: &str, group: &str) -> Result<Self, &'static str> {
         let (user, wanted_group) = spec.split_once(':').map_or((spec, None), |(u, g)| (u, Some(g)));
         let entry = find(passwd, user);
         let field =
@@ -53,15 +37,6 @@ impl User {
             gid,
             groups: std::iter::once(gid).chain(others.map(|(id, _)| id)).collect(),
         })
-    }
-
-    /// Becomes this user, and gives it `streams`.
-    pub fn assume(&self, streams: &[OwnedFd]) -> io::Result<()> {
-        let uid = Uid::from_raw(self.uid);
-        streams.iter().try_for_each(|stream| fchown(stream, Some(uid), None))?;
-        set_thread_groups(&self.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
-        set_thread_gid(Gid::from_raw(self.gid))?;
-        Ok(set_thread_uid(uid)?)
     }
 }
 

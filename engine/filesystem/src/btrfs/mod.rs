@@ -26,7 +26,7 @@ use std::{
     sync::atomic::Ordering,
 };
 
-use turnpoint_model::{HeldFile, InstanceId, SnapshotId, Tenant};
+use turnpoint_model::{Digest, HeldFile, InstanceId, SnapshotId, Tenant};
 
 pub use self::pool::{PoolOptions, is_btrfs, purge};
 use self::{
@@ -39,7 +39,7 @@ use self::{
 use crate::{
     Diff, Error, Filesystem, Mark, Progress, Result, Tree,
     context::Context,
-    import::{Meter, Source},
+    import::{Furnisher, Meter, Source, Stack, of_layers},
 };
 
 pub struct Btrfs {
@@ -66,6 +66,35 @@ impl Btrfs {
 
     fn tree_path(&self, instance: InstanceId) -> PathBuf {
         self.pool.path.join(TREES).join(instance.to_string())
+    }
+
+    fn import_cached(
+        &self,
+        digest: Digest,
+        to: SnapshotId,
+        progress: &Progress,
+        fill: impl Fn(&Path, &Meter) -> Result<()>,
+    ) -> Result<()> {
+        let attempt = || {
+            let imported = self.bases.snapshot(digest, self.snapshot_path(to), |root| {
+                fill(root, &Meter::new(progress, &|| self.pool.keep_headroom()))
+            });
+            self.pool.explain(imported)
+        };
+        let mut imported = attempt();
+        if matches!(imported, Err(Error::NoSpace(_))) {
+            // The cache may hold the space, or a sandbox that has just been removed.
+            self.bases.trim(0)?;
+            self.pool.reclaim()?;
+            progress.files.store(0, Ordering::Relaxed);
+            progress.bytes.store(0, Ordering::Relaxed);
+            imported = attempt();
+        }
+        if matches!(imported, Err(Error::NoSpace(_))) {
+            // Running sandboxes need the space that the failed copy took.
+            self.pool.reclaim()?;
+        }
+        imported
     }
 
     fn compare<T>(
@@ -96,28 +125,35 @@ impl Filesystem for Btrfs {
     ) -> Result<()> {
         let source = Source::open(source, &[&self.state_dir, &self.pool.path.join(BASES)])?;
         let fingerprint = source.fingerprint(tenant)?;
-        let attempt = || {
-            let imported =
-                self.bases.snapshot(fingerprint.digest, self.snapshot_path(to), |root| {
-                    fingerprint.settle();
-                    source.copy_to(root, &Meter::new(progress, &|| self.pool.keep_headroom()))
-                });
-            self.pool.explain(imported)
-        };
-        let mut imported = attempt();
-        if matches!(imported, Err(Error::NoSpace(_))) {
-            // The cache may hold the space, or a sandbox that has just been removed.
-            self.bases.trim(0)?;
-            self.pool.reclaim()?;
-            progress.files.store(0, Ordering::Relaxed);
-            progress.bytes.store(0, Ordering::Relaxed);
-            imported = attempt();
-        }
-        if matches!(imported, Err(Error::NoSpace(_))) {
-            // Running sandboxes need the space that the failed copy took.
-            self.pool.reclaim()?;
-        }
-        imported
+        self.import_cached(fingerprint.digest, to, progress, |root, meter| {
+            fingerprint.settle();
+            source.copy_to(root, meter)
+        })
+    }
+
+    fn import_layers(
+        &self,
+        tenant: &Tenant,
+        identity: &str,
+        to: SnapshotId,
+        progress: &Progress,
+        fill: &dyn Fn(&Stack) -> Result<()>,
+    ) -> Result<()> {
+        self.import_cached(of_layers(identity, tenant), to, progress, |root, meter| {
+            let stack = Stack { root, meter };
+            fill(&stack).and_then(|()| stack.finish())
+        })
+    }
+
+    fn furnish(
+        &self,
+        tree: InstanceId,
+        progress: &Progress,
+        work: &mut dyn FnMut(&Furnisher) -> Result<()>,
+    ) -> Result<()> {
+        let keep_headroom = || self.pool.keep_headroom();
+        let meter = Meter::new(progress, &keep_headroom);
+        self.pool.explain(work(&Furnisher::new(&self.tree_path(tree), &self.state_dir, &meter)?))
     }
 
     fn clone_tree(&self, from: SnapshotId, to: InstanceId) -> Result<Tree> {

@@ -3,15 +3,27 @@
 //! Each is made by its last name in a directory from `resolve`, with a call that does not follow
 //! a symlink of that name. Nothing else writes to the tree meanwhile, so there is no race to lose.
 
-use std::{fs::File, io, path::Path, rc::Rc};
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+    rc::Rc,
+};
 
 use rustix::{
     fs::{AtFlags, FileType, Mode, OFlags},
     io::Errno,
 };
 
-use super::{Meter, bad_entry, metadata::Metadata, quoted, resolve};
-use crate::{Error, Result, context::Context};
+use super::{
+    Meter, bad_entry,
+    metadata::{Metadata, path_through},
+    quoted, resolve,
+};
+use crate::{
+    Error, Result,
+    context::{Context, unless_missing},
+};
 
 pub struct Builder<'a> {
     root: File,
@@ -20,12 +32,28 @@ pub struct Builder<'a> {
     last_parent: Option<(Vec<u8>, Rc<File>)>,
     /// Applied last: new entries would change an mtime, and inherit a default ACL.
     directories: Vec<(Vec<u8>, Metadata)>,
+    may_replace_directories: bool,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(root: &Path, meter: &'a Meter<'a>) -> Result<Self> {
         let root = File::open(root).on("open", root)?;
-        Ok(Self { root, meter, last_parent: None, directories: Vec::new() })
+        Ok(Self {
+            root,
+            meter,
+            last_parent: None,
+            directories: Vec::new(),
+            may_replace_directories: false,
+        })
+    }
+
+    pub fn replacing_directories(self) -> Self {
+        Self { may_replace_directories: true, ..self }
+    }
+
+    pub fn root_to_alter(&mut self) -> &File {
+        self.last_parent = None;
+        &self.root
     }
 
     pub fn directory(&mut self, path: &[u8], metadata: Metadata) -> Result<()> {
@@ -98,8 +126,9 @@ impl<'a> Builder<'a> {
 
     pub fn finish(self) -> Result<()> {
         for (path, metadata) in &self.directories {
-            resolve::directory(&self.root, &split(path)?)
-                .and_then(|directory| metadata.apply(&directory))
+            // A later entry may have replaced it.
+            resolve::existing_directory(&self.root, &split(path)?)
+                .and_then(|directory| directory.map(|it| metadata.apply(&it)).transpose())
                 .map_err(|cause| failure(path, cause))?;
         }
         Ok(())
@@ -122,8 +151,16 @@ impl<'a> Builder<'a> {
             Err(Errno::EXIST) => {
                 // What is replaced may be a symlink on the way to the remembered directory.
                 self.last_parent = None;
-                rustix::fs::unlinkat(&parent, *name, AtFlags::empty())
-                    .and_then(|()| make(&parent, name))
+                match rustix::fs::unlinkat(&parent, *name, AtFlags::empty()) {
+                    Err(Errno::ISDIR) if self.may_replace_directories => {
+                        remove(&parent, name).map_err(|cause| failure(path, cause))?;
+                        self.directories.retain(|(other, _)| {
+                            resolve::names(other).is_none_or(|other| !other.starts_with(&names))
+                        });
+                        make(&parent, name)
+                    }
+                    unlinked => unlinked.and_then(|()| make(&parent, name)),
+                }
             }
             other => other,
         };
@@ -161,7 +198,17 @@ pub fn failure(path: &[u8], cause: io::Error) -> Error {
     }
 }
 
-fn split(path: &[u8]) -> Result<Vec<&[u8]>> {
+/// Removes an entry and all below it, if it is there. No symlink is followed.
+pub fn remove(parent: &File, name: &[u8]) -> io::Result<()> {
+    match fs::remove_file(path_through(parent, name)) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
+            fs::remove_dir_all(path_through(parent, name))
+        }
+        other => unless_missing(other),
+    }
+}
+
+pub fn split(path: &[u8]) -> Result<Vec<&[u8]>> {
     resolve::names(path).ok_or_else(|| bad_entry(path, "escapes the tree with \"..\""))
 }
 

@@ -26,12 +26,21 @@ use crate::Result;
 /// The kernel's limit on a list of attribute names, and on one value.
 const XATTR_BUFFER_BYTES: usize = 64 << 10;
 
-pub fn copy(walk: Walk, builder: &mut Builder, meter: &Meter) -> Result<()> {
+/// `adapt` gives each entry's metadata in the copy, or `None` to leave a directory's as it is.
+pub fn copy(
+    walk: Walk,
+    builder: &mut Builder,
+    meter: &Meter,
+    adapt: impl Fn(&Entry, Metadata) -> Option<Metadata>,
+) -> Result<()> {
     let mut first_names = HashMap::<_, Vec<u8>>::new();
     walk.for_each(|entry| {
         let (path, file_type) = (entry.path, entry.file_type());
         match file_type {
-            FileType::Directory => return builder.directory(path, metadata(entry)?),
+            FileType::Directory => {
+                return adapt(entry, metadata(entry)?)
+                    .map_or(Ok(()), |it| builder.directory(path, it));
+            }
             FileType::RegularFile | FileType::Symlink | FileType::Fifo => {}
             _ => return Ok(()),
         }
@@ -41,7 +50,7 @@ pub fn copy(walk: Walk, builder: &mut Builder, meter: &Meter) -> Result<()> {
             }
             first_names.insert(entry.identity(), path.to_owned());
         }
-        let metadata = metadata(entry)?;
+        let metadata = adapt(entry, metadata(entry)?).unwrap_or_default();
         match file_type {
             FileType::Fifo => builder.fifo(path, &metadata),
             FileType::Symlink => {

@@ -14,12 +14,19 @@ use super::walk::Walk;
 use crate::Result;
 
 /// Raise the number whenever an import would make a different tree from the same source.
-const RECIPE: &str = "turnpoint base 1";
+const RECIPE: &str = "turnpoint base 2";
 
 pub struct Fingerprint {
     pub digest: Digest,
     /// Since the Unix epoch.
     newest_ctime: Duration,
+}
+
+/// Of layers that `identity` names.
+pub fn of_layers(identity: &str, tenant: &Tenant) -> Digest {
+    let mut hasher = blake3::Hasher::new_derive_key(RECIPE);
+    hasher.update(tenant.0.as_str().as_bytes()).update(b"\0layers ").update(identity.as_bytes());
+    Digest::from(*hasher.finalize().as_bytes())
 }
 
 pub fn of(walk: Walk, tenant: &Tenant) -> Result<Fingerprint> {

@@ -7,6 +7,8 @@ mod archive;
 mod builder;
 mod directory;
 mod fingerprint;
+mod furnish;
+mod layer;
 mod metadata;
 mod meter;
 mod prepare;
@@ -22,7 +24,10 @@ use std::{
 
 use turnpoint_model::{Tenant, excerpt};
 
-pub use self::meter::Meter;
+pub use self::{
+    archive::compression::decompressed, fingerprint::of_layers, furnish::Furnisher, layer::Stack,
+    meter::Meter,
+};
 use self::{builder::Builder, fingerprint::Fingerprint, walk::Walk};
 use crate::{
     Error, Result,
@@ -73,17 +78,12 @@ impl Source {
         let copy = || {
             let mut builder = Builder::new(root, meter)?;
             if self.is_directory {
-                directory::copy(self.walk(), &mut builder, meter)?;
+                directory::copy(self.walk(), &mut builder, meter, |_, metadata| Some(metadata))?;
             } else {
                 archive::unpack(&self.file, &mut builder, meter)?;
             }
             builder.finish()?;
-            if fs::read_dir(root).on("list", root)?.next().is_none() {
-                return Err(Error::BadRoot(
-                    "it is empty; a root tree needs programs to run".into(),
-                ));
-            }
-            prepare::make_root(root)
+            Stack { root, meter }.finish()
         };
         self.named(copy())
     }

@@ -4,7 +4,7 @@
 //! mount to save. The devices themselves are bind mounts onto empty files.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Write},
     path::Path,
 };
@@ -13,12 +13,11 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{
     bad_entry,
+    builder::remove,
+    metadata::path_through,
     resolve::{directory_in_root, make_directory},
 };
-use crate::{
-    Result,
-    context::{Context, unless_missing},
-};
+use crate::{Result, context::Context};
 
 const MOUNT_TARGETS: [&str; 7] = ["null", "zero", "full", "random", "urandom", "tty", "init"];
 const DEV_DIRECTORIES: [(&str, u32); 3] = [("pts", 0o755), (".empty", 0o755), ("shm", 0o1777)];
@@ -34,23 +33,21 @@ const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loop
 pub fn make_root(path: &Path) -> Result<()> {
     let root = File::open(path).on("open", path)?;
     let action = || "set up the root tree's /dev, /proc, /sys, /tmp and /etc/hosts".to_owned();
-    make_directories(path, &root).and_then(|()| fill_dev(&root)).doing(action)?;
+    make_directories(&root).and_then(|()| fill_dev(&root)).doing(action)?;
     let etc = directory_in_root(&root, b"etc").map_err(|cause| {
         bad_entry(b"etc", format_args!("does not lead to a directory: {cause}"))
     })?;
+    // A container engine mounts its own file here, so an image has an empty one or none.
+    if path_through(&etc, b"hosts").symlink_metadata().is_ok_and(|hosts| hosts.len() == 0) {
+        remove(&etc, b"hosts").doing(action)?;
+    }
     unless_present(make_file(&etc, "hosts", HOSTS)).doing(action)
 }
 
-fn make_directories(path: &Path, root: &File) -> io::Result<()> {
+fn make_directories(root: &File) -> io::Result<()> {
     rustix::fs::fchmod(root, Mode::from_raw_mode(0o755))?;
     for name in ["proc", "sys", "dev"] {
-        // Neither call follows a symlink, at the top or below it.
-        match fs::remove_file(path.join(name)) {
-            Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
-                fs::remove_dir_all(path.join(name))
-            }
-            other => unless_missing(other),
-        }?;
+        remove(root, name.as_bytes())?;
         make_directory(root, name.as_bytes(), 0o755)?;
     }
     unless_present(make_directory(root, b"tmp", 0o1777))?;
@@ -71,7 +68,7 @@ fn fill_dev(root: &File) -> io::Result<()> {
     Ok(())
 }
 
-fn make_file(parent: &File, name: &str, content: &str) -> io::Result<()> {
+pub fn make_file(parent: &File, name: &str, content: &str) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(rustix::fs::openat(parent, name, flags, Mode::RUSR)?);
     rustix::fs::fchmod(&file, Mode::from_raw_mode(0o644))?;

@@ -46,6 +46,15 @@ pub fn directory(root: &File, names: &[&[u8]]) -> io::Result<File> {
     Ok(current)
 }
 
+/// As [`directory`], but it makes nothing.
+pub fn existing_directory(root: &File, names: &[&[u8]]) -> io::Result<Option<File>> {
+    match open(root, &[b".".as_slice(), &names.join(&b'/')].join(&b'/'), ResolveFlags::BENEATH) {
+        Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+        Err(Errno::NAMETOOLONG) => directory(root, names).map(Some),
+        other => Ok(Some(other?)),
+    }
+}
+
 /// Opens a directory as a process whose root is `root` would.
 pub fn directory_in_root(root: &File, path: &[u8]) -> io::Result<File> {
     Ok(open(root, path, ResolveFlags::IN_ROOT)?)

@@ -11,15 +11,16 @@ use std::{
     fs::File,
     os::{fd::OwnedFd, unix::net::UnixStream},
     path::Path,
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use libcontainer::{container::builder::ContainerBuilder, syscall::syscall::SyscallType};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use turnpoint_gateway::{Gateway, Wiring};
 use turnpoint_oracle::{Fingerprint, Target};
-use turnpoint_wire::shim::{FINGERPRINT_NAMES, Launch};
+use turnpoint_wire::shim::{FINGERPRINT_NAMES, Launch, Share};
 
-pub use self::network::socket_inside;
+pub use self::{network::socket_inside, stage::share_path};
 use crate::{
     Cgroup, Context, Criu, Error, Result,
     cgroup::Limits,
@@ -33,9 +34,17 @@ pub struct Container {
     /// Readable once init has exited.
     pub pidfd: OwnedFd,
     pub cgroup: Cgroup,
+    pub gateway: Option<Arc<Gateway>>,
+    shares: Vec<Share>,
     criu: Criu,
     id_base: u32,
     widows: Mutex<Widows>,
+}
+
+struct Started {
+    pid: i32,
+    wiring: Option<Wiring>,
+    widows: Widows,
 }
 
 impl Container {
@@ -44,16 +53,20 @@ impl Container {
         let cgroup = Cgroup::named(&launch.cgroup)?;
         let criu = Criu::unchecked(&launch.criu);
         stage::prepare(launch)?;
-        let (pid, widows) = match &launch.image {
+        let Started { pid, wiring, widows } = match &launch.image {
             Some(image) => restore(launch, image, &criu, &cgroup)?,
-            None => (start(launch, &cgroup)?, Widows::default()),
+            None => start(launch, &cgroup)?,
         };
+        let gateway = wiring.zip(launch.network.as_ref());
+        let gateway =
+            gateway.map(|(wiring, network)| network::start_gateway(wiring, network)).transpose()?;
+        let (shares, id_base) = (launch.shares.clone(), launch.id_base);
         let process = Pid::from_raw(pid).ok_or_else(|| Error::new("find init", "it has no pid"))?;
         let pidfd = pidfd_open(process, PidfdFlags::empty()).context("watch init")?;
-        Ok(Self { pid, pidfd, cgroup, criu, id_base: launch.id_base, widows: widows.into() })
+        Ok(Self { pid, pidfd, cgroup, gateway, shares, criu, id_base, widows: widows.into() })
     }
 
-    /// Ends the restored connections to restartable jobs.
+    /// Ends the restored connections whose other ends are gone.
     pub fn tell_widows(&self) {
         std::mem::take(&mut *self.widows.lock().unwrap_or_else(PoisonError::into_inner)).tell();
     }
@@ -79,23 +92,35 @@ impl Container {
             return Err(Error::Unsaveable(what));
         }
         let descriptors = Descriptor::all_in(&self.cgroup.saved()).context("list open files")?;
-        Supplement::read(self.pid, &self.cgroup.saved(), &descriptors)?.save(image)?;
+        Supplement::read(self.pid, &self.cgroup.saved(), &descriptors, &self.shares)?
+            .save(image)?;
         let mut terminals = Terminals::default();
         let emptied = terminals.empty(&descriptors).and_then(|()| terminals.save(image));
         let saved = emptied.context("save the terminals").and_then(|()| {
-            self.criu.dump(self.pid, &self.cgroup.saved(), &mounts_from_host(), image, work, dumped)
+            self.criu.dump(
+                self.pid,
+                &self.cgroup.saved(),
+                &mounts_from_host(&self.shares),
+                image,
+                work,
+                dumped,
+            )
         });
         let frozen = self.cgroup.freeze();
         terminals.put_back(&descriptors).context("refill a terminal").and(saved).and(frozen)
     }
 }
 
-fn mounts_from_host() -> Vec<Mount> {
-    let devices = spec::DEVICES.map(|path| Mount { inside: path, outside: path });
-    devices.into_iter().chain([Mount { inside: spec::INIT, outside: stage::INIT }]).collect()
+fn mounts_from_host(shares: &[Share]) -> Vec<Mount> {
+    let fixed =
+        spec::DEVICES.map(|path| (path, path)).into_iter().chain([(spec::INIT, stage::INIT)]);
+    let fixed = fixed.map(|(inside, outside)| (inside.into(), outside.into()));
+    let shared =
+        shares.iter().enumerate().map(|(index, share)| (share.path.clone(), share_path(index)));
+    fixed.chain(shared).map(|(inside, outside)| Mount { inside, outside }).collect()
 }
 
-fn start(launch: &Launch, cgroup: &Cgroup) -> Result<i32> {
+fn start(launch: &Launch, cgroup: &Cgroup) -> Result<Started> {
     let spec = spec::describe(launch, cgroup).to_string();
     std::fs::write(Path::new(stage::BUNDLE).join("config.json"), spec).context("write a bundle")?;
     let null =
@@ -112,17 +137,20 @@ fn start(launch: &Launch, cgroup: &Cgroup) -> Result<i32> {
         .context("make a container")?;
     let pid = container.pid().ok_or_else(|| Error::new("make a container", "it has no init"))?;
     cgroup.confine(pid.as_raw(), Limits::of(launch))?;
-    network::raise_loopback(pid.as_raw())?;
+    let wiring = network::set_up(pid.as_raw(), launch)?;
     container.start().context("start the container")?;
-    Ok(pid.as_raw())
+    Ok(Started { pid: pid.as_raw(), wiring, widows: Widows::default() })
 }
 
-fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Result<(i32, Widows)> {
-    let mut held = None;
-    let mounts = mounts_from_host();
+fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Result<Started> {
+    let (mut held, mut wiring) = (None, None);
+    let mounts = mounts_from_host(&launch.shares);
     let copy = launch.directory.join("image");
     let supplement = Supplement::load(image)?;
-    let copied = supplement.fit(image, &launch.tree, &copy).context("name the deleted files")?;
+    supplement.shared.check(&launch.shares)?;
+    let copied = supplement
+        .fit(image, &launch.tree, &launch.shares, &copy)
+        .context("name the deleted files")?;
     let fitting = if copied { &copy } else { image };
     let pid =
         criu.restore(stage::ROOT, &mounts, fitting, &launch.directory, |moment| match moment {
@@ -130,7 +158,7 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
             Moment::NamespacesMade { pid } => {
                 cgroup.confine(pid, Limits::of(launch).with_room_for_criu())?;
                 held = Some(hold_packets(cgroup.path()).context("hold the sandbox's packets")?);
-                network::raise_loopback(pid)
+                network::set_up(pid, launch).map(|made| wiring = made)
             }
             Moment::Rebuilt => {
                 supplement.locks.retake(&cgroup.saved()).context("restore a file lock")
@@ -149,5 +177,9 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
     terminals.put_back(&descriptors).context("refill a terminal")?;
     drop(held);
     supplement.apply(pid, &cgroup.saved(), &descriptors)?;
-    Ok((pid, Widows::find(&descriptors).context("look at TCP connections")?))
+    Ok(Started {
+        pid,
+        wiring,
+        widows: Widows::find(&descriptors).context("look at TCP connections")?,
+    })
 }

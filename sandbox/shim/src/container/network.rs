@@ -4,30 +4,40 @@ use std::{
     fs::File,
     io,
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
+        fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
     },
+    sync::Arc,
 };
 
 use rustix::{
     net::{AddressFamily, Protocol, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
     thread::{LinkNameSpaceType, move_into_link_name_space},
 };
+use turnpoint_gateway::{Gateway, Rules, Wiring};
+use turnpoint_wire::shim::{Launch, Network};
 
 use crate::{Context, Result};
 
-pub fn raise_loopback(pid: i32) -> Result<()> {
-    let socket = socket_inside(pid, AddressFamily::INET, SocketType::STREAM, None)
-        .context("reach the sandbox's network")?;
-    // SAFETY: an `ifreq` is plain data.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK) as i16;
-    // SAFETY: this ioctl reads one `ifreq`.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()).context("raise the sandbox's loopback"),
-    }
+/// Raises its loopback, and joins it to a gateway if it is to have one.
+pub fn set_up(pid: i32, launch: &Launch) -> Result<Option<Wiring>> {
+    let namespace =
+        File::open(format!("/proc/{pid}/ns/net")).context("reach the sandbox's network")?;
+    turnpoint_gateway::raise_loopback(&namespace).context("raise the sandbox's loopback")?;
+    let wiring = launch.network.as_ref().map(|_| Wiring::to(&namespace)).transpose();
+    wiring.context("give the sandbox a network, which takes veth and BPF socket maps in the kernel")
+}
+
+pub fn start_gateway(wiring: Wiring, network: &Network) -> Result<Arc<Gateway>> {
+    // Each connection takes six.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let rules =
+        Rules::new(network.outbound, &network.allow, &network.deny).map_err(io::Error::other);
+    rules
+        .and_then(|rules| Gateway::start(wiring, rules, network.resolvers.clone()))
+        .context("start the gateway")
 }
 
 /// The stream does not block.

@@ -8,7 +8,7 @@ use rustix::{
     thread::CapabilitySet,
 };
 use serde_json::{Value, json};
-use turnpoint_wire::shim::Launch;
+use turnpoint_wire::shim::{Launch, Share};
 
 use super::stage;
 use crate::Cgroup;
@@ -60,7 +60,7 @@ pub fn describe(launch: &Launch, cgroup: &Cgroup) -> Value {
         "ociVersion": "1.0.2",
         "hostname": launch.hostname,
         "root": {"path": stage::ROOT, "readonly": false},
-        "mounts": mounts(),
+        "mounts": mounts(&launch.shares),
         "process": {
             "args": [INIT],
             "env": ["HOME=/"],
@@ -84,7 +84,7 @@ pub fn describe(launch: &Launch, cgroup: &Cgroup) -> Value {
     })
 }
 
-fn mounts() -> Vec<Value> {
+fn mounts(shares: &[Share]) -> Vec<Value> {
     let mount = |kind: &str, source: &str, target: &str, options: &str| {
         let options: Vec<_> = options.split(',').collect();
         json!({"type": kind, "source": source, "destination": target, "options": options})
@@ -101,6 +101,10 @@ fn mounts() -> Vec<Value> {
         mount("devpts", "devpts", "/dev/pts", terminals),
     ];
     mounts.extend(DEVICES.map(|device| mount("bind", device, device, "bind")));
+    let shared = shares.iter().enumerate();
+    mounts.extend(
+        shared.map(|(index, share)| mount("bind", &stage::share_path(index), &share.path, "bind")),
+    );
     // libcontainer insists on filling /dev itself. It gets this one, which `Seal` takes away.
     mounts.push(mount("tmpfs", "tmpfs", "/dev", "mode=755"));
     mounts

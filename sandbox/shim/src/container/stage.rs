@@ -4,11 +4,14 @@
 use std::{
     fs::{self, File},
     io,
-    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{MetadataExt, PermissionsExt},
+    },
 };
 
 use rustix::{
-    fs::CWD,
+    fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
     mount::{
         MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_change,
         move_mount, open_tree,
@@ -16,7 +19,7 @@ use rustix::{
     process::{Pid, WaitOptions, waitpid},
     thread::{UnshareFlags, unshare_unsafe},
 };
-use turnpoint_wire::shim::{INIT_NAME, Launch};
+use turnpoint_wire::shim::{INIT_NAME, Launch, Share};
 
 use super::spec::IDS;
 use crate::{Context, Result};
@@ -29,8 +32,15 @@ pub const BUNDLE: &str = "/run/turnpoint-stage/bundle";
 
 pub fn prepare(launch: &Launch) -> Result<()> {
     lay_out(launch).context("make a mount namespace for the sandbox")?;
-    let users = user_namespace(launch.id_base).context("make a user namespace")?;
-    mount_mapped(launch, &users).context("mount the sandbox's tree with mapped ids")
+    mount_tree(launch).context("mount the sandbox's tree with mapped ids")?;
+    launch.shares.iter().enumerate().try_for_each(|(index, share)| {
+        mount_share(launch, share, &share_path(index))
+            .context(format!("share the folder {}", share.host))
+    })
+}
+
+pub fn share_path(index: usize) -> String {
+    format!("{STAGE}/share-{index}")
 }
 
 fn lay_out(launch: &Launch) -> io::Result<()> {
@@ -45,8 +55,43 @@ fn lay_out(launch: &Launch) -> io::Result<()> {
     fs::set_permissions(INIT, fs::Permissions::from_mode(0o555))
 }
 
-/// A namespace with the container's mapping. Only a process can make one, so a child does.
-fn user_namespace(id_base: u32) -> io::Result<File> {
+/// Files keep their own ids on disk, so sandboxes with different ranges can share a snapshot.
+fn mount_tree(launch: &Launch) -> io::Result<()> {
+    let map = format!("0 {} {IDS}", launch.id_base);
+    let users = user_namespace([map.clone(), map])?;
+    // Without `noatime`, a read would move the filesystem's counter.
+    let clear = libc::MOUNT_ATTR__ATIME | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NOEXEC;
+    mount_mapped(&File::open(&launch.tree)?, ROOT, &users, libc::MOUNT_ATTR_NOATIME, clear)
+}
+
+/// The folder's owner is the sandbox's default user. Every other id in the sandbox is its own id on
+/// the host, so a sandbox cannot make a file that belongs to anyone else there.
+fn mount_share(launch: &Launch, share: &Share, at: &str) -> io::Result<()> {
+    // A sandbox that has a folder above this one could have put a symlink in its way.
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder =
+        File::from(openat2(CWD, &share.host, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
+    let (found, base) = (folder.metadata()?, launch.id_base);
+    let map = |on_disk: u32, inside: u32| {
+        let (own, next) = (base + inside, base + inside + 1);
+        let ranges = [(on_disk, own, 1), (base, base, inside), (next, next, IDS - inside - 1)];
+        let ranges = ranges.into_iter().filter(|&(.., count)| count > 0);
+        String::from_iter(ranges.map(|(from, to, count)| format!("{from} {to} {count}\n")))
+    };
+    let users =
+        user_namespace([map(found.uid(), launch.owner.0), map(found.gid(), launch.owner.1)])?;
+    let set = libc::MOUNT_ATTR_NOSUID | if share.read_only { libc::MOUNT_ATTR_RDONLY } else { 0 };
+    fs::create_dir(at)?;
+    mount_mapped(&folder, at, &users, set, 0).map_err(|cause| match cause.kind() {
+        io::ErrorKind::InvalidInput => {
+            io::Error::other("its filesystem cannot map ids; use `--copy`")
+        }
+        _ => cause,
+    })
+}
+
+/// A namespace with these maps of users and groups. Only a process can make one, so a child does.
+fn user_namespace(maps: [String; 2]) -> io::Result<File> {
     let flags = libc::c_long::from(libc::CLONE_NEWUSER | libc::SIGCHLD);
     // SAFETY: with no new stack this is a fork, of a process with one thread.
     let pid = unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) } as i32;
@@ -60,20 +105,19 @@ fn user_namespace(id_base: u32) -> io::Result<File> {
     let file = |name: &str| format!("/proc/{pid}/{name}");
     let namespace = ["uid_map", "gid_map"]
         .into_iter()
-        .try_for_each(|map| fs::write(file(map), format!("0 {id_base} {IDS}")))
+        .zip(maps)
+        .try_for_each(|(name, map)| fs::write(file(name), map))
         .and_then(|()| File::open(file("ns/user")));
     waitpid(Some(child), WaitOptions::empty())?;
     namespace
 }
 
-/// Files keep their own ids on disk, so sandboxes with different ranges can share a snapshot.
-fn mount_mapped(launch: &Launch, users: &File) -> io::Result<()> {
+fn mount_mapped(folder: &File, at: &str, users: &File, set: u64, clear: u64) -> io::Result<()> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let tree = open_tree(CWD, &launch.tree, flags)?;
+    let tree = open_tree(folder, "", flags | OpenTreeFlags::AT_EMPTY_PATH)?;
     let attributes = libc::mount_attr {
-        // Without `noatime`, a read would move the filesystem's counter.
-        attr_set: libc::MOUNT_ATTR_IDMAP | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOATIME,
-        attr_clr: libc::MOUNT_ATTR__ATIME | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NOEXEC,
+        attr_set: libc::MOUNT_ATTR_IDMAP | libc::MOUNT_ATTR_NODEV | set,
+        attr_clr: clear,
         propagation: libc::MS_PRIVATE,
         userns_fd: users.as_raw_fd() as u64,
     };
@@ -92,5 +136,5 @@ fn mount_mapped(launch: &Launch, users: &File) -> io::Result<()> {
     if result != 0 {
         return Err(io::Error::last_os_error());
     }
-    Ok(move_mount(&tree, "", CWD, ROOT, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+    Ok(move_mount(&tree, "", CWD, at, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }

@@ -31,8 +31,8 @@ pub struct Criu {
 
 /// A mount whose source is outside the sandbox's tree, and so is not dumped.
 pub struct Mount {
-    pub inside: &'static str,
-    pub outside: &'static str,
+    pub inside: String,
+    pub outside: String,
 }
 
 impl Criu {
@@ -153,7 +153,7 @@ impl Criu {
 impl Mount {
     /// How an image refers to it.
     fn key(&self) -> &str {
-        self.inside.rsplit('/').next().unwrap_or_default()
+        self.outside.rsplit('/').next().unwrap_or_default()
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
 use turnpoint_wire::{
-    frame::Message,
+    frame::{self, Message},
     init::{Command, Program, ToInit},
     shim::{Exit, JobOptions, JobStatus},
 };
@@ -55,13 +55,21 @@ impl Record {
         Self {
             options,
             terminal: spec.terminal.is_some(),
-            transfer: matches!(spec.program, Program::Upload { .. } | Program::Download { .. }),
+            transfer: !matches!(spec.program, Program::Argv(_) | Program::InSession(_)),
             timed_out: false,
             input_bytes: 0,
             exit: None,
             output: Output::default(),
             start: None,
         }
+    }
+
+    pub fn to_store(&self) -> std::io::Result<Vec<u8>> {
+        if !self.options.has_secrets {
+            return frame::encode(self);
+        }
+        let (options, output) = (self.options.clone(), self.output.emptied());
+        frame::encode(&Self { options, output, start: None, ..*self })
     }
 }
 

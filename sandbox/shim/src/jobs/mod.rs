@@ -56,8 +56,7 @@ impl Book {
     pub fn ledger(&self, known: &[(u64, u64)]) -> Result<Ledger> {
         let save = |(&command, job): (&u64, &Job)| {
             let wanted = !known.contains(&(command, job.version));
-            let record =
-                wanted.then(|| frame::encode(&job.record)).transpose().context("save a job")?;
+            let record = wanted.then(|| job.record.to_store()).transpose().context("save a job")?;
             let remaining = job.deadline.map(|deadline| deadline.duration_since(Instant::now()));
             Ok(SavedJob {
                 command,

@@ -35,6 +35,11 @@ impl Output {
         self.end
     }
 
+    /// With its place, and none of its bytes.
+    pub fn emptied(&self) -> Self {
+        Self { end: self.end, ..Self::default() }
+    }
+
     /// About how much memory it takes.
     pub fn weight(&self) -> usize {
         self.weight

@@ -22,8 +22,9 @@ use std::{
 use prost::Message;
 use rustix::net::{SocketAddrUnix, SocketType, getsockname, sockopt};
 use serde::{Deserialize, Serialize};
+use turnpoint_wire::shim::Share;
 
-use super::{Descriptor, remap::Lost};
+use super::{Descriptor, remap::Lost, shared};
 use crate::criu::describe_process;
 
 /// Opens the file that a socket is bound to, wherever it is now.
@@ -65,7 +66,7 @@ struct Details {
 
 impl Bindings {
     /// The inner error says why one could not be bound again.
-    pub fn read(descriptors: &[Descriptor]) -> io::Result<Result<Self, String>> {
+    pub fn read(descriptors: &[Descriptor], shares: &[Share]) -> io::Result<Result<Self, String>> {
         let mut moved = BTreeMap::new();
         for open in Descriptor::sockets(descriptors) {
             let socket = open.copy()?;
@@ -81,6 +82,11 @@ impl Bindings {
                 fd => unsafe { File::from_raw_fd(fd) },
             };
             let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+            // Binding it again would replace a file of the host's.
+            if is_bound && shared::locate(shares, &path).is_some() {
+                let process = describe_process(open.pid).unwrap_or_default();
+                return Ok(Err(format!("{process} has a Unix socket in a shared folder")));
+            }
             let (path, links) = (path.into_os_string().into_vec(), file.metadata()?.nlink());
             if !is_bound || links == 0 {
                 continue;

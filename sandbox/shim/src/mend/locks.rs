@@ -7,7 +7,12 @@
 //! CRIU also notes locks only where it first meets an open file. So it loses those that a child
 //! took through an inherited descriptor, and all on a file that is also on its way through a socket.
 
-use std::{io, path::Path};
+use std::{
+    fs::File,
+    io,
+    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
+    path::Path,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +26,7 @@ use super::{
 pub struct Locks(Vec<(Place, Lock)>);
 
 #[derive(Serialize, Deserialize)]
-struct Lock {
+pub struct Lock {
     family: Family,
     is_exclusive: bool,
     start: i64,
@@ -63,7 +68,7 @@ impl Locks {
 
 impl Lock {
     /// From a row of `fdinfo`. Leases are left to CRIU.
-    fn parse(row: &str) -> Option<Self> {
+    pub fn parse(row: &str) -> Option<Self> {
         let words: Vec<_> = row.split_whitespace().collect();
         let ["lock:", _, family, _, kind, _, _, start, end] = words[..] else { return None };
         let family = match family {
@@ -75,6 +80,23 @@ impl Lock {
         let start = start.parse().ok()?;
         let length = end.parse::<i64>().map_or(0, |end| end - start + 1);
         Some(Self { family, is_exclusive: kind == "WRITE", start, length })
+    }
+
+    /// Whether some process has a lock on the file that would keep this one out.
+    pub fn is_blocked(&self, path: &Path) -> bool {
+        let Ok(file) = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) else {
+            return false;
+        };
+        if matches!(self.family, Family::Flock) {
+            return if self.is_exclusive { file.try_lock() } else { file.try_lock_shared() }
+                .is_err();
+        }
+        let l_type = if self.is_exclusive { libc::F_WRLCK } else { libc::F_RDLCK } as i16;
+        let mut lock =
+            libc::flock { l_type, l_whence: 0, l_start: self.start, l_len: self.length, l_pid: 0 };
+        // SAFETY: the call reads and writes one `flock`.
+        let answer = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_GETLK, &mut lock) };
+        answer == 0 && lock.l_type != libc::F_UNLCK as i16
     }
 
     fn take(&self, owner: &mut Tracee, fd: u64) -> io::Result<()> {

@@ -11,6 +11,7 @@ mod queues;
 mod remap;
 mod segments;
 mod semaphores;
+mod shared;
 pub mod tasks;
 pub mod terminals;
 mod tracee;
@@ -21,11 +22,12 @@ use std::{fs, io, path::Path};
 pub use descriptors::Descriptor;
 pub use remap::needs_link;
 use serde::{Deserialize, Serialize};
+use turnpoint_wire::shim::Share;
 pub use widows::Widows;
 
 use self::{
     bindings::Bindings, datagrams::Datagrams, exclusive::Exclusive, locks::Locks,
-    nameless::Nameless, options::Options, segments::Segments, tasks::Tasks,
+    nameless::Nameless, options::Options, segments::Segments, shared::Shared, tasks::Tasks,
 };
 use crate::{Context, Error, Result, criu::entries};
 
@@ -36,6 +38,7 @@ const FILE: &str = "supplement.json";
 #[derive(Serialize, Deserialize)]
 pub struct Supplement {
     pub locks: Locks,
+    pub shared: Shared,
     tasks: Tasks,
     nameless: Nameless,
     options: Options,
@@ -46,7 +49,12 @@ pub struct Supplement {
 }
 
 impl Supplement {
-    pub fn read(init: i32, cgroup: &Path, descriptors: &[Descriptor]) -> Result<Self> {
+    pub fn read(
+        init: i32,
+        cgroup: &Path,
+        descriptors: &[Descriptor],
+        shares: &[Share],
+    ) -> Result<Self> {
         if let Some(what) = queues::unsaveable(init, descriptors).context("look at queues")? {
             return Err(Error::Unsaveable(what));
         }
@@ -55,6 +63,9 @@ impl Supplement {
         }
         Ok(Self {
             locks: Locks::read(descriptors).context("list file locks")?,
+            shared: Shared::read(init, cgroup, descriptors, shares)
+                .context("look at shared files")?
+                .map_err(Error::Unsaveable)?,
             tasks: Tasks::read(cgroup).context("read the threads' settings")?,
             nameless: Nameless::read(cgroup, descriptors).context("look at deleted files")?,
             segments: Segments::read(init).context("list shared memory")?,
@@ -63,18 +74,26 @@ impl Supplement {
             datagrams: Datagrams::read(descriptors)
                 .context("read unread datagrams")?
                 .map_err(Error::Unsaveable)?,
-            bindings: Bindings::read(descriptors)
+            bindings: Bindings::read(descriptors, shares)
                 .context("find the sockets' files")?
                 .map_err(Error::Unsaveable)?,
         })
     }
 
     /// Makes `copy` an image that fits the tree, and returns true, unless `image` fits it already.
-    pub fn fit(&self, image: &Path, tree: &Path, copy: &Path) -> io::Result<bool> {
+    pub fn fit(
+        &self,
+        image: &Path,
+        tree: &Path,
+        shares: &[Share],
+        copy: &Path,
+    ) -> io::Result<bool> {
         let (original, lost) = (fs::read(image.join(remap::FILES))?, remap::Lost::read(image)?);
-        let fitted = entries::rewrite(&original, |entry| match lost.fit(entry, tree)? {
-            None => self.bindings.fit(entry, tree, &lost),
-            fitted => Ok(fitted),
+        let fitted = entries::rewrite(&original, |entry| {
+            match lost.fit(entry, tree)?.or(shared::fit(entry, shares)?) {
+                None => self.bindings.fit(entry, tree, &lost),
+                fitted => Ok(fitted),
+            }
         })?;
         if fitted == original {
             return Ok(false);

@@ -32,19 +32,19 @@ struct Remap {
 
 /// All the fields of an entry that is for a path.
 #[derive(Message)]
-struct FileEntry {
+pub struct FileEntry {
     #[prost(int32, required, tag = "1")]
     kind: i32,
     #[prost(uint32, required, tag = "2")]
     id: u32,
     #[prost(bytes, tag = "3")]
-    details: Vec<u8>,
+    pub details: Vec<u8>,
 }
 
 #[derive(Message)]
-struct Details {
+pub struct Details {
     #[prost(bytes, tag = "6")]
-    name: Vec<u8>,
+    pub name: Vec<u8>,
     #[prost(uint32, optional, tag = "10")]
     mode: Option<u32>,
 }

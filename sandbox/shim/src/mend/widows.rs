@@ -1,18 +1,25 @@
-//! TCP connections whose other end was a restartable job's. They come back established, and a reader
-//! would wait for ever.
+//! TCP connections whose other end was a restartable job's, or was outside. They come back
+//! established, and a reader would wait for ever.
 
 use std::{
     collections::HashSet,
     io,
     net::{Shutdown, SocketAddr, TcpStream},
     os::fd::OwnedFd,
+    time::Duration,
 };
 
-use libc::{IPPROTO_TCP, TCP_INFO};
+use libc::{IPPROTO_TCP, TCP_INFO, TCP_REPAIR};
+use rustix::net::sockopt;
 
-use super::{Descriptor, descriptors::option};
+use super::{
+    Descriptor,
+    descriptors::{option, set_option},
+};
 
 const ESTABLISHED: u8 = 1;
+/// `FIN_WAIT2`: it has sent all that it had, and may be waiting for an answer.
+const AWAITING_END: u8 = 5;
 
 #[derive(Default)]
 pub struct Widows(Vec<TcpStream>);
@@ -28,7 +35,7 @@ impl Widows {
             let socket = TcpStream::from(OwnedFd::from(socket));
             let (Ok(own), Ok(peer)) = (socket.local_addr(), socket.peer_addr()) else { continue };
             ends.insert((plain(own), plain(peer)));
-            if state as u8 == ESTABLISHED {
+            if [ESTABLISHED, AWAITING_END].contains(&(state as u8)) {
                 established.push((open, (plain(peer), plain(own))));
             }
         }
@@ -37,9 +44,22 @@ impl Widows {
         widows.map(copy).collect::<io::Result<_>>().map(Self)
     }
 
-    /// Each then reads what it holds and its end, as if the job had been killed.
+    /// Each then reads what it holds. One to a job reads its end, as if the job had been killed. One
+    /// to the outside is reset, so that half a download does not look whole.
     pub fn tell(self) {
-        // It fails only on one that has found out by itself.
-        self.0.into_iter().for_each(|socket| _ = socket.shutdown(Shutdown::Read));
+        for socket in self.0 {
+            // These fail only on one that has found out by itself.
+            let (Ok(own), Ok(peer)) = (socket.local_addr(), socket.peer_addr()) else { continue };
+            let is_inside = peer.ip().to_canonical().is_loopback() || peer.ip() == own.ip();
+            let _ = if is_inside { socket.shutdown(Shutdown::Read) } else { probe(&socket) };
+        }
     }
+}
+
+/// Has it send a keep-alive now, which a gateway that does not know it answers with a reset.
+fn probe(socket: &TcpStream) -> io::Result<()> {
+    sockopt::set_socket_keepalive(socket, true)?;
+    // Leaving repair mode does it at once, but only for one that is established.
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(1))?;
+    [1, 0].into_iter().try_for_each(|on| set_option(socket, IPPROTO_TCP, TCP_REPAIR, on))
 }

@@ -1,17 +1,13 @@
 //! Picks a decompressor by the archive's first bytes, whatever the file is called.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read, Seek},
-};
+use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::GzDecoder;
 use liblzma::bufread::XzDecoder;
 
 const BUFFER_BYTES: usize = 128 << 10;
 
-pub fn decompressed(mut file: &File) -> io::Result<Box<dyn Read + '_>> {
-    file.rewind()?;
+pub fn decompressed<'a>(file: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut input = BufReader::with_capacity(BUFFER_BYTES, file);
     Ok(match input.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(Gzip(Some(GzDecoder::new(input)))),

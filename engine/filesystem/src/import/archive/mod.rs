@@ -1,13 +1,13 @@
 //! Unpacks a source that is a tar archive.
 
-mod compression;
+pub mod compression;
 mod pax;
 mod tap;
 
 use std::{
     collections::HashSet,
     fs::File,
-    io::{self, Read},
+    io::{self, Read, Seek},
     os::unix::fs::FileExt,
 };
 
@@ -19,6 +19,7 @@ use self::{pax::Pax, tap::Tap};
 use super::{
     Meter, bad_entry,
     builder::{Builder, failure},
+    layer::Layer,
     metadata::Metadata,
     quoted,
 };
@@ -33,19 +34,30 @@ struct Unpacker<'a, 'b> {
     buffer: Vec<u8>,
     /// The device nodes that were skipped, so that hard links to them are too.
     devices: HashSet<Vec<u8>>,
+    layer: Option<Layer>,
 }
 
-pub fn unpack(file: &File, builder: &mut Builder, meter: &Meter) -> Result<()> {
+pub fn unpack(mut file: &File, builder: &mut Builder, meter: &Meter) -> Result<()> {
     if file.metadata().is_ok_and(|metadata| metadata.len() == 0) {
         return Err(Error::BadRoot(
             "it is an empty file; give a directory or a tar archive".into(),
         ));
     }
-    let tap = Tap::new(compression::decompressed(file).map_err(|cause| broken(None, &cause))?);
+    let tar = file.rewind().and_then(|()| compression::decompressed(file));
+    unpack_stream(&mut tar.map_err(|cause| broken(None, &cause))?, builder, meter, None)
+}
+
+pub fn unpack_stream(
+    tar: &mut dyn Read,
+    builder: &mut Builder,
+    meter: &Meter,
+    layer: Option<Layer>,
+) -> Result<()> {
+    let tap = Tap::new(tar);
     let mut archive = tar::Archive::new(&tap);
     let mut entries = archive.entries().map_err(|cause| broken(None, &cause))?;
     let mut unpacker =
-        Unpacker { builder, meter, buffer: vec![0; BUFFER_BYTES], devices: HashSet::new() };
+        Unpacker { builder, meter, buffer: vec![0; BUFFER_BYTES], devices: HashSet::new(), layer };
     let mut last = None;
     loop {
         let next = tap.with_pax_records(|| entries.next().transpose());
@@ -58,7 +70,8 @@ pub fn unpack(file: &File, builder: &mut Builder, meter: &Meter) -> Result<()> {
         io::copy(&mut entry, &mut io::sink()).map_err(|cause| broken(Some(&path), &cause))?;
         last = Some(path);
     }
-    if tap.ran_out() {
+    // Some builders leave the marker out of a layer, whose digest shows that it is whole.
+    if tap.ran_out() && unpacker.layer.is_none() {
         return Err(broken(last.as_deref(), &io::Error::other("it has no end marker")));
     }
     // A decompressor verifies its checksum only at the very end.
@@ -70,6 +83,11 @@ impl Unpacker<'_, '_> {
         let kind = entry.header().entry_type();
         if kind == EntryType::XGlobalHeader || kind.as_byte() == b'V' {
             return Ok(()); // A comment or a volume label.
+        }
+        if let Some(layer) = &mut self.layer
+            && layer.takes(path, self.builder)?
+        {
+            return Ok(());
         }
         if pax.sparse || pax.size_bytes.is_some_and(|size_bytes| size_bytes != entry.size()) {
             let why =

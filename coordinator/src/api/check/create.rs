@@ -1,0 +1,153 @@
+//! What a sandbox is to be made from, and with.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr},
+    ops::RangeInclusive,
+};
+
+use turnpoint_engine::{Origin, Recipe};
+use turnpoint_gateway::Rules;
+use turnpoint_model::{Ignored, Limits, Network, Policy, Port, Share, Spec, excerpt};
+use turnpoint_proto::v1;
+
+use super::{path, require};
+use crate::{Error, Result};
+
+const DEFAULT_PIDS: u32 = 4096;
+const CPUS: RangeInclusive<f64> = 0.01..=8192.0;
+const MEMORY_BYTES: RangeInclusive<u64> = 8 << 20..=1 << 60;
+/// Init and one command, up to the kernel's own ceiling.
+const PIDS: RangeInclusive<u32> = 2..=1 << 22;
+const GATE_DEADLINE_MS: RangeInclusive<u64> = 1..=7 * 24 * 3600 * 1000;
+const LIFETIME_MS: RangeInclusive<u64> = 1..=100 * 365 * 24 * 3600 * 1000;
+const MAX_LABELS: usize = 64;
+const MAX_KEY_BYTES: usize = 128;
+const MAX_VALUE_BYTES: usize = 1024;
+/// Of copies, of mounts and of ports.
+const MAX_OF_EACH: usize = 256;
+
+/// The spec still lacks what comes of making the sandbox.
+pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
+    let v1::CreateRequest { rootfs, image, docker_config, copies, mounts, lifetime_ms, .. } =
+        request;
+    require(rootfs.is_empty() != image.is_empty(), || {
+        "give either an image or a root tree".into()
+    })?;
+    let ports = request.network.as_ref().map_or(0, |network| network.ports.len());
+    require(copies.len().max(mounts.len()).max(ports) <= MAX_OF_EACH, || {
+        format!("a sandbox may have up to {MAX_OF_EACH} each of copies, mounts and ports")
+    })?;
+    require(lifetime_ms.is_none_or(|ms| LIFETIME_MS.contains(&ms)), || {
+        "a sandbox must expire after 1 ms to 100 years".into()
+    })?;
+    let logins = (!docker_config.is_empty()).then(|| path("Docker's configuration", docker_config));
+    let origin = match image.is_empty() {
+        true => Origin::Tree(path("the root tree", rootfs)?),
+        false => Origin::Image { reference: image, logins: logins.transpose()?.map(Into::into) },
+    };
+    let paths =
+        |host, inside| Ok((path("the host's path", host)?, path("the sandbox's path", inside)?));
+    let copies =
+        copies.into_iter().map(|copy| paths(copy.host, copy.path)).collect::<Result<_>>()?;
+    let shares = mounts.into_iter().map(|v1::Mount { host, path, read_only }| {
+        paths(host, path).map(|(host, path)| Share { host, path, read_only })
+    });
+    let spec = Spec {
+        limits: limits(request.limits)?,
+        policy: policy(request.policy)?,
+        ignored: ignored(request.ignored)?,
+        network: network(request.network.unwrap_or_default())?,
+        shares: shares.collect::<Result<_>>()?,
+        labels: labels(request.labels)?,
+        lifetime_ms,
+        ..Spec::default()
+    };
+    Ok((Recipe { origin, copies }, spec))
+}
+
+fn limits(limits: Option<v1::Limits>) -> Result<Limits> {
+    let v1::Limits { cpus, memory_bytes, pids } = limits.unwrap_or_default();
+    let pids = pids.unwrap_or(DEFAULT_PIDS);
+    require(cpus.is_none_or(|cpus| CPUS.contains(&cpus)), || {
+        format!("the CPU limit must be from {} to {} cores", CPUS.start(), CPUS.end())
+    })?;
+    require(memory_bytes.is_none_or(|bytes| MEMORY_BYTES.contains(&bytes)), || {
+        "the memory limit must be from 8 MiB to 1 EiB".into()
+    })?;
+    require(PIDS.contains(&pids), || {
+        format!("the process limit must be from {} to {}", PIDS.start(), PIDS.end())
+    })?;
+    Ok(Limits { cpus, memory_bytes, pids })
+}
+
+fn policy(policy: Option<v1::Policy>) -> Result<Policy> {
+    let v1::Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open } =
+        policy.unwrap_or_default();
+    let gate_deadline_ms = gate_deadline_ms.unwrap_or(Policy::default().gate_deadline_ms);
+    require(GATE_DEADLINE_MS.contains(&gate_deadline_ms), || {
+        "the gate's deadline must be from 1 ms to a week".into()
+    })?;
+    Ok(Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open })
+}
+
+fn ignored(patterns: Vec<String>) -> Result<Vec<String>> {
+    Ignored::new(&patterns).map(|_| patterns).map_err(|error| Error::Invalid(error.to_string()))
+}
+
+fn network(v1::Network { outbound, allow, deny, ports }: v1::Network) -> Result<Option<Network>> {
+    require(outbound || allow.is_empty() && deny.is_empty(), || {
+        "rules about the network need `--network`".into()
+    })?;
+    Rules::new(outbound, &allow, &deny).map_err(|error| Error::Invalid(error.to_string()))?;
+    let ports = ports.into_iter().map(port).collect::<Result<Vec<_>>>()?;
+    Ok((outbound || !ports.is_empty()).then_some(Network { outbound, allow, deny, ports }))
+}
+
+fn port(v1::Port { port, host_address, host_port }: v1::Port) -> Result<Port> {
+    let address = match &*host_address {
+        "" => Ok(Ipv4Addr::LOCALHOST.into()),
+        text => text.parse::<IpAddr>(),
+    };
+    match (address, u16::try_from(host_port), u16::try_from(port)) {
+        (Ok(address), Ok(host), Ok(sandbox @ 1..)) => {
+            Ok(Port { host: (address, host).into(), sandbox })
+        }
+        (Ok(_), ..) => Err(Error::Invalid("a port is from 1 to 65535".into())),
+        _ => Err(Error::Invalid(format!(
+            "\"{}\" is not an IP address",
+            excerpt(host_address.as_bytes(), 80)
+        ))),
+    }
+}
+
+fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    require(labels.len() <= MAX_LABELS, || {
+        format!("a sandbox may have up to {MAX_LABELS} labels")
+    })?;
+    for (key, value) in &labels {
+        label_key(key)?;
+        require(value.len() <= MAX_VALUE_BYTES && !value.contains(char::is_control), || {
+            format!(
+                "the label {key} may have up to {MAX_VALUE_BYTES} bytes, and no control character"
+            )
+        })?;
+    }
+    Ok(labels)
+}
+
+/// A key, and the value that it must have, if any.
+pub fn label_filter(text: &str) -> Result<(&str, Option<&str>)> {
+    let (key, value) = text.split_once('=').map_or((text, None), |(key, value)| (key, Some(value)));
+    label_key(key).map(|()| (key, value))
+}
+
+fn label_key(key: &str) -> Result<()> {
+    let is_plain = key.bytes().all(|c| c.is_ascii_alphanumeric() || b"._-/".contains(&c));
+    require(is_plain && (1..=MAX_KEY_BYTES).contains(&key.len()), || {
+        let key = excerpt(key.as_bytes(), 80);
+        format!(
+            "\"{key}\" is not a label's key: use 1 to {MAX_KEY_BYTES} letters, digits, '.', '_', '-' and '/'"
+        )
+    })
+}

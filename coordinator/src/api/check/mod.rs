@@ -1,0 +1,70 @@
+//! Turns a request's fields into the coordinator's types, or says what is wrong with them.
+
+mod create;
+mod exec;
+
+use std::ops::RangeInclusive;
+
+pub use create::{blueprint, label_filter};
+pub use exec::order;
+use turnpoint_model::{AgentId, Name, excerpt};
+use turnpoint_proto::{MAX_CHUNK_BYTES, v1};
+use turnpoint_wire::init::TerminalSize;
+
+use crate::{Error, Result};
+
+const MAX_AGENT_BYTES: usize = 256;
+const MAX_PATH_BYTES: usize = 4095;
+
+const SIGNALS: RangeInclusive<i32> = 1..=64;
+
+fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Invalid(complaint())) }
+}
+
+pub fn name(name: &str) -> Result<Name> {
+    Ok(name.parse()?)
+}
+
+pub fn agent(id: &str) -> Result<AgentId> {
+    require(id.len() <= MAX_AGENT_BYTES, || {
+        format!("an agent's id may have up to {MAX_AGENT_BYTES} bytes")
+    })?;
+    require(!id.contains(char::is_control), || {
+        "an agent's id may not hold control characters".into()
+    })?;
+    Ok(AgentId(id.to_owned()))
+}
+
+pub fn path(what: &str, path: String) -> Result<String> {
+    let shown = || excerpt(path.as_bytes(), 80);
+    require(path.starts_with('/'), || {
+        format!("{what} must be an absolute path, not \"{}\"", shown())
+    })?;
+    require(!path.contains('\0'), || format!("{what} holds a zero byte: \"{}\"", shown()))?;
+    require(path.len() <= MAX_PATH_BYTES, || {
+        format!("{what} may have up to {MAX_PATH_BYTES} bytes")
+    })?;
+    Ok(path)
+}
+
+pub fn mode(mode: Option<u32>) -> Result<Option<u32>> {
+    require(mode.is_none_or(|mode| mode <= 0o7777), || "a mode is at most 07777".into())
+        .map(|()| mode)
+}
+
+pub fn chunk(data: Vec<u8>) -> Result<Vec<u8>> {
+    require(data.len() <= MAX_CHUNK_BYTES, || "a message may carry up to 1 MiB of data".into())
+        .map(|()| data)
+}
+
+pub fn signal(signal: i32) -> Result<i32> {
+    require(SIGNALS.contains(&signal), || format!("there is no signal {signal}")).map(|()| signal)
+}
+
+pub fn terminal_size(size: v1::TerminalSize) -> Result<TerminalSize> {
+    match (size.rows.try_into(), size.columns.try_into()) {
+        (Ok(rows), Ok(columns)) => Ok(TerminalSize { rows, columns }),
+        _ => Err(Error::Invalid("a terminal may have up to 65,535 rows and columns".into())),
+    }
+}

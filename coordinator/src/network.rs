@@ -1,0 +1,103 @@
+//! Published ports. They belong to a sandbox, not to an instance, so a client that connects during a
+//! restore waits for it, and reaches the new one.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use tokio::{
+    net::TcpListener,
+    sync::{Mutex, Semaphore},
+    task::JoinSet,
+};
+use turnpoint_model::{Port, Spec};
+use turnpoint_wire::shim::{Reply, Request};
+
+use crate::{Error, Result, sandbox::Sandbox};
+
+/// For each port. More stay in the kernel's queue.
+const MAX_WAITING: usize = 64;
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Ports(Mutex<JoinSet<()>>);
+
+/// Binds each of a spec's ports, and writes down the numbers that were picked.
+pub async fn bind(spec: &mut Spec) -> Result<Vec<TcpListener>> {
+    let mut listeners = Vec::new();
+    for Port { host, .. } in spec.network.iter_mut().flat_map(|network| &mut network.ports) {
+        let bound = TcpListener::bind(*host).await.and_then(|it| Ok((it.local_addr()?, it)));
+        let listener;
+        (*host, listener) = bound.map_err(|cause| {
+            Error::Refused(format!("cannot publish a port at {host}: {cause}; choose another"))
+        })?;
+        listeners.push(listener);
+    }
+    Ok(listeners)
+}
+
+impl Sandbox {
+    /// Ports that have no listener yet are bound as soon as they are free.
+    pub async fn open_ports(self: &Arc<Self>, listeners: Vec<TcpListener>) {
+        let (mut tasks, mut listeners) = (self.ports.0.lock().await, listeners.into_iter());
+        for &port in self.spec.network.iter().flat_map(|network| &network.ports) {
+            let listener = match listeners.next() {
+                Some(listener) => Ok(listener),
+                None => TcpListener::bind(port.host).await,
+            };
+            let listener = listener.inspect_err(|error| {
+                tracing::warn!(sandbox = %self.name, address = %port.host, %error, "a published port is taken");
+            });
+            tasks.spawn(serve(Arc::downgrade(self), port, listener.ok()));
+        }
+    }
+
+    pub async fn close_ports(&self) {
+        self.ports.0.lock().await.shutdown().await;
+    }
+
+    /// When, what, and why.
+    pub async fn network_failures(&self) -> Result<Vec<(u64, String, String)>> {
+        let instance = self.recovered().await.running()?;
+        match instance.shim().request(&Request::NetworkFailures).await?.next().await? {
+            Reply::NetworkFailures(failures) => Ok(failures),
+            other => Err(turnpoint_engine::Error::unexpected(&other).into()),
+        }
+    }
+}
+
+async fn serve(sandbox: Weak<Sandbox>, port: Port, listener: Option<TcpListener>) {
+    let listener = match listener {
+        Some(listener) => listener,
+        None => bind_once_free(port.host).await,
+    };
+    let room = Arc::new(Semaphore::new(MAX_WAITING));
+    while let Ok(room) = room.clone().acquire_owned().await {
+        let Ok((outside, _)) = listener.accept().await else {
+            tokio::time::sleep(RETRY_PERIOD).await;
+            continue;
+        };
+        let Some(sandbox) = sandbox.upgrade() else { return };
+        tokio::spawn(async move {
+            let _room = room;
+            while let run = sandbox.recovered().await
+                && let Ok(instance) = run.running()
+                && let Err(turnpoint_engine::Error::Gone) =
+                    instance.shim().let_in(&outside, port.sandbox).await
+            {
+                run.stopped().await;
+            }
+        });
+    }
+}
+
+async fn bind_once_free(address: SocketAddr) -> TcpListener {
+    loop {
+        tokio::time::sleep(RETRY_PERIOD).await;
+        if let Ok(listener) = TcpListener::bind(address).await {
+            return listener;
+        }
+    }
+}

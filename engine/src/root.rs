@@ -1,0 +1,133 @@
+//! Makes the files of a new sandbox's turn 0, and settles what in its spec depends on them.
+
+use std::path::{Path, PathBuf};
+
+use turnpoint_filesystem::{Error::BadRoot, Furnisher, Progress};
+use turnpoint_gateway::GATEWAY_ADDRESS;
+use turnpoint_model::{InstanceId, Owner, SnapshotId, Spec, Tenant, excerpt};
+use turnpoint_oci::Request;
+use turnpoint_wire::user::User;
+
+use crate::{Engine, Result, random};
+
+type Furnished<T> = turnpoint_filesystem::Result<T>;
+
+pub enum Origin {
+    /// A directory or a tar archive.
+    Tree(String),
+    Image {
+        reference: String,
+        logins: Option<PathBuf>,
+    },
+}
+
+pub struct Recipe {
+    pub origin: Origin,
+    /// From the host, to the sandbox.
+    pub copies: Vec<(String, String)>,
+}
+
+impl Engine {
+    /// Makes snapshot `to`. A failure leaves nothing else behind.
+    pub fn make_root(
+        &self,
+        tenant: &Tenant,
+        recipe: &Recipe,
+        mut spec: Spec,
+        to: SnapshotId,
+        progress: &Progress,
+    ) -> Result<Spec> {
+        let files = &*self.store.files;
+        for share in &mut spec.shares {
+            share.host = self.shareable(&share.host)?;
+        }
+        let is_plain = recipe.copies.is_empty() && spec.shares.is_empty() && spec.network.is_none();
+        let (base, tree) = (SnapshotId::from(random()), InstanceId::from(random()));
+        match &recipe.origin {
+            Origin::Tree(path) if is_plain => {
+                return Ok(files.import(tenant, Path::new(path), to, progress).map(|()| spec)?);
+            }
+            Origin::Tree(path) => files.import(tenant, Path::new(path), base, progress)?,
+            Origin::Image { reference, logins } => {
+                let request = Request { image: reference, logins: logins.as_deref(), tenant };
+                let image = self.images.import(&request, files, base, progress)?;
+                (spec.origin, spec.defaults) =
+                    (Some((reference.clone(), image.id)), image.defaults);
+            }
+        }
+        let made = files
+            .clone_tree(base, tree)
+            .and_then(|_| {
+                files.furnish(tree, progress, &mut |root| furnish(root, recipe, &mut spec))
+            })
+            .and_then(|()| files.snapshot(tree, to));
+        if let Err(error) = files.remove_tree(tree).and(files.remove_snapshot(base)) {
+            tracing::warn!(%error, "a working copy stays until the daemon next starts");
+        }
+        Ok(made.map(|_| spec)?)
+    }
+
+    /// Its real path.
+    fn shareable(&self, host: &str) -> Furnished<String> {
+        let unfit = |why: &dyn ToString| {
+            BadRoot(format!("cannot mount {}: {}", excerpt(host.as_bytes(), 300), why.to_string()))
+        };
+        let (real, state) = (
+            Path::new(host).canonicalize().map_err(|cause| unfit(&cause))?,
+            self.store.state.path(),
+        );
+        if !real.is_dir() {
+            return Err(unfit(&"it is not a folder; mount the one that holds it, or use `--copy`"));
+        }
+        if state.starts_with(&real) || real.starts_with(state) {
+            return Err(unfit(&"it overlaps the state directory, which no sandbox may reach"));
+        }
+        real.into_os_string().into_string().map_err(|_| unfit(&"its real path is not UTF-8"))
+    }
+}
+
+fn furnish(root: &Furnisher, recipe: &Recipe, spec: &mut Spec) -> Furnished<()> {
+    if let Some(name) = &spec.defaults.user {
+        let user = User::parse(name, &root.read("/etc/passwd"), &root.read("/etc/group")).map_err(
+            |why| {
+                BadRoot(format!(
+                    "the image's user is \"{}\", but it has {why}",
+                    excerpt(name.as_bytes(), 80)
+                ))
+            },
+        )?;
+        spec.owner = Owner { user: user.uid, group: user.gid };
+    }
+    if spec.network.is_some() {
+        root.write_in_etc("resolv.conf", &format!("nameserver {GATEWAY_ADDRESS}\n"))?;
+    }
+    let copy = |(host, path): &(String, String)| root.copy(Path::new(host), path, spec.owner);
+    let mut filled = recipe.copies.iter().map(copy).collect::<Furnished<Vec<_>>>()?;
+    for share in &mut spec.shares {
+        share.path = root.make_directory(&share.path, spec.owner)?;
+        let unfit = |why: &str| {
+            BadRoot(format!(
+                "cannot mount a folder at {}: {why}",
+                excerpt(share.path.as_bytes(), 300)
+            ))
+        };
+        // CRIU's options have no way to quote these.
+        if share.path == "/" || share.path.contains(|c: char| c == ']' || c.is_control()) {
+            return Err(unfit("choose a path below /, with no ] or control character"));
+        }
+        if filled.iter().any(|other| Path::new(other).starts_with(&share.path)) {
+            return Err(unfit("it would hide another mount, or a copy"));
+        }
+        filled.push(share.path.clone());
+    }
+    let mounted = || spec.shares.iter().map(|share| Path::new(&share.path));
+    if let Some(inner) =
+        mounted().find(|one| mounted().any(|other| other != *one && one.starts_with(other)))
+    {
+        return Err(BadRoot(format!(
+            "cannot mount a folder at {}: it is inside another mount",
+            inner.display()
+        )));
+    }
+    spec.defaults.directory.iter().try_for_each(|it| root.make_directory(it, spec.owner).map(drop))
+}

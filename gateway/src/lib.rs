@@ -1,0 +1,189 @@
+//! A sandbox's way out, and the way in to its published ports.
+//!
+//! ```text
+//! sandbox's namespace     the gateway's own namespace          host's namespace
+//! eth0 192.0.0.2 ──────── 192.0.0.1, and every other address
+//!                         one listener for every port ───────► rules ► a new connection
+//!                         port 53 ───────────────────────────► rules ► the host's resolvers
+//! ```
+//!
+//! No packet crosses to the host's namespace, which gets no link, route or firewall rule: only the
+//! bytes of connections that the gateway has ended and begun again. All that it needs of a sandbox is
+//! a link, so a microVM's tap device can take the place of the veth pair.
+
+mod dns;
+mod names;
+mod netlink;
+mod relay;
+mod resolver;
+mod rules;
+mod wiring;
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::{Ipv4Addr, SocketAddr, SocketAddrV4},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+pub use rules::{BadRule, Rules};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream, UdpSocket},
+    runtime::Handle,
+    sync::Semaphore,
+    time::timeout,
+};
+pub use wiring::{Wiring, raise_loopback};
+
+use crate::{names::Names, resolver::Resolver, rules::Denial};
+
+/// From the range that RFC 7335 sets aside for links that end inside one machine.
+pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 1);
+pub const SANDBOX_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 2);
+
+const DNS_PORT: u16 = 53;
+/// Each way.
+const MAX_CONNECTIONS: usize = 1024;
+const MAX_FAILURES: usize = 100;
+const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Gateway {
+    rules: Rules,
+    resolver: Resolver,
+    names: Mutex<Names>,
+    /// When it last looked up the allowed names by itself.
+    refreshed: tokio::sync::Mutex<Option<Instant>>,
+    failures: Mutex<VecDeque<Failure>>,
+    inbound: Semaphore,
+    wiring: Wiring,
+    runtime: Handle,
+}
+
+/// A connection or a lookup that did not get through. The sandbox sees only a reset, or no such name.
+#[derive(Clone)]
+pub struct Failure {
+    pub unix_ms: u64,
+    pub target: String,
+    pub why: String,
+}
+
+impl Gateway {
+    /// Serves on a thread of its own, until the process ends. With no `resolvers` it asks the host's.
+    pub fn start(
+        wiring: Wiring,
+        rules: Rules,
+        resolvers: Vec<SocketAddr>,
+    ) -> io::Result<Arc<Self>> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (listener, questions) = {
+            let _context = runtime.enter();
+            let listener = TcpListener::from_std(wiring.listener.try_clone()?)?;
+            (listener, UdpSocket::from_std(wiring.questions.try_clone()?)?)
+        };
+        let gateway = Arc::new(Self {
+            rules,
+            resolver: Resolver(resolvers),
+            names: Mutex::default(),
+            refreshed: Default::default(),
+            failures: Mutex::default(),
+            inbound: Semaphore::new(MAX_CONNECTIONS),
+            wiring,
+            runtime: runtime.handle().clone(),
+        });
+        runtime.spawn(gateway.clone().answer_datagrams(questions));
+        let accepting = gateway.clone().accept(listener);
+        std::thread::Builder::new()
+            .name("gateway".into())
+            .spawn(move || runtime.block_on(accepting))?;
+        Ok(gateway)
+    }
+
+    /// Carries a connection from outside to one of the sandbox's ports.
+    pub fn let_in(self: &Arc<Self>, outside: std::net::TcpStream, port: u16) {
+        let (this, to) = (self.clone(), SocketAddrV4::new(SANDBOX_ADDRESS, port));
+        self.runtime.spawn(async move {
+            let outside = outside.set_nonblocking(true).and_then(|()| TcpStream::from_std(outside));
+            let Ok(outside) = outside else { return };
+            let reached = async {
+                let room = this.inbound.try_acquire().map_err(|_| too_many())?;
+                let socket = TcpSocket::from_std_stream(this.wiring.socket()?.into());
+                io::Result::Ok((timeout(CONNECT_PATIENCE, socket.connect(to.into())).await??, room))
+            };
+            match reached.await {
+                Ok((inside, _room)) => relay::both_ways(outside, inside).await,
+                Err(cause) => {
+                    let why = format!("{cause}; a server must listen on 0.0.0.0, not 127.0.0.1");
+                    this.note(format!("published port {port}"), why);
+                    relay::reset(&outside);
+                }
+            }
+        });
+    }
+
+    /// The latest, oldest first.
+    pub fn failures(&self) -> Vec<Failure> {
+        lock(&self.failures).iter().cloned().collect()
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        loop {
+            let Ok((inside, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                continue;
+            };
+            let (this, room) = (self.clone(), room.clone().try_acquire_owned());
+            tokio::spawn(async move {
+                // The socket was accepted as the address that the sandbox asked for.
+                let Ok(SocketAddr::V4(to)) = inside.local_addr() else { return };
+                let outside = match &room {
+                    Ok(_) if to.port() == DNS_PORT => return this.answer_stream(inside).await,
+                    Ok(_) => this.let_out(to).await,
+                    Err(_) => Err(too_many()),
+                };
+                match outside {
+                    Ok(outside) => relay::both_ways(inside, outside).await,
+                    Err(why) => {
+                        let name = lock(&this.names).of(*to.ip()).pop();
+                        this.note(
+                            name.map_or(to.to_string(), |name| format!("{to} ({name})")),
+                            why,
+                        );
+                        relay::reset(&inside);
+                    }
+                }
+            });
+        }
+    }
+
+    /// Every connection that leaves a sandbox is made here.
+    async fn let_out(self: &Arc<Self>, to: SocketAddrV4) -> io::Result<TcpStream> {
+        let is_host = netlink::is_local(*to.ip())?;
+        let judge = || self.rules.may_connect(to, &lock(&self.names).of(*to.ip()), is_host);
+        if judge() == Err(Denial::NotListed) {
+            // A restored process may have the address from an earlier gateway.
+            self.look_up_allowed_names().await;
+        }
+        judge().map_err(io::Error::other)?;
+        timeout(CONNECT_PATIENCE, TcpStream::connect(to)).await?
+    }
+
+    fn note(&self, target: String, why: impl ToString) {
+        let unix_ms = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let (mut failures, why) = (lock(&self.failures), why.to_string());
+        failures.retain(|earlier| (&earlier.target, &earlier.why) != (&target, &why));
+        if failures.len() == MAX_FAILURES {
+            failures.pop_front();
+        }
+        failures.push_back(Failure { unix_ms, target, why });
+    }
+}
+
+fn too_many() -> io::Error {
+    io::Error::other(format!("{MAX_CONNECTIONS} connections are open already"))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,74 @@
+//! What is fixed when a sandbox is created. Its forks get the same, but for the host's port numbers.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Policy;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub hostname: String,
+    /// The host's user and group id for the sandbox's root; the next 65,535 follow it.
+    pub id_base: u32,
+    pub limits: Limits,
+    pub policy: Policy,
+    /// Patterns for [`crate::Ignored`].
+    pub ignored: Vec<String>,
+    /// The OCI image that it was made from, as it was asked for, and its id.
+    pub origin: Option<(String, String)>,
+    pub defaults: Defaults,
+    /// The default user, by number.
+    pub owner: Owner,
+    pub network: Option<Network>,
+    pub shares: Vec<Share>,
+    pub labels: BTreeMap<String, String>,
+    /// It is removed this long after it was made.
+    pub lifetime_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub cpus: Option<f64>,
+    pub memory_bytes: Option<u64>,
+    pub pids: u32,
+}
+
+/// What a command gets unless it, or its session, says otherwise.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Defaults {
+    pub environment: Vec<(String, String)>,
+    pub user: Option<String>,
+    pub directory: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub user: u32,
+    pub group: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Network {
+    /// Without this, its link serves only its published ports.
+    pub outbound: bool,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub ports: Vec<Port>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub host: SocketAddr,
+    pub sandbox: u16,
+}
+
+/// A folder of the host's that is mounted in the sandbox, and is in no checkpoint. Neither path has
+/// a symlink in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub host: String,
+    pub path: String,
+    pub read_only: bool,
+}
