@@ -9,13 +9,14 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::{Ran, Run, Running, scratch, setting, wait_until};
+use crate::{Ran, Run, Running, scratch, setting, through, wait_until};
 
 static SHARED: Mutex<Option<Arc<Daemon>>> = Mutex::new(None);
 
 pub struct Daemon {
     pub state_dir: PathBuf,
     options: Vec<String>,
+    wrapper: Vec<String>,
     process: Mutex<Option<Running>>,
     _scratch: tempfile::TempDir,
 }
@@ -37,10 +38,25 @@ impl Daemon {
     }
 
     pub fn start_in(state_dir: Option<&Path>, options: &[&str]) -> Arc<Self> {
+        Self::launch(state_dir, &[], options)
+    }
+
+    /// See [`through`].
+    pub fn start_through(wrapper: &[String], options: &[&str]) -> Arc<Self> {
+        Self::launch(None, wrapper, options)
+    }
+
+    fn launch(state_dir: Option<&Path>, wrapper: &[String], options: &[&str]) -> Arc<Self> {
         let scratch = scratch();
         let state_dir = state_dir.map_or_else(|| scratch.path().join("state"), Path::to_owned);
         let options = options.iter().map(|&option| option.into()).collect();
-        let daemon = Self { state_dir, options, process: Mutex::default(), _scratch: scratch };
+        let daemon = Self {
+            state_dir,
+            options,
+            wrapper: wrapper.into(),
+            process: Mutex::default(),
+            _scratch: scratch,
+        };
         daemon.restart();
         Arc::new(daemon)
     }
@@ -72,7 +88,7 @@ impl Daemon {
 
     pub fn restart_from(&self, binary: &Path) {
         self.stop(Signal::KILL);
-        let mut serve = Command::new(binary);
+        let mut serve = through(&self.wrapper, binary);
         let mut process =
             serve.arg("serve").arg("--state-dir").arg(&self.state_dir).args(&self.options).start();
         wait_until("the daemon is ready", || {
@@ -91,6 +107,32 @@ impl Daemon {
             entries.map(|entry| entry.unwrap().path()).chain(self.cgroups()).collect();
         paths.sort();
         paths
+    }
+
+    /// The files of its state directory that hold this text, the pool's raw image included; and its log.
+    pub fn places_with(&self, text: &str) -> Vec<String> {
+        Command::new("sync").args(["-f", "pool"]).current_dir(&self.state_dir).run().ok();
+        // A snapshot's files are all in the image, if there is one.
+        let skipped = self.state_dir.join("pool.img").exists().then_some("--exclude-dir=pool");
+        let mut grep = Command::new("grep");
+        let found = grep
+            .args(["-rlF", "-D", "skip", text, "."])
+            .args(skipped)
+            .current_dir(&self.state_dir)
+            .run();
+        assert!(found.stderr.is_empty(), "{found:?}");
+        let log = self.process.lock().unwrap().as_ref().unwrap().said().concat();
+        let logged = String::from_utf8_lossy(&log).contains(text).then(|| "the log".into());
+        let mut places = Vec::from_iter(
+            String::from_utf8_lossy(&found.stdout).lines().map(String::from).chain(logged),
+        );
+        places.sort();
+        places
+    }
+
+    #[track_caller]
+    pub fn assert_nowhere(&self, text: &str) {
+        assert_eq!(self.places_with(text), [""; 0]);
     }
 
     /// Its shims, and CRIU under them, log to its state directory.

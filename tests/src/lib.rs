@@ -3,6 +3,7 @@
 
 mod criu;
 mod daemon;
+pub mod oci;
 mod process;
 mod roots;
 mod sandbox;
@@ -18,7 +19,7 @@ use std::{
 pub use criu::SteeredCriu;
 pub use daemon::Daemon;
 pub use libtest_mimic::Trial;
-pub use process::{Ran, Run, Running};
+pub use process::{Ran, Run, Running, through};
 pub use roots::{test_root, tiny_root};
 pub use sandbox::{Sandbox, sandbox};
 pub use tripwire::Tripwire;

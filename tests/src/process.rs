@@ -1,6 +1,7 @@
 //! Runs a program to its end, or in the background.
 
 use std::{
+    ffi::OsStr,
     fs::File,
     io::{Read, Seek, Write},
     process::{Child, Command, Stdio},
@@ -10,6 +11,14 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::wait_until;
+
+/// `wrapper` is a command that ends by running its arguments, such as `env` or `nsenter`.
+pub fn through(wrapper: &[String], program: impl AsRef<OsStr>) -> Command {
+    let mut words = wrapper.iter().map(OsStr::new).chain([program.as_ref()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
 
 pub trait Run {
     fn start_with(&mut self, input: &[u8]) -> Running;

@@ -19,6 +19,22 @@ pub fn test_root() -> PathBuf {
     Path::new(CACHE).join("test-root")
 }
 
+pub fn image_root() -> PathBuf {
+    Path::new(CACHE).join("image-root")
+}
+
+pub fn python_environment() -> PathBuf {
+    Path::new(CACHE).join("python")
+}
+
+pub fn python() -> PathBuf {
+    Path::new(CACHE).join("python/bin/python")
+}
+
+pub fn registry() -> PathBuf {
+    Path::new(CACHE).join("bin/docker-registry")
+}
+
 /// Only the lab's guest has it.
 pub fn cases_root() -> PathBuf {
     Path::new(CACHE).join("cases-root")

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crate::shell::{search_path, which};
 
 /// Variables that sudo would drop: the project's, cargo's, and those that say how to download.
-const KEPT_PREFIXES: &[&str] = &["TURNPOINT_", "RUST_", "CARGO_MANIFEST_DIR", "SSL_CERT_"];
+const KEPT_PREFIXES: &[&str] = &["TURNPOINT_", "RUST_", "CARGO_MANIFEST_DIR", "SSL_CERT_", "PIP_"];
 const KEPT_SUFFIXES: &[&str] = &["_proxy", "_PROXY"];
 
 pub fn is_root() -> bool {

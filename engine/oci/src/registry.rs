@@ -70,7 +70,8 @@ impl Registry {
             downloaded: Mutex::default(),
         };
         let top = match this.manifest(&reference) {
-            Err(Error::Unreachable(_)) if may_be_plain => {
+            // One that has shown a certificate does not speak plain HTTP.
+            Err(Error::Unreachable(why)) if may_be_plain && !why.contains("certificate") => {
                 this.client = client(ClientProtocol::Http)?;
                 this.manifest(&reference)?
             }

@@ -5,6 +5,8 @@ mod criu;
 mod download;
 mod grpcurl;
 mod lab;
+mod python;
+mod registry;
 mod step;
 mod tree;
 
@@ -23,11 +25,11 @@ use crate::{cache, root};
 /// What to set up for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Goal {
-    /// Compiling and linting the workspace
+    /// Compiling the workspace
     Build,
     /// Also CRIU, btrfs's tools and a small root tree
     Demo,
-    /// Also the test tree and grpcurl
+    /// Also the tests' trees and tools
     Tests,
     /// Also QEMU, two of Debian's kernels and a disk for the guest
     Lab,
@@ -92,7 +94,13 @@ impl Plan {
         }
         if goal >= Goal::Tests {
             packages.extend(apt::TO_TEST);
-            steps.extend([tree::test_step(), grpcurl::step()]);
+            steps.extend([
+                tree::test_step(),
+                tree::image_step(),
+                grpcurl::step(),
+                python::step(),
+                registry::step(),
+            ]);
         }
         if goal >= Goal::Lab {
             steps.extend(lab::steps());

@@ -40,6 +40,9 @@ const TEST: Tree = Tree {
     hooks: &[NPM_HOOK, COMMON_HOOK],
 };
 
+/// Small enough to push to a registry in each run.
+const IMAGE: Tree = Tree { packages: "curl git python3-pip", hooks: &[COMMON_HOOK] };
+
 /// Only what the recovery cases need. Each of them walks its tree twice, and under emulation the
 /// test tree's 40,000 files would take most of a run.
 pub const CASES: Tree =
@@ -66,6 +69,18 @@ pub fn test_step() -> Step {
         recipe: TEST.recipe(),
         works: is_a_tree,
         make: |workshop, root| TEST.make(workshop, root),
+    }
+}
+
+pub fn image_step() -> Step {
+    Step {
+        name: "image-root",
+        description: "a Debian tree with pip and git, to make an image of".into(),
+        destination: layout::image_root(),
+        packages: HOST_PACKAGES,
+        recipe: IMAGE.recipe(),
+        works: is_a_tree,
+        make: |workshop, root| IMAGE.make(workshop, root),
     }
 }
 

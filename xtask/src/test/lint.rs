@@ -1,11 +1,11 @@
-//! Formatting, clippy, and the freshness of the probe object. Each check counts as one test.
+//! Formatting, clippy, ruff, mypy, and the freshness of the probe object. Each check counts as one test.
 
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use super::tally::Tally;
-use crate::layout::Layout;
+use crate::layout::{self, Layout};
 use crate::probes;
 use crate::shell::Run;
 
@@ -19,6 +19,19 @@ pub fn run(layout: &Layout, long: bool, tally: &mut Tally) {
     let mut clippy = layout.cargo();
     clippy.args(["clippy", "--workspace", "--all-targets"]).args(DENY_WARNINGS);
     tally.check("lint: clippy", clippy.run());
+
+    let python = |folder: &str, arguments: &[&str]| {
+        let mut python = Command::new(layout::python());
+        python.args(["-B", "-m"]).args(arguments).current_dir(layout.repository.join(folder));
+        python.env("MYPY_CACHE_DIR", layout.target.join("mypy")).env("RUFF_NO_CACHE", "true").run()
+    };
+    tally.check("lint: ruff's format", python("", &["ruff", "format", "--check"]));
+    tally.check("lint: ruff", python("", &["ruff", "check"]));
+    tally.check("lint: mypy", python("clients/python", &["mypy"]));
+    tally.check(
+        "lint: mypy of the benchmarks",
+        python("benches", &["mypy", "--strict", "network/run.py"]),
+    );
 
     let format = probes::cargo(layout, "fmt").and_then(|mut cargo| cargo.arg("--check").run());
     tally.check("lint: rustfmt of the probes", format);

@@ -41,9 +41,8 @@ impl Suite {
 
     pub fn goal(&self) -> Goal {
         match self {
-            Self::Lint => Goal::Build,
             Self::Unit | Self::Demo => Goal::Demo,
-            Self::BlackBox(_) => Goal::Tests,
+            Self::Lint | Self::BlackBox(_) => Goal::Tests,
         }
     }
 }

@@ -1,0 +1,158 @@
+"""What a sandbox or a command may be given, and the requests that say so. No I/O."""
+
+from __future__ import annotations
+
+import math
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from typing_extensions import TypedDict
+
+from ._errors import Invalid
+from .v1 import turnpoint_pb2 as pb
+
+HostPath = str | os.PathLike[str]
+Command = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A folder of the host's that the sandbox shares. No restore rewinds it."""
+
+    host: HostPath
+    path: str
+    read_only: bool = False
+
+
+class Address(TypedDict, total=False):
+    state_dir: HostPath
+    """The daemon's. The default is `TURNPOINT_STATE_DIR`, or /var/lib/turnpoint."""
+    agent: str
+    """Which agent this is, if several share the sandbox."""
+
+
+class CreateOptions(Address, total=False):
+    """As for `turnpoint create`. Times are in seconds."""
+
+    image: HostPath
+    """A reference; or a layout or archive, as a `Path` or a string that starts with / or a dot."""
+    rootfs: HostPath
+    network: bool
+    allow: Sequence[str]
+    deny: Sequence[str]
+    publish: Sequence[int] | Mapping[int, int | tuple[str, int]]
+    """The sandbox's ports, or a mapping from each to the host's port, or address and port."""
+    copy: Mapping[str, str] | Mapping[os.PathLike[str], str]
+    """From the host's path to the sandbox's."""
+    mounts: Sequence[Mount]
+    labels: Mapping[str, str]
+    expire: float
+    cpus: float
+    memory_bytes: int
+    pids: int
+    ignore: Sequence[str]
+    manual_recovery: bool
+    accept_files_only: bool
+    gate_deadline: float
+    fail_open: bool
+
+
+class CommandOptions(TypedDict, total=False):
+    """As for `turnpoint exec`."""
+
+    cwd: str
+    env: Mapping[str, str]
+    secrets: Mapping[str, str]
+    """Variables for this command alone, which the daemon never stores."""
+    user: str
+    session: str
+    """The name of a shell whose directory, variables and functions carry on between commands."""
+    timeout: float
+    """In seconds."""
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def check_names(options: Mapping[str, object], allowed: frozenset[str]) -> None:
+    """A misspelt option must not pass for one that was left out."""
+    if unknown := options.keys() - allowed:
+        raise TypeError(f"there is no option {min(unknown)!r}; use {', '.join(sorted(allowed))}")
+
+
+def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest:
+    check_names(options, CreateOptions.__optional_keys__)
+    image, rootfs = options.get("image", ""), options.get("rootfs")
+    if not isinstance(image, str) or image.startswith("."):
+        image = os.path.abspath(image)
+    logins = os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")
+    published = options.get("publish", ())
+    hosts = published if isinstance(published, Mapping) else dict.fromkeys(published, 0)
+    return pb.CreateRequest(
+        name=name or f"py-{new_id():.12}",
+        image=image,
+        rootfs=os.path.abspath(rootfs) if rootfs else "",
+        docker_config=os.path.abspath(os.path.join(logins, "config.json")),
+        network=pb.Network(
+            outbound=options.get("network", False),
+            allow=_many(options.get("allow", ())),
+            deny=_many(options.get("deny", ())),
+            ports=[_port(port, host) for port, host in hosts.items()],
+        ),
+        copies=[
+            pb.Copy(host=os.path.abspath(host), path=path)
+            for host, path in options.get("copy", {}).items()
+        ],
+        mounts=[
+            pb.Mount(host=os.path.abspath(it.host), path=it.path, read_only=it.read_only)
+            for it in options.get("mounts", ())
+        ],
+        labels=options.get("labels"),
+        lifetime_ms=_ms(options.get("expire")),
+        limits=pb.Limits(
+            cpus=options.get("cpus"),
+            memory_bytes=options.get("memory_bytes"),
+            pids=options.get("pids"),
+        ),
+        ignored=_many(options.get("ignore", ())),
+        policy=pb.Policy(
+            manual_recovery=options.get("manual_recovery", False),
+            accept_files_only=options.get("accept_files_only", False),
+            gate_deadline_ms=_ms(options.get("gate_deadline")),
+            fail_open=options.get("fail_open", False),
+        ),
+        request_id=new_id(),
+    )
+
+
+def exec_request(command: Command, options: CommandOptions) -> pb.ExecRequest:
+    check_names(options, CommandOptions.__optional_keys__)
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+    return pb.ExecRequest(
+        raw_argv=[os.fsencode(word) for word in words],
+        directory=options.get("cwd"),
+        environment=options.get("env"),
+        secrets=options.get("secrets"),
+        user=options.get("user"),
+        session=options.get("session"),
+        timeout_ms=_ms(options.get("timeout")),
+    )
+
+
+def _many(items: Sequence[str]) -> Sequence[str]:
+    """One string would otherwise be taken for its letters."""
+    return [items] if isinstance(items, str) else items
+
+
+def _port(port: int, host: int | tuple[str, int]) -> pb.Port:
+    address, number = ("", host) if isinstance(host, int) else host
+    return pb.Port(port=port, host_address=address, host_port=number)
+
+
+def _ms(seconds: float | None) -> int | None:
+    if seconds is not None and not 0 < seconds < 2**53:
+        raise Invalid(f"a time is a number of seconds above 0, not {seconds}")
+    return None if seconds is None else math.ceil(seconds * 1000)

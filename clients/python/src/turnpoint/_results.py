@@ -1,0 +1,142 @@
+"""What the calls return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Literal, cast
+
+from .v1 import turnpoint_pb2 as pb
+
+Verdict = Literal["none", "filesystem", "process", "full"]
+State = Literal["creating", "running", "recovering", "crashed"]
+
+
+def _word(enum_name: str) -> str:
+    return enum_name.rsplit("_", 1)[-1].lower()
+
+
+def _time(unix_ms: int) -> datetime:
+    return datetime.fromtimestamp(unix_ms / 1000, timezone.utc)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A command that has ended. All of its output is untrusted."""
+
+    command: int
+    code: int
+    """As a shell reports it; 124 after a timeout."""
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    timed_out: bool = False
+    truncated: bool = False
+    """Some of its output is missing."""
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Turn:
+    number: int
+    verdict: Verdict | None
+    """`None` unless it is durable."""
+    reason: str
+    """Why it got that verdict, or why it failed."""
+    parent: int | None
+    files_only: bool
+    checkpoint_ms: float
+    exposed_ms: float
+
+    @classmethod
+    def _of(cls, turn: pb.Turn) -> Turn:
+        verdict = cast(Verdict, _word(pb.Verdict.Name(turn.verdict))) if turn.verdict else None
+        parent = turn.parent if turn.HasField("parent") else None
+        times = turn.checkpoint_ms, turn.exposed_ms
+        return cls(turn.turn, verdict, turn.reason, parent, turn.files_only, *times)
+
+
+@dataclass(frozen=True)
+class Info:
+    """A sandbox, as it was when it was asked about."""
+
+    name: str
+    state: State
+    head: int
+    epoch: int
+    labels: dict[str, str]
+    ports: dict[int, tuple[str, int]]
+    """For each published port, the host's address and port."""
+    created: datetime
+    expires: datetime | None
+
+    @classmethod
+    def _of(cls, box: pb.Sandbox) -> Info:
+        return cls(
+            name=box.name,
+            state=cast(State, _word(pb.SandboxState.Name(box.state))),
+            head=box.head,
+            epoch=box.epoch,
+            labels=dict(box.labels),
+            ports={it.port: (it.host_address, it.host_port) for it in box.network.ports},
+            created=_time(box.created_unix_ms),
+            expires=_time(box.expires_unix_ms) if box.HasField("expires_unix_ms") else None,
+        )
+
+
+@dataclass(frozen=True)
+class LostCommand:
+    """A command or an upload that a restore undid."""
+
+    command: int
+    agent: str
+    summary: str
+    partly: bool
+    """It had started by the checkpoint, so only the rest of it was undone."""
+
+
+@dataclass(frozen=True)
+class Restored:
+    """Where a sandbox went back to, and what that undid."""
+
+    turn: int
+    lost: list[LostCommand]
+    more_lost: bool
+    resumed: list[int]
+    """Commands that were running at that turn, and run on from there."""
+    not_undone: list[str]
+    """Paths in its mounts that have changed since that turn."""
+    files_only: bool
+    """The processes of that turn were not brought back."""
+    state: bytes | None = field(repr=False)
+    """What this agent last gave to `end_turn`, as of that turn."""
+
+    @classmethod
+    def _of(cls, answer: pb.RestoreResponse, state: bytes | None) -> Restored:
+        return cls(
+            turn=answer.turn.turn,
+            lost=[LostCommand(it.command, it.agent, it.summary, it.partly) for it in answer.lost],
+            more_lost=answer.more_lost,
+            resumed=list(answer.resumed),
+            not_undone=[change.path for change in answer.not_undone],
+            files_only=answer.files_only,
+            state=state,
+        )
+
+
+@dataclass(frozen=True)
+class Redone:
+    """What `redo` did."""
+
+    commands: dict[int, int]
+    """For each lost command that was done again, its new number."""
+    results: dict[int, Result]
+    """By its old number, the new result of each that came from `exec`. It may differ."""
+    skipped: list[LostCommand]
+    """Those of other clients, those that run on by themselves, and any that the crash cut short."""

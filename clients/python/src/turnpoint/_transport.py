@@ -1,0 +1,211 @@
+"""The two ways to reach the daemon.
+
+All the logic above this is written once, as coroutines. Over `Blocking` they never suspend, so
+`finish` runs them with no event loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Generic, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from ._errors import DaemonUnavailable, TurnpointError, from_reason
+from ._options import Address
+
+_T = TypeVar("_T")
+_M = TypeVar("_M", bound=Message)
+
+_SERVICE = "/turnpoint.v1.Turnpoint/"
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.use_local_subchannel_pool", 1),
+]
+# A daemon that is restarted or upgraded is back well within this.
+_PATIENCE_S = 30
+
+
+def finish(work: Coroutine[Any, Any, _T]) -> _T:
+    try:
+        work.send(None)
+    except StopIteration as done:
+        result: _T = done.value
+        return result
+    raise RuntimeError("a blocking call was suspended")
+
+
+class Stream(Generic[_M]):
+    def __init__(self, transport: Transport, call: Any) -> None:
+        self._transport, self._call = transport, call
+
+    async def next(self) -> _M | None:
+        with self._transport.translating():
+            message: _M | None = await self._transport.read(self._call)
+        return message
+
+    def close(self) -> None:
+        self._call.cancel()
+
+
+class Transport(ABC):
+    channel: Any
+
+    def __init__(self, address: Address) -> None:
+        folder = address.get("state_dir") or os.environ.get("TURNPOINT_STATE_DIR")
+        self.folder = os.path.abspath(folder or "/var/lib/turnpoint")
+        try:
+            # A socket's address holds 107 bytes, so the folder is named by a descriptor.
+            self._folder = os.open(self.folder, os.O_PATH)
+        except OSError as cause:
+            raise self._unavailable(cause) from None
+        path = f"/proc/self/fd/{self._folder}/turnpoint.sock"
+        try:
+            with socket.socket(socket.AF_UNIX) as trial:
+                trial.connect(path)
+        except OSError as cause:
+            os.close(self._folder)
+            raise self._unavailable(cause) from None
+        self.channel = self.connect(f"unix:{path}")
+        self.is_closed = False
+
+    def _unavailable(self, cause: object) -> DaemonUnavailable:
+        advice = "start one with `turnpoint serve`, or set TURNPOINT_STATE_DIR"
+        if isinstance(cause, PermissionError):
+            advice = "only root may use its socket"
+        return DaemonUnavailable(f"cannot reach a daemon in {self.folder} ({cause}); {advice}")
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        if self.is_closed:
+            raise TurnpointError("this handle is closed; use open() for another")
+        try:
+            yield
+        except grpc.RpcError as error:
+            failure: Any = error
+            trailers = {key: value for key, value in failure.trailing_metadata() or ()}
+            reason = trailers.get("turnpoint-reason")
+            if reason is None and failure.code() == grpc.StatusCode.UNAVAILABLE:
+                raise self._unavailable(failure.details()) from None
+            if failure.code() == grpc.StatusCode.OUT_OF_RANGE:
+                reason = "INVALID"
+            raise from_reason(reason or "", failure.details()) from None
+
+    async def insist(self, attempt: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
+        """Rides out a restart of the daemon. `attempt` must be safe to repeat."""
+        since = None
+        while True:
+            began = time.monotonic()
+            try:
+                return await attempt()
+            except DaemonUnavailable:
+                now = time.monotonic()
+                # An attempt that lasted had a daemon, so this is a new absence.
+                since = now if since is None or now - began > 1 else since
+                if now - since > _PATIENCE_S:
+                    raise
+                await self.sleep(0.1)
+
+    async def call(self, method: str, request: Message, answer: type[_M]) -> _M:
+        async def attempt() -> _M:
+            return await self._answer("unary_unary", method, request, answer)
+
+        return await self.insist(attempt)
+
+    async def send(self, method: str, requests: Iterator[Message], answer: type[_M]) -> _M:
+        return await self._answer("stream_unary", method, requests, answer)
+
+    def stream(self, method: str, request: Message, answer: type[_M]) -> Stream[_M]:
+        with self.translating():
+            return Stream(self, self._start("unary_stream", method, request, answer))
+
+    async def _answer(self, kind: str, method: str, request: object, answer: type[_M]) -> _M:
+        with self.translating():
+            message: _M = await self.settle(self._start(kind, method, request, answer))
+        return message
+
+    def _start(self, kind: str, method: str, request: object, answer: type[Message]) -> Any:
+        def encode(message: Message) -> bytes:
+            return message.SerializeToString()
+
+        return getattr(self.channel, kind)(_SERVICE + method, encode, answer.FromString)(request)
+
+    async def close(self) -> None:
+        if not self.is_closed:
+            self.is_closed = True
+            await self.settle(self.channel.close())
+            os.close(self._folder)
+
+    @abstractmethod
+    def connect(self, target: str) -> Any: ...
+
+    @abstractmethod
+    async def settle(self, outcome: Any) -> Any: ...
+
+    @abstractmethod
+    async def read(self, call: Any) -> Any: ...
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def offload(self, work: Callable[[], _T]) -> _T:
+        """Runs work that blocks."""
+
+    @abstractmethod
+    def beside(self, work: Coroutine[Any, Any, None]) -> object:
+        """Starts work that nobody waits for. The result must be kept while it matters."""
+
+
+class Blocking(Transport):
+    def connect(self, target: str) -> Any:
+        return grpc.insecure_channel(target, _OPTIONS)
+
+    async def settle(self, outcome: Any) -> Any:
+        return outcome
+
+    async def read(self, call: Any) -> Any:
+        with suppress(StopIteration):
+            return next(call)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def offload(self, work: Callable[[], _T]) -> _T:
+        return work()
+
+    def beside(self, work: Coroutine[Any, Any, None]) -> object:
+        thread = threading.Thread(target=finish, args=[work], daemon=True)
+        thread.start()
+        return thread
+
+
+class Concurrent(Transport):
+    def connect(self, target: str) -> Any:
+        return grpc.aio.insecure_channel(target, _OPTIONS)
+
+    async def settle(self, outcome: Any) -> Any:
+        return await outcome
+
+    async def read(self, call: Any) -> Any:
+        message = await call.read()
+        return message if isinstance(message, Message) else None
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def offload(self, work: Callable[[], _T]) -> _T:
+        return await asyncio.to_thread(work)
+
+    def beside(self, work: Coroutine[Any, Any, None]) -> object:
+        return asyncio.create_task(work)

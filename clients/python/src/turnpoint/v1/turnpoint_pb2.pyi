@@ -1,0 +1,867 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class SandboxState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SANDBOX_STATE_UNSPECIFIED: _ClassVar[SandboxState]
+    SANDBOX_STATE_CREATING: _ClassVar[SandboxState]
+    SANDBOX_STATE_RUNNING: _ClassVar[SandboxState]
+    SANDBOX_STATE_CRASHED: _ClassVar[SandboxState]
+    SANDBOX_STATE_RECOVERING: _ClassVar[SandboxState]
+
+class Verdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    VERDICT_UNSPECIFIED: _ClassVar[Verdict]
+    VERDICT_NONE: _ClassVar[Verdict]
+    VERDICT_FILESYSTEM: _ClassVar[Verdict]
+    VERDICT_PROCESS: _ClassVar[Verdict]
+    VERDICT_FULL: _ClassVar[Verdict]
+
+class TurnState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TURN_STATE_UNSPECIFIED: _ClassVar[TurnState]
+    TURN_STATE_PENDING: _ClassVar[TurnState]
+    TURN_STATE_DURABLE: _ClassVar[TurnState]
+    TURN_STATE_FAILED: _ClassVar[TurnState]
+
+class PathChangeKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PATH_CHANGE_KIND_UNSPECIFIED: _ClassVar[PathChangeKind]
+    PATH_CHANGE_KIND_ADDED: _ClassVar[PathChangeKind]
+    PATH_CHANGE_KIND_MODIFIED: _ClassVar[PathChangeKind]
+    PATH_CHANGE_KIND_REMOVED: _ClassVar[PathChangeKind]
+
+class ProcessChangeKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PROCESS_CHANGE_KIND_UNSPECIFIED: _ClassVar[ProcessChangeKind]
+    PROCESS_CHANGE_KIND_STARTED: _ClassVar[ProcessChangeKind]
+    PROCESS_CHANGE_KIND_RAN: _ClassVar[ProcessChangeKind]
+    PROCESS_CHANGE_KIND_REACHED: _ClassVar[ProcessChangeKind]
+    PROCESS_CHANGE_KIND_ENDED: _ClassVar[ProcessChangeKind]
+
+class Stream(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STREAM_UNSPECIFIED: _ClassVar[Stream]
+    STREAM_STDOUT: _ClassVar[Stream]
+    STREAM_STDERR: _ClassVar[Stream]
+SANDBOX_STATE_UNSPECIFIED: SandboxState
+SANDBOX_STATE_CREATING: SandboxState
+SANDBOX_STATE_RUNNING: SandboxState
+SANDBOX_STATE_CRASHED: SandboxState
+SANDBOX_STATE_RECOVERING: SandboxState
+VERDICT_UNSPECIFIED: Verdict
+VERDICT_NONE: Verdict
+VERDICT_FILESYSTEM: Verdict
+VERDICT_PROCESS: Verdict
+VERDICT_FULL: Verdict
+TURN_STATE_UNSPECIFIED: TurnState
+TURN_STATE_PENDING: TurnState
+TURN_STATE_DURABLE: TurnState
+TURN_STATE_FAILED: TurnState
+PATH_CHANGE_KIND_UNSPECIFIED: PathChangeKind
+PATH_CHANGE_KIND_ADDED: PathChangeKind
+PATH_CHANGE_KIND_MODIFIED: PathChangeKind
+PATH_CHANGE_KIND_REMOVED: PathChangeKind
+PROCESS_CHANGE_KIND_UNSPECIFIED: ProcessChangeKind
+PROCESS_CHANGE_KIND_STARTED: ProcessChangeKind
+PROCESS_CHANGE_KIND_RAN: ProcessChangeKind
+PROCESS_CHANGE_KIND_REACHED: ProcessChangeKind
+PROCESS_CHANGE_KIND_ENDED: ProcessChangeKind
+STREAM_UNSPECIFIED: Stream
+STREAM_STDOUT: Stream
+STREAM_STDERR: Stream
+
+class StatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class StatusResponse(_message.Message):
+    __slots__ = ("version", "pid", "sandboxes", "running", "hooks", "missing_hooks", "counters")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    SANDBOXES_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    HOOKS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_HOOKS_FIELD_NUMBER: _ClassVar[int]
+    COUNTERS_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    pid: int
+    sandboxes: int
+    running: int
+    hooks: _containers.RepeatedScalarFieldContainer[str]
+    missing_hooks: _containers.RepeatedScalarFieldContainer[str]
+    counters: Counters
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., sandboxes: _Optional[int] = ..., running: _Optional[int] = ..., hooks: _Optional[_Iterable[str]] = ..., missing_hooks: _Optional[_Iterable[str]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ...) -> None: ...
+
+class Counters(_message.Message):
+    __slots__ = ("events_lost", "limits_reached", "missed_by_probes", "verdicts_audited", "verdicts_missed", "verdicts_needless", "restores_audited", "restores_inexact", "audits_failed")
+    EVENTS_LOST_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_REACHED_FIELD_NUMBER: _ClassVar[int]
+    MISSED_BY_PROBES_FIELD_NUMBER: _ClassVar[int]
+    VERDICTS_AUDITED_FIELD_NUMBER: _ClassVar[int]
+    VERDICTS_MISSED_FIELD_NUMBER: _ClassVar[int]
+    VERDICTS_NEEDLESS_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_AUDITED_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_INEXACT_FIELD_NUMBER: _ClassVar[int]
+    AUDITS_FAILED_FIELD_NUMBER: _ClassVar[int]
+    events_lost: int
+    limits_reached: int
+    missed_by_probes: int
+    verdicts_audited: int
+    verdicts_missed: int
+    verdicts_needless: int
+    restores_audited: int
+    restores_inexact: int
+    audits_failed: int
+    def __init__(self, events_lost: _Optional[int] = ..., limits_reached: _Optional[int] = ..., missed_by_probes: _Optional[int] = ..., verdicts_audited: _Optional[int] = ..., verdicts_missed: _Optional[int] = ..., verdicts_needless: _Optional[int] = ..., restores_audited: _Optional[int] = ..., restores_inexact: _Optional[int] = ..., audits_failed: _Optional[int] = ...) -> None: ...
+
+class Limits(_message.Message):
+    __slots__ = ("cpus", "memory_bytes", "pids")
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PIDS_FIELD_NUMBER: _ClassVar[int]
+    cpus: float
+    memory_bytes: int
+    pids: int
+    def __init__(self, cpus: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., pids: _Optional[int] = ...) -> None: ...
+
+class Policy(_message.Message):
+    __slots__ = ("manual_recovery", "accept_files_only", "gate_deadline_ms", "fail_open")
+    MANUAL_RECOVERY_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    GATE_DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
+    FAIL_OPEN_FIELD_NUMBER: _ClassVar[int]
+    manual_recovery: bool
+    accept_files_only: bool
+    gate_deadline_ms: int
+    fail_open: bool
+    def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ...) -> None: ...
+
+class Sandbox(_message.Message):
+    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    CREATED_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    IMPORTED_FILES_FIELD_NUMBER: _ClassVar[int]
+    IMPORTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    INIT_PID_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    NOT_RECOVERED_FIELD_NUMBER: _ClassVar[int]
+    IGNORED_FIELD_NUMBER: _ClassVar[int]
+    COMPARISON_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    FETCHED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    MOUNTS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    state: SandboxState
+    epoch: int
+    head: int
+    limits: Limits
+    created_unix_ms: int
+    imported_files: int
+    imported_bytes: int
+    init_pid: int
+    policy: Policy
+    not_recovered: str
+    ignored: _containers.RepeatedScalarFieldContainer[str]
+    comparison: Comparison
+    image: str
+    image_id: str
+    fetched_bytes: int
+    network: Network
+    mounts: _containers.RepeatedCompositeFieldContainer[Mount]
+    labels: _containers.ScalarMap[str, str]
+    expires_unix_ms: int
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ...) -> None: ...
+
+class Network(_message.Message):
+    __slots__ = ("outbound", "allow", "deny", "ports")
+    OUTBOUND_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_FIELD_NUMBER: _ClassVar[int]
+    DENY_FIELD_NUMBER: _ClassVar[int]
+    PORTS_FIELD_NUMBER: _ClassVar[int]
+    outbound: bool
+    allow: _containers.RepeatedScalarFieldContainer[str]
+    deny: _containers.RepeatedScalarFieldContainer[str]
+    ports: _containers.RepeatedCompositeFieldContainer[Port]
+    def __init__(self, outbound: bool = ..., allow: _Optional[_Iterable[str]] = ..., deny: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[_Union[Port, _Mapping]]] = ...) -> None: ...
+
+class Port(_message.Message):
+    __slots__ = ("port", "host_address", "host_port")
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    HOST_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    HOST_PORT_FIELD_NUMBER: _ClassVar[int]
+    port: int
+    host_address: str
+    host_port: int
+    def __init__(self, port: _Optional[int] = ..., host_address: _Optional[str] = ..., host_port: _Optional[int] = ...) -> None: ...
+
+class Copy(_message.Message):
+    __slots__ = ("host", "path")
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    path: str
+    def __init__(self, host: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class Mount(_message.Message):
+    __slots__ = ("host", "path", "read_only")
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    path: str
+    read_only: bool
+    def __init__(self, host: _Optional[str] = ..., path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
+
+class CreateRequest(_message.Message):
+    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ROOTFS_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    IGNORED_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    DOCKER_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
+    MOUNTS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    rootfs: str
+    limits: Limits
+    request_id: str
+    policy: Policy
+    ignored: _containers.RepeatedScalarFieldContainer[str]
+    image: str
+    docker_config: str
+    network: Network
+    copies: _containers.RepeatedCompositeFieldContainer[Copy]
+    mounts: _containers.RepeatedCompositeFieldContainer[Mount]
+    labels: _containers.ScalarMap[str, str]
+    lifetime_ms: int
+    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ...) -> None: ...
+
+class GetSandboxRequest(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
+
+class ListSandboxesRequest(_message.Message):
+    __slots__ = ("labels", "state")
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    state: SandboxState
+    def __init__(self, labels: _Optional[_Iterable[str]] = ..., state: _Optional[_Union[SandboxState, str]] = ...) -> None: ...
+
+class ListSandboxesResponse(_message.Message):
+    __slots__ = ("sandboxes",)
+    SANDBOXES_FIELD_NUMBER: _ClassVar[int]
+    sandboxes: _containers.RepeatedCompositeFieldContainer[Sandbox]
+    def __init__(self, sandboxes: _Optional[_Iterable[_Union[Sandbox, _Mapping]]] = ...) -> None: ...
+
+class KillRequest(_message.Message):
+    __slots__ = ("sandbox", "request_id")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    request_id: str
+    def __init__(self, sandbox: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class RestoreRequest(_message.Message):
+    __slots__ = ("sandbox", "turn", "agent", "request_id", "files_only")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    turn: int
+    agent: str
+    request_id: str
+    files_only: bool
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ...) -> None: ...
+
+class AcknowledgeRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "dry_run", "request_id")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    dry_run: bool
+    request_id: str
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., dry_run: bool = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class ReadAgentStateRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "turn")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    turn: int
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., turn: _Optional[int] = ...) -> None: ...
+
+class ForkRequest(_message.Message):
+    __slots__ = ("sandbox", "name", "turn", "agent", "request_id", "files_only")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    name: str
+    turn: int
+    agent: str
+    request_id: str
+    files_only: bool
+    def __init__(self, sandbox: _Optional[str] = ..., name: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ...) -> None: ...
+
+class RestoreResponse(_message.Message):
+    __slots__ = ("sandbox", "turn", "agent_state", "left_behind", "already_restored", "lost", "more_lost", "resumed", "files_only", "agent_state_bytes", "not_undone", "more_not_undone")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    AGENT_STATE_FIELD_NUMBER: _ClassVar[int]
+    LEFT_BEHIND_FIELD_NUMBER: _ClassVar[int]
+    ALREADY_RESTORED_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    MORE_LOST_FIELD_NUMBER: _ClassVar[int]
+    RESUMED_FIELD_NUMBER: _ClassVar[int]
+    FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    AGENT_STATE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NOT_UNDONE_FIELD_NUMBER: _ClassVar[int]
+    MORE_NOT_UNDONE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: Sandbox
+    turn: Turn
+    agent_state: bytes
+    left_behind: int
+    already_restored: bool
+    lost: _containers.RepeatedCompositeFieldContainer[LostCommand]
+    more_lost: bool
+    resumed: _containers.RepeatedScalarFieldContainer[int]
+    files_only: bool
+    agent_state_bytes: int
+    not_undone: _containers.RepeatedCompositeFieldContainer[PathChange]
+    more_not_undone: bool
+    def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., agent_state: _Optional[bytes] = ..., left_behind: _Optional[int] = ..., already_restored: bool = ..., lost: _Optional[_Iterable[_Union[LostCommand, _Mapping]]] = ..., more_lost: bool = ..., resumed: _Optional[_Iterable[int]] = ..., files_only: bool = ..., agent_state_bytes: _Optional[int] = ..., not_undone: _Optional[_Iterable[_Union[PathChange, _Mapping]]] = ..., more_not_undone: bool = ...) -> None: ...
+
+class LostCommand(_message.Message):
+    __slots__ = ("command", "agent", "summary", "partly")
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    PARTLY_FIELD_NUMBER: _ClassVar[int]
+    command: int
+    agent: str
+    summary: str
+    partly: bool
+    def __init__(self, command: _Optional[int] = ..., agent: _Optional[str] = ..., summary: _Optional[str] = ..., partly: bool = ...) -> None: ...
+
+class RemoveRequest(_message.Message):
+    __slots__ = ("sandbox", "request_id")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    request_id: str
+    def __init__(self, sandbox: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class RemoveResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Turn(_message.Message):
+    __slots__ = ("turn", "state", "verdict", "rule", "reason", "parent", "epoch", "agent", "ended_unix_ms", "checkpoint_ms", "frozen_ms", "exposed_ms", "left_behind", "files_only")
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    ENDED_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_MS_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_MS_FIELD_NUMBER: _ClassVar[int]
+    EXPOSED_MS_FIELD_NUMBER: _ClassVar[int]
+    LEFT_BEHIND_FIELD_NUMBER: _ClassVar[int]
+    FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    turn: int
+    state: TurnState
+    verdict: Verdict
+    rule: str
+    reason: str
+    parent: int
+    epoch: int
+    agent: str
+    ended_unix_ms: int
+    checkpoint_ms: float
+    frozen_ms: float
+    exposed_ms: float
+    left_behind: bool
+    files_only: bool
+    def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ...) -> None: ...
+
+class EndTurnRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "agent_state", "request_id")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    AGENT_STATE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    agent_state: bytes
+    request_id: str
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., agent_state: _Optional[bytes] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class BeginTurnRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "waive")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    WAIVE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    waive: bool
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., waive: bool = ...) -> None: ...
+
+class BeginTurnResponse(_message.Message):
+    __slots__ = ("last", "held", "exposed_ms")
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    EXPOSED_MS_FIELD_NUMBER: _ClassVar[int]
+    last: Turn
+    held: bool
+    exposed_ms: float
+    def __init__(self, last: _Optional[_Union[Turn, _Mapping]] = ..., held: bool = ..., exposed_ms: _Optional[float] = ...) -> None: ...
+
+class GetTurnRequest(_message.Message):
+    __slots__ = ("sandbox", "turn", "wait")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    turn: int
+    wait: bool
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., wait: bool = ...) -> None: ...
+
+class ListTurnsRequest(_message.Message):
+    __slots__ = ("sandbox", "include_left_behind")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_LEFT_BEHIND_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    include_left_behind: bool
+    def __init__(self, sandbox: _Optional[str] = ..., include_left_behind: bool = ...) -> None: ...
+
+class ListTurnsResponse(_message.Message):
+    __slots__ = ("turns",)
+    TURNS_FIELD_NUMBER: _ClassVar[int]
+    turns: _containers.RepeatedCompositeFieldContainer[Turn]
+    def __init__(self, turns: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ...) -> None: ...
+
+class DiffRequest(_message.Message):
+    __slots__ = ("sandbox", "turn")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    turn: int
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ...) -> None: ...
+
+class PathChange(_message.Message):
+    __slots__ = ("kind", "path", "raw_path")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    RAW_PATH_FIELD_NUMBER: _ClassVar[int]
+    kind: PathChangeKind
+    path: str
+    raw_path: bytes
+    def __init__(self, kind: _Optional[_Union[PathChangeKind, str]] = ..., path: _Optional[str] = ..., raw_path: _Optional[bytes] = ...) -> None: ...
+
+class ProcessChange(_message.Message):
+    __slots__ = ("kind", "pid", "name")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    kind: ProcessChangeKind
+    pid: int
+    name: str
+    def __init__(self, kind: _Optional[_Union[ProcessChangeKind, str]] = ..., pid: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
+
+class DiffResponse(_message.Message):
+    __slots__ = ("turn", "paths", "paths_omitted", "processes", "missed_by_probes", "audit")
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    PATHS_OMITTED_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    MISSED_BY_PROBES_FIELD_NUMBER: _ClassVar[int]
+    AUDIT_FIELD_NUMBER: _ClassVar[int]
+    turn: Turn
+    paths: _containers.RepeatedCompositeFieldContainer[PathChange]
+    paths_omitted: int
+    processes: _containers.RepeatedCompositeFieldContainer[ProcessChange]
+    missed_by_probes: int
+    audit: Audit
+    def __init__(self, turn: _Optional[_Union[Turn, _Mapping]] = ..., paths: _Optional[_Iterable[_Union[PathChange, _Mapping]]] = ..., paths_omitted: _Optional[int] = ..., processes: _Optional[_Iterable[_Union[ProcessChange, _Mapping]]] = ..., missed_by_probes: _Optional[int] = ..., audit: _Optional[_Union[Audit, _Mapping]] = ...) -> None: ...
+
+class Audit(_message.Message):
+    __slots__ = ("given", "needed", "missed", "needless", "differences")
+    GIVEN_FIELD_NUMBER: _ClassVar[int]
+    NEEDED_FIELD_NUMBER: _ClassVar[int]
+    MISSED_FIELD_NUMBER: _ClassVar[int]
+    NEEDLESS_FIELD_NUMBER: _ClassVar[int]
+    DIFFERENCES_FIELD_NUMBER: _ClassVar[int]
+    given: Verdict
+    needed: Verdict
+    missed: bool
+    needless: bool
+    differences: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, given: _Optional[_Union[Verdict, str]] = ..., needed: _Optional[_Union[Verdict, str]] = ..., missed: bool = ..., needless: bool = ..., differences: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Comparison(_message.Message):
+    __slots__ = ("facts", "unchecked", "differing", "differences")
+    FACTS_FIELD_NUMBER: _ClassVar[int]
+    UNCHECKED_FIELD_NUMBER: _ClassVar[int]
+    DIFFERING_FIELD_NUMBER: _ClassVar[int]
+    DIFFERENCES_FIELD_NUMBER: _ClassVar[int]
+    facts: int
+    unchecked: int
+    differing: int
+    differences: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, facts: _Optional[int] = ..., unchecked: _Optional[int] = ..., differing: _Optional[int] = ..., differences: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class VerifyRequest(_message.Message):
+    __slots__ = ("sandbox", "turn")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    turn: int
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ...) -> None: ...
+
+class VerifyResponse(_message.Message):
+    __slots__ = ("verdict", "reason", "files_only", "comparison")
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    COMPARISON_FIELD_NUMBER: _ClassVar[int]
+    verdict: Verdict
+    reason: str
+    files_only: bool
+    comparison: Comparison
+    def __init__(self, verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[str] = ..., files_only: bool = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ...) -> None: ...
+
+class ReadJournalRequest(_message.Message):
+    __slots__ = ("sandbox", "after")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    after: int
+    def __init__(self, sandbox: _Optional[str] = ..., after: _Optional[int] = ...) -> None: ...
+
+class JournalEntry(_message.Message):
+    __slots__ = ("position", "unix_ms", "epoch", "kind", "detail_json")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_JSON_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    unix_ms: int
+    epoch: int
+    kind: str
+    detail_json: str
+    def __init__(self, position: _Optional[int] = ..., unix_ms: _Optional[int] = ..., epoch: _Optional[int] = ..., kind: _Optional[str] = ..., detail_json: _Optional[str] = ...) -> None: ...
+
+class ReadJournalResponse(_message.Message):
+    __slots__ = ("entries",)
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[JournalEntry]
+    def __init__(self, entries: _Optional[_Iterable[_Union[JournalEntry, _Mapping]]] = ...) -> None: ...
+
+class TerminalSize(_message.Message):
+    __slots__ = ("rows", "columns")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    columns: int
+    def __init__(self, rows: _Optional[int] = ..., columns: _Optional[int] = ...) -> None: ...
+
+class ExecRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "argv", "raw_argv", "directory", "environment", "user", "timeout_ms", "session", "background", "terminal", "open_input", "request_id", "restartable", "secrets")
+    class EnvironmentEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SecretsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    ARGV_FIELD_NUMBER: _ClassVar[int]
+    RAW_ARGV_FIELD_NUMBER: _ClassVar[int]
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    BACKGROUND_FIELD_NUMBER: _ClassVar[int]
+    TERMINAL_FIELD_NUMBER: _ClassVar[int]
+    OPEN_INPUT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    argv: _containers.RepeatedScalarFieldContainer[str]
+    raw_argv: _containers.RepeatedScalarFieldContainer[bytes]
+    directory: str
+    environment: _containers.ScalarMap[str, str]
+    user: str
+    timeout_ms: int
+    session: str
+    background: bool
+    terminal: TerminalSize
+    open_input: bool
+    request_id: str
+    restartable: bool
+    secrets: _containers.ScalarMap[str, str]
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., raw_argv: _Optional[_Iterable[bytes]] = ..., directory: _Optional[str] = ..., environment: _Optional[_Mapping[str, str]] = ..., user: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., session: _Optional[str] = ..., background: bool = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., open_input: bool = ..., request_id: _Optional[str] = ..., restartable: bool = ..., secrets: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Output(_message.Message):
+    __slots__ = ("stream", "offset", "data")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    stream: Stream
+    offset: int
+    data: bytes
+    def __init__(self, stream: _Optional[_Union[Stream, str]] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Exit(_message.Message):
+    __slots__ = ("code", "signal", "timed_out")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    TIMED_OUT_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    signal: int
+    timed_out: bool
+    def __init__(self, code: _Optional[int] = ..., signal: _Optional[int] = ..., timed_out: bool = ...) -> None: ...
+
+class Started(_message.Message):
+    __slots__ = ("command",)
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    command: int
+    def __init__(self, command: _Optional[int] = ...) -> None: ...
+
+class CommandEvent(_message.Message):
+    __slots__ = ("started", "output", "exit")
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
+    started: Started
+    output: Output
+    exit: Exit
+    def __init__(self, started: _Optional[_Union[Started, _Mapping]] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ...) -> None: ...
+
+class AttachRequest(_message.Message):
+    __slots__ = ("sandbox", "command", "offset", "follow")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    command: int
+    offset: int
+    follow: bool
+    def __init__(self, sandbox: _Optional[str] = ..., command: _Optional[int] = ..., offset: _Optional[int] = ..., follow: bool = ...) -> None: ...
+
+class WriteInputRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "command", "data", "close", "request_id")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    command: int
+    data: bytes
+    close: bool
+    request_id: str
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., command: _Optional[int] = ..., data: _Optional[bytes] = ..., close: bool = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class WriteInputResponse(_message.Message):
+    __slots__ = ("accepted",)
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    accepted: bool
+    def __init__(self, accepted: bool = ...) -> None: ...
+
+class SignalRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "command", "signal", "request_id")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    command: int
+    signal: int
+    request_id: str
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., command: _Optional[int] = ..., signal: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class SignalResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ResizeRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "command", "size")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    command: int
+    size: TerminalSize
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., command: _Optional[int] = ..., size: _Optional[_Union[TerminalSize, _Mapping]] = ...) -> None: ...
+
+class ResizeResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListJobsRequest(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("command", "summary", "background", "terminal", "exit", "output_bytes", "restartable")
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    BACKGROUND_FIELD_NUMBER: _ClassVar[int]
+    TERMINAL_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
+    command: int
+    summary: str
+    background: bool
+    terminal: bool
+    exit: Exit
+    output_bytes: int
+    restartable: bool
+    def __init__(self, command: _Optional[int] = ..., summary: _Optional[str] = ..., background: bool = ..., terminal: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., output_bytes: _Optional[int] = ..., restartable: bool = ...) -> None: ...
+
+class ListJobsResponse(_message.Message):
+    __slots__ = ("jobs",)
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[Job]
+    def __init__(self, jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ...) -> None: ...
+
+class ListNetworkFailuresRequest(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
+
+class NetworkFailure(_message.Message):
+    __slots__ = ("unix_ms", "target", "why")
+    UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    unix_ms: int
+    target: str
+    why: str
+    def __init__(self, unix_ms: _Optional[int] = ..., target: _Optional[str] = ..., why: _Optional[str] = ...) -> None: ...
+
+class ListNetworkFailuresResponse(_message.Message):
+    __slots__ = ("failures",)
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    failures: _containers.RepeatedCompositeFieldContainer[NetworkFailure]
+    def __init__(self, failures: _Optional[_Iterable[_Union[NetworkFailure, _Mapping]]] = ...) -> None: ...
+
+class UploadRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "path", "mode", "request_id", "data", "last", "archive")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    path: str
+    mode: int
+    request_id: str
+    data: bytes
+    last: bool
+    archive: bool
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., path: _Optional[str] = ..., mode: _Optional[int] = ..., request_id: _Optional[str] = ..., data: _Optional[bytes] = ..., last: bool = ..., archive: bool = ...) -> None: ...
+
+class UploadResponse(_message.Message):
+    __slots__ = ("size_bytes", "command")
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    size_bytes: int
+    command: int
+    def __init__(self, size_bytes: _Optional[int] = ..., command: _Optional[int] = ...) -> None: ...
+
+class DownloadRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "path", "archive")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    path: str
+    archive: bool
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., path: _Optional[str] = ..., archive: bool = ...) -> None: ...
+
+class DownloadResponse(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
