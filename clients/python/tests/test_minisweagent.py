@@ -28,7 +28,7 @@ def test_mini_finishes_a_task_through_two_crashes(rootfs, tmp_path):
         "setsid -f python3 -m http.server 8000 >/dev/null 2>&1; echo $TOKEN | wc -c >&2; "
         "curl -s --retry 30 --retry-delay 1 --retry-connrefused -o /dev/null localhost:8000",
         "sed -i 's/a - b/a + b/' calc.py; echo fixed >>notes; "
-        "mkdir /host/once 2>/dev/null && echo >/host/gate && sleep 999; true",
+        "test -e /host/again || { echo >/host/gate; sleep 999; }",
         "echo tested >>notes; (sleep 1; echo >/host/gate) >/dev/null 2>&1 &",
         "/sleep 4",
         f"{SUBMIT}; python3 -Bc 'import calc; print(calc.add(2, 3))'; curl -s localhost:8000/notes",
@@ -38,6 +38,7 @@ def test_mini_finishes_a_task_through_two_crashes(rootfs, tmp_path):
         for it in commands
     ]
     create = {"labels": labels, "network": False, "mounts": [{"host": str(host), "path": "/host"}]}
+    create["mounts"][0]["read_only"] = True
     config = {
         "agent": {"system_template": "{{system}}", "instance_template": "{{task}} in {{cwd}}"},
         "model": {"model_name": "scripted", "model_class": "deterministic", "outputs": outputs},
@@ -69,6 +70,7 @@ def test_mini_finishes_a_task_through_two_crashes(rootfs, tmp_path):
     # First in the middle of a command, and then while the model thinks.
     for epoch in (1, 2):
         subprocess.run(["cat", host / "gate"], timeout=250, check=True)
+        (host / "again").touch()
         [info] = Sandbox.find(labels)
         assert info.epoch == epoch
         with Sandbox.open(info.name, agent="saboteur") as sandbox:
@@ -96,6 +98,41 @@ def test_the_model_is_told_what_went_wrong(box):
     assert box.info().state == "running"
 
 
+def crash_before_the_turn_ends(environment, monkeypatch, command):
+    with monkeypatch.context() as patch:
+        patch.setattr(environment.sandbox, "end_turn", environment.sandbox.kill)
+        return environment.execute({"command": command})
+
+
+def test_the_model_is_told_if_a_redone_command_went_otherwise(box, monkeypatch):
+    from turnpoint.minisweagent import Environment
+
+    environment = Environment(sandbox=box.name)
+    first = crash_before_the_turn_ends(environment, monkeypatch, "mktemp -d")["output"]
+    result = environment.execute({"command": "ls -d /tmp/tmp.*"})
+    assert result["output"] != first and repr(result["output"]) in result["exception_info"]
+    crash_before_the_turn_ends(environment, monkeypatch, "echo same >/file")
+    result = environment.execute({"command": "cat /file"})
+    assert (result["output"], result["exception_info"]) == ("same\n", "")
+
+
+def test_a_write_to_the_users_folder_is_not_done_twice(monkeypatch, rootfs, tmp_path):
+    from turnpoint.minisweagent import Environment
+
+    monkeypatch.chdir(tmp_path)
+    environment = Environment(create={"image": "", "rootfs": rootfs, "network": False})
+    crash_before_the_turn_ends(environment, monkeypatch, "echo line >>notes")
+    note = environment.execute({"command": "true"})["exception_info"]
+    assert "undone: " in note and "echo line >>notes" in note and f"{tmp_path}/notes" in note
+    assert (tmp_path / "notes").read_text() == "line\n"
+
+    environment.execute({"command": "sleep 999 >log 2>&1 &"})
+    crash_before_the_turn_ends(environment, monkeypatch, "rm log")
+    assert "processes are gone" in environment.execute({"command": "true"})["exception_info"]
+    assert environment.execute({"command": "ls"})["output"] == "notes\n"
+    environment.cleanup()
+
+
 def test_with_no_settings_it_works_on_the_current_folder(monkeypatch, rootfs, tmp_path):
     from turnpoint.minisweagent import Environment
 
@@ -111,8 +148,7 @@ def test_it_can_stand_in_for_docker_in_the_swebench_runner(monkeypatch, rootfs):
     from turnpoint import minisweagent
 
     monkeypatch.setattr(sys, "argv", ["mini-extra", "--help"])
-    with pytest.raises(SystemExit):
-        minisweagent.main()
+    minisweagent.main()
     environment = get_environment(
         {"environment_class": "docker", "rootfs": rootfs, "create": {"network": False}}
     )

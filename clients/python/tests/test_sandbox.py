@@ -57,6 +57,15 @@ def test_files(box, tmp_path):
     box.exec("diff -r --no-dereference /new /back && cmp /new/big /tmp/big", check=True)
 
 
+def test_a_copy_replaces_no_symlink_or_special_file(box, tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    (tmp_path / "link").symlink_to("elsewhere")
+    for name in ("fifo", "link"):
+        with pytest.raises(turnpoint.Refused, match="not a regular file"):
+            box.copy_out("/etc/passwd", tmp_path / name)
+    assert (tmp_path / "fifo").is_fifo() and (tmp_path / "link").is_symlink()
+
+
 def test_an_archive_cannot_write_beside_its_top(tmp_path):
     for entries in [
         [("other", "")],

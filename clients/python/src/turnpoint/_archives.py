@@ -45,6 +45,9 @@ def unpack(source: IO[bytes], top: str, to: str) -> None:
 
 
 def _place(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path, may_link: bool) -> None:
+    is_replaceable = may_link if path.is_symlink() else path.is_file() or not path.exists()
+    if not is_replaceable:
+        raise Refused(f"{str(path)!r} is not a regular file, so it is not replaced")
     with tempfile.TemporaryDirectory(prefix=".turnpoint-", dir=path.parent) as scratch:
         draft = Path(scratch, "draft")
         if member.isfile() and (content := archive.extractfile(member)):

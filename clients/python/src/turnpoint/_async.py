@@ -304,9 +304,11 @@ class AsyncSandbox:
         What they did outside the sandbox, or in a mount, is done twice. If it raises `Rewound`
         itself, call it again.
         """
-        restored = await self._acknowledge(dry_run=False)
+        restored = await self._acknowledge(dry_run=True)
+        if restored and not restored.more_lost:
+            restored = await self._acknowledge(dry_run=False)
         if restored and restored.more_lost:
-            raise Refused(f"over {_MAX_STEPS} commands were lost, which is too many to do again")
+            raise Refused(f"over {_MAX_STEPS} commands were lost: too many to redo; acknowledge()")
         redone, again = Redone({}, {}, []), []
         for lost in restored.lost if restored else ():
             step = self._steps.pop(lost.command, None)

@@ -11,20 +11,34 @@ import platform
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from minisweagent.exceptions import Submitted
 from pydantic import BaseModel
 
-from . import CreateOptions, Invalid, Mount, Result, Rewound, Sandbox, TurnpointError
-
-_T = TypeVar("_T")
+from . import (
+    CreateOptions,
+    Invalid,
+    LostCommand,
+    Mount,
+    NotRunning,
+    Restored,
+    Result,
+    Rewound,
+    Sandbox,
+    TurnpointError,
+)
 
 _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _DEFAULT_IMAGE = "python:3.13"
 _MAX_CRASHES = 3
+# A crash undoes no more than the last turn or two.
+_MAX_SHOWN = 8
+_MAX_QUOTED = 2000
 # So that the two streams keep their order.
 _ONE_STREAM = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"]
+_WRAPPER = " ".join(_ONE_STREAM) + " "
+_NO_PROCESSES = "The sandbox's background processes are gone."
 
 
 class Config(BaseModel):
@@ -50,6 +64,7 @@ class Environment:
     def __init__(self, **settings: Any) -> None:
         self.config = config = Config(**settings)
         self._notes: list[str] = []
+        self._shown: dict[int, Result] = {}
         self.sandbox = (
             Sandbox.open(config.sandbox) if config.sandbox else Sandbox.create(**self._options())
         )
@@ -90,14 +105,15 @@ class Environment:
 
         try:
             result = self._through_crashes(run)
-            self._through_crashes(self.sandbox.end_turn)
-        except Rewound:
-            self.sandbox.acknowledge()
-            self._notes.append("The sandbox kept crashing, and is back at its last checkpoint.")
-            return self._observation("", -1)
         except Invalid as error:
             self._notes.append(f"The command was not run: {error}")
+            result = None
+        if result is None:
             return self._observation("", -1)
+        self._shown = dict([*self._shown.items(), (result.command, result)][-_MAX_SHOWN:])
+        # The next action meets the crash again, and deals with it.
+        with suppress(Rewound, NotRunning):
+            self.sandbox.end_turn()
 
         output = result.stdout + result.stderr
         first, _, submission = output.lstrip().partition("\n")
@@ -108,21 +124,47 @@ class Environment:
             self._notes.append(f"The command timed out after {seconds:g} seconds.")
         return self._observation(output, -1 if result.timed_out else result.code)
 
-    def _through_crashes(self, call: Callable[[], _T]) -> _T:
-        """Brings the sandbox back to what the model has been shown, and then tries again."""
-        crashes = 0
-        while True:
+    def _through_crashes(self, call: Callable[[], Result]) -> Result | None:
+        """`None` if the model has to decide how to go on, and has a note that says so."""
+        for crashes in range(_MAX_CRASHES):
             try:
                 if crashes:
-                    self.sandbox.redo()
+                    self._redo()
                 return call()
             except Rewound as rewound:
-                if rewound.restored.files_only:
-                    self._notes.append(
-                        "The sandbox crashed, and its background processes are gone."
-                    )
-                if (crashes := crashes + 1) == _MAX_CRASHES:
-                    raise
+                restored = rewound.restored
+                if restored.files_only:
+                    self._notes.append(_NO_PROCESSES)
+                if restored.lost and restored.not_undone:
+                    # Doing those again could write to the user's folder twice.
+                    break
+            except NotRunning:
+                self._notes.append(_NO_PROCESSES)
+                self._note_loss(self.sandbox.restore(files_only=True))
+                return None
+        self._note_loss(self.sandbox.acknowledge())
+        return None
+
+    def _redo(self) -> None:
+        """Tells the model wherever the sandbox may not be as it was shown."""
+        redone = self.sandbox.redo()
+        for command, result in redone.results.items():
+            shown, self._shown[result.command] = self._shown.pop(command, None), result
+            if shown and (shown.code, shown.stdout) != (result.code, result.stdout):
+                self._notes.append(
+                    "After a crash an earlier command was run again, with another result: it "
+                    f"exited with {result.code} and printed {result.stdout[-_MAX_QUOTED:]!r}."
+                )
+        if others := [it for it in redone.skipped if it.partly or it.agent != self.sandbox.agent]:
+            self._notes.append(f"A crash undid all or part of {_listed(others)}.")
+
+    def _note_loss(self, restored: Restored | None) -> None:
+        self._notes.append("The sandbox crashed, so this command did not finish.")
+        if restored and restored.lost:
+            self._notes.append(f"These were undone: {_listed(restored.lost)}.")
+        if restored and restored.not_undone:
+            paths = ", ".join(restored.not_undone[:20])
+            self._notes.append(f"Changes in shared folders were kept, so check them: {paths}.")
 
     def _observation(self, output: str, code: int) -> dict[str, Any]:
         notes, self._notes = self._notes, []
@@ -140,6 +182,10 @@ class Environment:
 
     def cleanup(self) -> None:
         self._finalizer()
+
+
+def _listed(lost: list[LostCommand]) -> str:
+    return ", ".join(f"`{it.summary.removeprefix(_WRAPPER)}`" for it in lost[:20])
 
 
 def _let_go(sandbox: Sandbox) -> None:
