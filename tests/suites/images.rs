@@ -117,6 +117,7 @@ fn layers_stack_as_the_specification_says() {
         "link t/twin t/linked",
         "file t/target/safe 1",
         "symlink t/pointer target",
+        "symlink t/was-link target",
         "owned t/tool text",
         "file t/again 1",
     ]);
@@ -130,6 +131,8 @@ fn layers_stack_as_the_specification_says() {
         "file t/hidden/late 2",
         "file t/was-dir 2",
         "dir t/was-file",
+        "file t/was-link/.wh..wh..opq",
+        "dir t/was-link",
         "file t/linked second",
         "link t/third t/tool",
         "file t/again 2",
@@ -150,7 +153,7 @@ fn layers_stack_as_the_specification_says() {
         .current_dir(&tree)
         .run()
         .ok();
-    let expected = "absolute again hidden/late hidden/sub/early last linked target/safe third tool twin was-dir was-file";
+    let expected = "absolute again hidden/late hidden/sub/early last linked target/safe third tool twin was-dir was-file was-link";
     assert_eq!(listed.replace("./", "").replace('\n', " "), expected);
     assert_eq!(sandbox.sh("cd /t; cat linked absolute was-dir again"), "secondfirst22");
     assert_eq!(
@@ -185,8 +188,8 @@ fn an_images_user_directory_and_variables_are_every_commands() {
     };
     assert_eq!(run(&[], show), "ann /work /bin:/x 1=2 2");
     assert_eq!(run(&["-u", "root", "-w", "/tmp", "-e", "B=3"], show), "root /tmp /bin:/x 1=2 3");
-    assert_eq!(run(&["--session", "s"], "echo $PWD $B; cd /tmp; export B=4"), "/work 2");
-    assert_eq!(run(&["--session", "s"], show), "ann /tmp /bin:/x 1=2 4");
+    assert_eq!(run(&["--session", "s"], "echo $PWD $B; cd /tmp; export B=4; unset A"), "/work 2");
+    assert_eq!(run(&["--session", "s"], show), "ann /tmp /bin:/x 4");
 
     fork.command("upload", &["-", "/new/uploaded"]).start_with(b"x").finish().ok();
     fork.daemon.cli(&["cp", &host.to_string(), &format!("{}:/sent", fork.name)]).ok();

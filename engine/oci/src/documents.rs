@@ -20,6 +20,12 @@ pub struct Descriptor {
     pub annotations: Option<BTreeMap<String, String>>,
 }
 
+impl Descriptor {
+    pub fn platform(&self) -> Option<String> {
+        self.platform.as_ref().map(|it| format!("{}/{}", it.os, it.architecture))
+    }
+}
+
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Platform {
@@ -47,6 +53,9 @@ pub struct Config {
 }
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T> {
+    if bytes.len() as u64 > MAX_DOCUMENT_BYTES {
+        return Err(Error::Bad(format!("its {what} is over {} MiB", MAX_DOCUMENT_BYTES >> 20)));
+    }
     serde_json::from_slice(without_bom(bytes)).map_err(|cause| {
         Error::Bad(format!(
             "its {what} is malformed: {}",

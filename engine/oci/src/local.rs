@@ -74,8 +74,13 @@ impl Local {
             )
         };
         let mut index: Listing = parse(index, "index.json")?;
-        index.manifests =
-            Some(choose(index.manifests.unwrap_or_default(), names, |it| it.digest, tag)?);
+        index.manifests = Some(choose(
+            index.manifests.unwrap_or_default(),
+            names,
+            |it| it.digest,
+            Descriptor::platform,
+            tag,
+        )?);
         let manifest = index.resolve(|entry| blob(entry)?.document())?;
         let config = blob(&manifest.config)?.document()?;
         manifest.config.digest.must_be(Sha256::of(&config), "its configuration")?;
@@ -87,7 +92,8 @@ impl Local {
     fn from_docker(files: &Files, list: &[u8], tag: Option<&str>) -> Result<Self> {
         let names = |saved: &Saved| saved.repo_tags.clone().unwrap_or_default();
         let saved =
-            choose(parse(list, "manifest.json")?, names, |it| it.config.clone(), tag)?.remove(0);
+            choose(parse(list, "manifest.json")?, names, |it| it.config.clone(), |_| None, tag)?
+                .remove(0);
         let config = files.get(&saved.config)?.document()?;
         // Its name is all that vouches for it.
         let name = saved.config.file_stem().unwrap_or_default().to_string_lossy();
@@ -123,6 +129,7 @@ fn choose<T, Id: PartialEq>(
     mut entries: Vec<T>,
     names: impl Fn(&T) -> Vec<String>,
     id: impl Fn(&T) -> Id,
+    platform: impl Fn(&T) -> Option<String>,
     tag: Option<&str>,
 ) -> Result<Vec<T>> {
     let all = excerpt(Vec::from_iter(entries.iter().flat_map(&names)).join(", ").as_bytes(), 500);
@@ -131,12 +138,14 @@ fn choose<T, Id: PartialEq>(
             .is_some_and(|rest: &str| rest.is_empty() || rest.ends_with([':', '/']))
     };
     entries.retain(|entry| tag.is_none_or(|tag| names(entry).iter().any(|name| has(name, tag))));
+    let is_twin = |one: &T, other: &T| {
+        id(one) == id(other) || names(one) == names(other) && platform(one) != platform(other)
+    };
     match &entries[..] {
         [] => Err(Error::NotFound(format!("it has no such image, only these: {all}"))),
-        [first, rest @ ..]
-            if rest.iter().all(|it| id(it) == id(first) || names(it) == names(first)) =>
-        {
-            Ok(entries)
+        [first, rest @ ..] if rest.iter().all(|it| is_twin(it, first)) => Ok(entries),
+        _ if all.is_empty() => {
+            Err(Error::Bad("it has several images, and none has a tag to choose it by".into()))
         }
         _ => Err(Error::Bad(format!("it has several images; add a colon and one of these: {all}"))),
     }
@@ -231,4 +240,23 @@ fn plain(path: &Path) -> Option<PathBuf> {
         Component::ParentDir => so_far.pop().then_some(so_far),
         _ => None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_with_no_name_are_one_image_only_if_their_platforms_differ() {
+        let count = |entries: [(u8, Option<&str>); 2]| {
+            let platform = |it: &(u8, Option<&str>)| it.1.map(String::from);
+            choose(entries.into(), |_| Vec::new(), |it| it.0, platform, None)
+                .ok()
+                .map(|it| it.len())
+        };
+        assert_eq!(count([(1, Some("amd64")), (2, Some("arm64"))]), Some(2));
+        assert_eq!(count([(1, None), (1, None)]), Some(2));
+        assert_eq!(count([(1, Some("amd64")), (2, Some("amd64"))]), None);
+        assert_eq!(count([(1, None), (2, None)]), None);
+    }
 }

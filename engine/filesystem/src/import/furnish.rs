@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, Timespec};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Timespec};
 use turnpoint_model::Owner;
 
 use super::{
@@ -95,10 +95,18 @@ impl<'a> Furnisher<'a> {
     fn copy_folder(&self, source: &File, path: &str, owner: Owner) -> Result<String> {
         let (folder, real) = self.directory(path, owner)?;
         let (top, state) = (path_through(&folder, b"."), self.state_dir);
-        // A folder that is in use, such as `/tmp` or `/etc`, keeps its owner and mode.
-        let is_shared =
-            folder.metadata().on("inspect", &top)?.permissions().mode() & libc::S_ISVTX != 0;
-        let is_in_use = is_shared || fs::read_dir(&top).on("list", &top)?.next().is_some();
+        // A folder that is in use, such as `/tmp` or `/etc`, keeps its owner and mode, and a symlink
+        // to one, such as `/bin`, stays.
+        let is_in_use = |below: &[u8]| {
+            let look = || {
+                let found =
+                    directory_in_root(&self.root, &[real.as_bytes(), b"/", below].concat())?;
+                let is_shared = found.metadata()?.permissions().mode() & libc::S_ISVTX != 0;
+                let has_entries = fs::read_dir(path_through(&found, b"."))?.next().is_some();
+                io::Result::Ok(is_shared || has_entries || !below.is_empty())
+            };
+            look().unwrap_or(false)
+        };
         let state = fs::metadata(state).on("inspect", state)?;
         let mut builder = Builder::new(&top, self.meter)?;
         let forbidden = [(state.dev(), state.ino())];
@@ -107,7 +115,7 @@ impl<'a> Furnisher<'a> {
             &mut builder,
             self.meter,
             |entry, metadata| {
-                (!entry.path.is_empty() || !is_in_use)
+                (entry.file_type() != FileType::Directory || !is_in_use(entry.path))
                     .then(|| owned(metadata.mode, metadata.mtime, owner))
             },
         )?;

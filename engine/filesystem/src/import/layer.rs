@@ -61,6 +61,10 @@ impl Layer {
                 paths.take_while(|path| self.0.insert(path.clone())).for_each(drop);
                 return Ok(false);
             }
+            // The directory's own entry is still to come, and will replace the symlink.
+            Some(_) if *name == OPAQUE && is_symlink(builder.root_to_alter(), above) => {
+                return Ok(true);
+            }
             Some(_) if *name == OPAQUE => None,
             Some(_) if name.starts_with(PRIVATE) => return Ok(true),
             Some(b"" | b"." | b"..") => return Err(bad_entry(path, "is a whiteout of no file")),
@@ -96,4 +100,10 @@ impl Layer {
         }
         Ok(())
     }
+}
+
+fn is_symlink(root: &fs::File, names: &[&[u8]]) -> bool {
+    let Some((name, above)) = names.split_last() else { return false };
+    let parent = resolve::existing_directory(root, above).ok().flatten();
+    parent.is_some_and(|parent| path_through(&parent, name).is_symlink())
 }
