@@ -101,6 +101,13 @@ fn furnish(root: &Furnisher, recipe: &Recipe, spec: &mut Spec) -> Furnished<()> 
     if spec.network.is_some() {
         root.write_in_etc("resolv.conf", &format!("nameserver {GATEWAY_ADDRESS}\n"))?;
     }
+    let hosts = root.read("/etc/hosts");
+    if !hosts.split_whitespace().any(|word| word == spec.hostname) {
+        root.write_in_etc(
+            "hosts",
+            &format!("{}\n127.0.1.1 {}\n", hosts.trim_end(), spec.hostname),
+        )?;
+    }
     let copy = |(host, path): &(String, String)| root.copy(Path::new(host), path, spec.owner);
     let mut filled = recipe.copies.iter().map(copy).collect::<Furnished<Vec<_>>>()?;
     for share in &mut spec.shares {

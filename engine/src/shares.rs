@@ -16,6 +16,7 @@ use rustix::time::{ClockId, clock_getres};
 use turnpoint_model::{PathChange, PathChangeKind, Share};
 
 const MAX_NAMES: usize = 1_000_000;
+const MAX_REMOVALS: usize = 100_000;
 const MAX_LISTED: usize = 1000;
 /// A folder that changed this shortly before it was read may change again with the same time.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -27,6 +28,8 @@ pub struct Shares {
     /// With a time that is no earlier than the removal.
     removed: BTreeMap<PathBuf, SystemTime>,
     is_partial: bool,
+    /// Nothing is known of removals before this.
+    first_look: Option<SystemTime>,
 }
 
 struct Folder {
@@ -49,6 +52,7 @@ impl Shares {
         let (mut known, mut count) = (std::mem::take(&mut self.folders), 0);
         let mut pending = Vec::from_iter(writable(shares).map(|share| PathBuf::from(&share.host)));
         self.is_partial = false;
+        self.first_look.get_or_insert_with(SystemTime::now);
         while let Some(path) = pending.pop() {
             let Some(folder) = self.read(&path, known.remove(&path)) else { continue };
             count += folder.names.len();
@@ -84,9 +88,14 @@ impl Shares {
                 if is_new { PathChangeKind::Added } else { PathChangeKind::Modified },
             );
         }
-        // A folder is named only if no entry of it explains its time.
+        // A folder is named unless entries that came or went explain its time, and no removal from it
+        // can have been missed.
+        let saw_all = self.removed.len() < MAX_REMOVALS
+            && self.first_look.is_some_and(|first| first <= since + tick);
+        let explaining =
+            found.iter().filter(|(_, kind)| saw_all && **kind != PathChangeKind::Modified);
         let explained =
-            BTreeSet::from_iter(found.keys().filter_map(|it| Some(it.parent()?.to_owned())));
+            BTreeSet::from_iter(explaining.filter_map(|(it, _)| Some(it.parent()?.to_owned())));
         folders.iter().filter(|it| explained.contains(*it)).for_each(|it| _ = found.remove(it));
 
         let inside = found.iter().filter_map(|(path, &kind)| {
@@ -112,7 +121,7 @@ impl Shares {
         let latest = fs::symlink_metadata(path).map_or(now, |after| self::changed(&after));
         for (name, _) in known.into_iter().flat_map(|known| known.names) {
             // One that there is no room for still shows as a change to its folder.
-            if !names.contains_key(&name) && self.removed.len() < MAX_NAMES / 10 {
+            if !names.contains_key(&name) && self.removed.len() < MAX_REMOVALS {
                 self.removed.insert(path.join(name), latest);
             }
         }

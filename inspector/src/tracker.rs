@@ -10,7 +10,7 @@ use std::{
 };
 
 use turnpoint_inspector_common::{Activity, SocketOwner, Watch};
-use turnpoint_model::{Digest, HeldFile, Inode, Probed, ProcessChange, Stir};
+use turnpoint_model::{Digest, HeldFile, Inode, Probed, ProcessChange, Share, Stir};
 
 use crate::{
     Inspector, Waits,
@@ -32,8 +32,7 @@ pub struct Target {
     /// The btrfs subvolume that is its tree.
     pub volume: u64,
     pub init_pid: u32,
-    /// Where in it folders of the host's are mounted.
-    pub shares: Vec<PathBuf>,
+    pub shares: Vec<Share>,
 }
 
 pub struct Tracker {
@@ -82,6 +81,11 @@ impl Findings {
     /// Whether there are restartable jobs, which may act at any moment.
     pub fn has_restartable(&self) -> bool {
         self.survey.has_restartable
+    }
+
+    /// The path of a shared folder that was moved along with a folder above it.
+    pub fn moved_share(&self) -> Option<&str> {
+        self.survey.moved_share.as_deref()
     }
 
     /// A digest of the limits and priorities that init passes on to commands.

@@ -112,7 +112,7 @@ fn an_audit_saves_what_a_verdict_missed() {
 
 fn an_audit_counts_what_was_needless() {
     let sandbox = with_a_sleeper(&["--audit", "1"]);
-    sandbox.sh("mv /pid /other; mv /other /pid");
+    sandbox.sh("cp -p /pid /other; mv /other /pid");
     let audit = audit(&sandbox);
     assert_eq!(
         json!([audit["given"], audit["needed"], audit["needless"]]),

@@ -4,6 +4,7 @@ use turnpoint_tests::{Daemon, Run, Sandbox, setting, suite, tiny_root, wait_unti
 
 suite![
     a_planted_secret_is_found_nowhere,
+    no_quoting_hides_a_copy_in_a_session,
     a_restore_revives_no_old_value,
     only_a_live_process_keeps_one,
     a_secret_that_cannot_be_kept_safe_is_refused,
@@ -72,6 +73,18 @@ fn a_planted_secret_is_found_nowhere() {
     }
 }
 
+fn no_quoting_hides_a_copy_in_a_session() {
+    for root in [&setting("IMAGE_ROOTFS"), tiny_root().path()] {
+        let sandbox = Sandbox::create(&Daemon::shared(), root, &[]);
+        for value in ["p4$$w0rd!x", "it's`a\"b", "a\\nb\\c d", "pä\tß\n\x1b$ö"] {
+            let secret = format!("P={value}");
+            let copied = sandbox
+                .cli("exec", &["--session", "s", "--secret", &secret, "--", "export COPY=\"$P\""]);
+            assert!(copied.stderr.contains("a copy of the secret P"), "{value:?}: {copied:?}");
+        }
+    }
+}
+
 fn a_restore_revives_no_old_value() {
     let sandbox = Sandbox::tiny(&Daemon::shared());
     let run = |options: &[&str]| {
@@ -97,9 +110,7 @@ fn only_a_live_process_keeps_one() {
         with_secret(&sandbox, &["-d"], "mkfifo /go; echo \"$TOKEN\"; cat /go; echo \"$TOKEN\"")
             .run()
             .ok();
-    wait_until("it has printed", || {
-        !sandbox.cli("attach", &[&job]).stdout.is_empty()
-    });
+    wait_until("it has printed", || !sandbox.cli("attach", &[&job]).stdout.is_empty());
     sandbox.turn();
     let places = daemon.places_with(MARK);
     assert!(

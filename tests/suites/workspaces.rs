@@ -12,6 +12,9 @@ suite![
     a_mount_gives_no_more_than_its_owner_has,
     a_survivor_finds_shared_files_as_they_now_are,
     moving_what_a_survivor_holds_in_a_mount_is_saved,
+    moving_what_a_survivor_watches_in_a_mount_is_saved,
+    a_mount_that_was_moved_needs_consent,
+    a_removal_before_the_daemon_started_is_not_hidden,
     what_would_write_to_a_mount_is_not_saved,
     a_restore_that_a_mount_no_longer_fits_is_refused,
     a_bad_copy_or_mount_is_refused,
@@ -59,6 +62,12 @@ fn a_copy_is_checkpointed_and_leaves_the_host_alone() {
             .sh("cat /etc/motd; ls /lib/deep 2>/dev/null || :"),
         "one"
     );
+
+    on_host(
+        folder.path(),
+        "mkdir -p over/bin over/tmp; echo tool >over/bin/tool; echo >over/tmp/x",
+    );
+    assert_eq!(with("--copy", &folder, "/over:/").sh("cat /usr/bin/tool; stat -c %a /tmp; getent hosts $(cat /proc/sys/kernel/hostname) >/dev/null"), "tool\n1777");
 }
 
 fn cp_carries_a_folder_both_ways() {
@@ -86,6 +95,9 @@ fn cp_carries_a_folder_both_ways() {
     cp("HOST/missing", "BOX:/tmp").refused("cannot read");
     cp("HOST/src", "BOX:/etc/passwd").refused("is not a folder");
     cp("HOST/src", "BOX:tmp").refused("must be an absolute path");
+    for name in ["pipe", "src/link"] {
+        cp("BOX:/etc/passwd", &format!("HOST/{name}")).refused("it would replace a symlink");
+    }
     cp("a", "b").refused("must be SANDBOX:PATH");
 
     // One copy leaves a symlink, and the next would write through it.
@@ -163,8 +175,6 @@ big = open('/work/big', 'r+b'); view = mmap.mmap(big.fileno(), 4); view[:] = b't
 watch = ctypes.CDLL(None).inotify_init(); ctypes.CDLL(None).inotify_add_watch(watch, b'/work/src/empty', 0x100)",
     );
     assert_eq!(sandbox.turn()["files_only"], false);
-    sandbox.sh("cat /work/src/a");
-    assert_eq!(sandbox.verdict(), "none");
     on_host(folder.path(), "echo longer >src/a; chmod 600 src/a; printf now! 1<>big");
     let before = on_host(folder.path(), LISTING);
     sandbox.crash_and_restore();
@@ -182,6 +192,8 @@ fn moving_what_a_survivor_holds_in_a_mount_is_saved() {
     sandbox.keep();
     sandbox.ask("a = open('/above/work/src/a'); os.chdir('/above/work/src/empty')");
     sandbox.turn();
+    sandbox.sh("cat /above/work/src/a");
+    assert_eq!(sandbox.verdict(), "none");
     for script in ["mv src/a src/rotated", "mv src/empty src/other", "mv src moved"] {
         sandbox.sh(&format!("cd /above/work; {script}"));
         assert_eq!(sandbox.verdict(), "process", "{script}");
@@ -197,6 +209,61 @@ fn moving_what_a_survivor_holds_in_a_mount_is_saved() {
     assert!(sandbox.turn()["reason"].as_str().unwrap().contains("was moved with its parent"));
     sandbox.cli("restore", &["--files-only"]).ok();
     assert_eq!(sandbox.sh("cat /above/work/moved/rotated"), "one");
+}
+
+fn moving_what_a_survivor_watches_in_a_mount_is_saved() {
+    let folder = project();
+    let sandbox = with("--mount", &folder, ":/work");
+    sandbox.keep();
+    sandbox.ask("watch = ctypes.CDLL(None).inotify_init(); ctypes.CDLL(None).inotify_add_watch(watch, b'/work/src/empty', 0x100)");
+    sandbox.turn();
+    sandbox.sh("cd /work; mv src moved; mkdir -p src/empty");
+    assert_eq!(sandbox.verdict(), "process");
+    sandbox.crash_and_restore();
+    on_host(folder.path(), "touch src/empty/wrong moved/empty/right");
+    assert_eq!(sandbox.ask("print(os.read(watch, 99)[16:21])"), "b'right'");
+}
+
+fn a_mount_that_was_moved_needs_consent() {
+    let (folder, other) = (project(), scratch());
+    let [one, two] = [(&folder, "a"), (&other, "b")]
+        .map(|(it, at)| format!("{}:/{at}/work", it.path().display()));
+    let sandbox = Sandbox::create(
+        &Daemon::shared(),
+        &setting("IMAGE_ROOTFS"),
+        &["--mount", &one, "--mount", &two],
+    );
+    for (script, kept) in [
+        ("mv /a /c", "test -d /c/work"),
+        ("mv /a /c; mv /b /a; mv /c /b", "true"),
+        ("mv /a /c; echo >/a", "test -f /a.aside-1"),
+        ("mv /a /c; mkdir -p /d/work; echo >/d/work/mine; ln -s /d /a", "test -f /d/work/mine"),
+    ] {
+        sandbox.sh(script);
+        let turn = sandbox.turn();
+        assert_eq!(turn["files_only"], true, "{script}");
+        let number = turn["turn"].to_string();
+        sandbox.cli("restore", &["--to", &number]).refused("was moved with its parent");
+        sandbox.cli("restore", &["--to", &number, "--files-only"]).ok();
+        assert_eq!(sandbox.sh(&format!("{kept} && cat /a/work/src/a")), "one", "{script}");
+        sandbox.cli("restore", &["--to", "0"]).ok();
+    }
+}
+
+fn a_removal_before_the_daemon_started_is_not_hidden() {
+    let (daemon, folder) = (Daemon::start(&[]), project());
+    let mount = format!("{}:/work", folder.path().display());
+    let sandbox = Sandbox::create(&daemon, tiny_root().path(), &["--mount", &mount]);
+    on_host(folder.path(), "sleep 0.1");
+    sandbox.turn();
+    on_host(folder.path(), "rm big; echo >new");
+    daemon.stop(rustix::process::Signal::KILL);
+    daemon.restart();
+    let named = sandbox.crash_and_restore()["not_undone"].clone();
+    assert_eq!(
+        named,
+        json!([{"kind": "modified", "path": "/work/"}, {"kind": "added", "path": "/work/new"}])
+    );
 }
 
 fn what_would_write_to_a_mount_is_not_saved() {

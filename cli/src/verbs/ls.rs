@@ -10,7 +10,7 @@ use crate::{output, units, view};
 #[command(after_help = "Examples:
   turnpoint ls
   turnpoint ls --label team=ml --state crashed --json
-  turnpoint ls --label scratch --quiet | xargs -rn1 turnpoint rm")]
+  turnpoint ls --label scratch --quiet")]
 pub struct Ls {
     /// Only those with this label, or this value of it; if repeated, with all of them
     #[arg(short, long, value_name = "KEY[=VALUE]")]

@@ -80,7 +80,7 @@ impl Coordinator {
                 &run,
                 admission,
                 command,
-                &Request::Start { command: command.0, spec, options },
+                &Request::Start { command: command.0, spec: spec.into(), options },
             )
             .await;
             tokio::spawn(this.clone().record_result(run.clone(), shim, command));

@@ -38,6 +38,11 @@ impl Cutter<'_> {
         if let Some((baseline, was_still)) = audit {
             self.judge(baseline, was_still)?;
         }
+        if let Some(path) = self.findings.moved_share() {
+            return Err(Error::Unsaveable(format!(
+                "the shared folder at {path} was moved with its parent; move that back"
+            )));
+        }
         if self.draft.rule.verdict().saves_processes() {
             self.draft.processes = if needs_image { self.dump()? } else { Processes::None };
         }

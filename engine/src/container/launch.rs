@@ -127,7 +127,7 @@ impl Containers {
         let cgroup = Cgroup::named(&self.cgroup_name(plan.instance))?;
         let (cgroup, restartable) = (cgroup.saved(), cgroup.restartable().path().into());
         let volume = self.store.files.tree(plan.instance)?.volume;
-        let shares = plan.spec.shares.iter().map(|share| share.path.clone().into()).collect();
+        let shares = plan.spec.shares.clone();
         let target = Target { cgroup: cgroup.clone(), restartable, volume, init_pid, shares };
         let ignored = Ignored::new(&plan.spec.ignored);
         let sampling = Sampling::new(self.audit_share);

@@ -75,6 +75,8 @@ impl Survey {
                 hash(hasher, ioctl_fionread(&copy));
                 let info = if depth == Depth::Whole { info()? } else { String::new() };
                 for (device, inode) in info.lines().filter_map(procfs::watched_file) {
+                    // An image has a watch by its path, and a move in a shared folder goes unseen.
+                    self.opaque |= !site.shares.is_empty();
                     if device == site.filesystem {
                         self.hold(inode, true);
                     }

@@ -12,11 +12,10 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::MetadataExt,
-    path::PathBuf,
 };
 
 use blake3::Hasher;
-use turnpoint_model::{Digest, HeldFile, Inode, excerpt};
+use turnpoint_model::{Digest, HeldFile, Inode, Share, excerpt};
 
 use crate::Target;
 
@@ -37,6 +36,8 @@ pub struct Survey {
     pub held: BTreeSet<HeldFile>,
     /// Descriptors are in flight in a socket, so `held` is not the whole story.
     pub holds_unknown: bool,
+    /// A shared folder that is no longer at this path, where a restore would put it.
+    pub moved_share: Option<String>,
     /// Files in the tree that are deleted but still open.
     pub unnamed: BTreeSet<Inode>,
     /// The files that sockets are bound to, if they still have names.
@@ -72,7 +73,7 @@ pub struct Site {
     /// `/proc` names the whole filesystem.
     tree: u64,
     filesystem: (u32, u32),
-    shares: Vec<PathBuf>,
+    shares: Vec<Share>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -11,31 +11,37 @@ use blake3::Hasher;
 use rustix::fs::{
     AtFlags, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, openat2, statx,
 };
+use turnpoint_model::Share;
 
 use super::{Site, Survey, procfs};
 
 impl Survey {
-    /// An image has each mount by its path, which a move of any folder above it changes.
+    /// A restore puts each mount at its first path, which a move of any folder above it changes.
     pub(super) fn hold_mount_points(&mut self, site: &Site) {
-        for path in &site.shares {
-            let parent = || {
-                let root = File::open(format!("/proc/{}/root", site.init))?;
-                let (flags, resolve) = (
-                    OFlags::PATH | OFlags::CLOEXEC,
-                    ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
-                );
-                let open = |path| openat2(&root, path, flags, Mode::empty(), resolve);
-                let stat = |path| statx(open(path)?, "", AtFlags::EMPTY_PATH, StatxFlags::INO);
-                let is_mounted =
-                    stat(path.as_path())?.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
-                io::Result::Ok(is_mounted.then_some(stat(path.parent().unwrap_or(path))?.stx_ino))
-            };
-            match parent() {
+        for share in &site.shares {
+            match parent_of(share, site) {
                 Ok(Some(inode)) => self.hold(inode, false),
-                _ => self.holds_unknown = true,
+                _ => (self.holds_unknown, self.moved_share) = (true, Some(share.path.clone())),
             }
         }
     }
+}
+
+/// The inode of the folder that it is mounted in, if it is still at its path.
+fn parent_of(share: &Share, site: &Site) -> io::Result<Option<u64>> {
+    let (root, path) = (File::open(format!("/proc/{}/root", site.init))?, Path::new(&share.path));
+    let (flags, resolve) =
+        (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS);
+    let open = |path| openat2(&root, path, flags, Mode::empty(), resolve).map(File::from);
+    let top = open(path)?;
+    let attributes = statx(&top, "", AtFlags::EMPTY_PATH, StatxFlags::INO)?.stx_attributes;
+    let found = top.metadata()?;
+    let is_there = |it: &Share| {
+        fs::metadata(&it.host).is_ok_and(|it| (it.dev(), it.ino()) == (found.dev(), found.ino()))
+    };
+    let is_swapped = !is_there(share) && site.shares.iter().any(is_there);
+    let parent = open(path.parent().unwrap_or(path))?.metadata()?.ino();
+    Ok((attributes.contains(StatxAttributes::MOUNT_ROOT) && !is_swapped).then_some(parent))
 }
 
 /// Where the shared files are that a process holds, and which version of each it has mapped.
@@ -43,7 +49,7 @@ pub fn hash_held(pid: u32, site: &Site, hasher: &mut Hasher) -> io::Result<()> {
     if site.shares.is_empty() {
         return Ok(());
     }
-    let is_shared = |path: &Path| site.shares.iter().any(|share| path.starts_with(share));
+    let is_shared = |path: &Path| site.shares.iter().any(|share| path.starts_with(&share.path));
     let opened = procfs::numbered_entries(pid, "fd")?.into_iter().map(|fd| format!("fd/{fd}"));
     for name in opened.chain(["cwd", "root"].map(String::from)) {
         let path = fs::read_link(format!("/proc/{pid}/{name}")).unwrap_or_default();

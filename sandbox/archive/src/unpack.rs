@@ -10,7 +10,10 @@ use std::{
 };
 
 use rustix::{
-    fs::{AtFlags, CWD, Gid, Mode, OFlags, Uid, chownat, linkat, openat, renameat, unlinkat},
+    fs::{
+        AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid, chownat, linkat, openat, renameat, statat,
+        unlinkat,
+    },
     io::Errno,
 };
 use tar::{Entry, EntryType};
@@ -79,8 +82,18 @@ impl Unpacker<'_> {
         let (Some(above), Some(name)) = (path.parent(), path.file_name()) else {
             return if kind.is_dir() { Ok(()) } else { Err(io::ErrorKind::IsADirectory.into()) };
         };
+        let is_named_by_user = self.renamed.is_some() && above.as_os_str().is_empty();
         let (parent, target) =
             (self.open(above)?, entry.link_name()?.unwrap_or_default().into_owned());
+        match statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)
+            .map(|it| FileType::from_raw_mode(it.st_mode))
+        {
+            Err(_) | Ok(FileType::RegularFile | FileType::Directory) => {}
+            Ok(FileType::Symlink) if !is_named_by_user => {}
+            Ok(_) => {
+                return Err(io::Error::other("it would replace a symlink, device, FIFO or socket"));
+            }
+        }
         // It gets its own name once it is whole.
         let draft = format!(".turnpoint-copy-{}", std::process::id());
         match kind {

@@ -84,7 +84,14 @@ fn become_command(
     command.env_clear().env("PATH", PATH).env("HOME", &user.home);
     command.envs(user.name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]));
     command.envs(spec.terminal.map(|_| ("TERM", "xterm-256color")));
-    let given = spec.base_environment.iter().chain(&spec.environment).chain(&spec.secrets.0);
+    // A record has the image's variables, less any that were unset.
+    let is_first = session.is_none_or(|(_, record)| record.is_empty());
+    let given = spec
+        .base_environment
+        .iter()
+        .filter(|_| is_first)
+        .chain(&spec.environment)
+        .chain(&spec.secrets.0);
     let cause = command.envs(given.cloned()).exec();
     let code = if cause.kind() == io::ErrorKind::NotFound { NO_SUCH_PROGRAM } else { CANNOT_START };
     Err(Failure(code, format!("cannot run {:?}: {cause}", command.get_program())))

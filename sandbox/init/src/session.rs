@@ -33,21 +33,27 @@ const RUN: &str = r#". /proc/self/fd/62; eval "$__turnpoint_run"; __turnpoint_sa
 const GONE: &[u8] =
     br#"cd /; printf 'turnpoint: cannot enter %s, so the command did not run; %s\n' \
     "$__turnpoint_gone" 'the session is now in /' >&2; exit 126"#;
+const QUOTES: &[u8] = br#"\'""#;
 
 /// One command's use of a session.
 pub struct Session {
     pub file: File,
-    /// Each secret's name, and its longest part that no quoting would alter.
-    sought: Vec<(String, String)>,
+    /// Each secret's name, and a form that it could have in a record, as that is or unquoted.
+    sought: Vec<(String, Vec<u8>)>,
 }
 
 impl Session {
     pub fn new(spec: &Command) -> io::Result<Self> {
         let is_special = |c: char| !c.is_ascii_alphanumeric() && !"+-./:=@_".contains(c);
-        let sought = spec.secrets.0.iter().filter_map(|(name, value)| {
-            let part = value.split(is_special).max_by_key(|part| part.len())?;
-            let part = if part.len() < MIN_SOUGHT_BYTES { value } else { part };
-            (part.len() >= MIN_SOUGHT_BYTES).then(|| (name.clone(), part.into()))
+        let secrets = spec.secrets.0.iter().filter(|(_, value)| value.len() >= MIN_SOUGHT_BYTES);
+        let sought = secrets.flat_map(|(name, value)| {
+            let plain = value.split(is_special).max_by_key(|part| part.len());
+            let plain = plain.filter(|part| part.len() >= MIN_SOUGHT_BYTES).unwrap_or(value);
+            let bare = Vec::from_iter(value.bytes().filter(|c| !QUOTES.contains(c)));
+            [plain.into(), bare]
+                .into_iter()
+                .filter(|form| !form.is_empty())
+                .map(|form| (name.clone(), form))
         });
         Ok(Self {
             file: memfd_create("session", MemfdFlags::CLOEXEC)?.into(),
@@ -58,7 +64,12 @@ impl Session {
     /// What the shell saved, or `None` if it was killed or replaced before it could.
     pub fn saved_record(&self) -> io::Result<Option<ByteBuf>> {
         let Some(record) = take_record(&self.file)? else { return Ok(None) };
-        let holds = |part: &str| record.windows(part.len()).any(|window| window == part.as_bytes());
+        let bare = if self.sought.is_empty() { Vec::new() } else { unquoted(&record) };
+        let holds = |part: &[u8]| {
+            [&record[..], &bare]
+                .iter()
+                .any(|text| text.windows(part.len()).any(|window| window == part))
+        };
         match self.sought.iter().find(|(_, part)| holds(part)) {
             Some((name, _)) => {
                 Err(io::Error::other(format!("it holds a copy of the secret {name}")))
@@ -148,6 +159,26 @@ fn take_record(file: &File) -> io::Result<Option<ByteBuf>> {
         return Err(io::Error::other(format!("it is over {MAX_SESSION_BYTES} bytes")));
     }
     Ok(whole.then(|| record.into()))
+}
+
+/// With a shell's escapes undone, and then no quote or backslash at all.
+fn unquoted(mut text: &[u8]) -> Vec<u8> {
+    let mut bare = Vec::with_capacity(text.len());
+    loop {
+        let (byte, length) = match *text {
+            [] => return bare,
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => {
+                ((a & 7) << 6 | (b & 7) << 3 | c & 7, 4)
+            }
+            [b'\\', letter, ..] => {
+                let control = b"abtnvfrE".iter().position(|&known| known == letter);
+                (control.map_or(letter, |index| b"\x07\x08\t\n\x0b\x0c\r\x1b"[index]), 2)
+            }
+            [byte, ..] => (byte, 1),
+        };
+        bare.extend((!QUOTES.contains(&byte)).then_some(byte));
+        text = &text[length..];
+    }
 }
 
 fn is_identifier(name: &str) -> bool {

@@ -24,7 +24,7 @@ pub struct Link(mpsc::UnboundedSender<Order>);
 pub struct Orders(mpsc::UnboundedReceiver<Order>);
 
 enum Order {
-    Send(ToInit),
+    Send(Box<ToInit>),
     Park(oneshot::Sender<Parked>),
 }
 
@@ -60,7 +60,7 @@ impl Orders {
     /// For a link that is never parked.
     pub async fn next(&mut self) -> Option<ToInit> {
         match self.0.recv().await? {
-            Order::Send(message) => Some(message),
+            Order::Send(message) => Some(*message),
             Order::Park(_) => None,
         }
     }
@@ -77,7 +77,7 @@ impl Link {
     }
 
     pub fn send(&self, order: ToInit) {
-        let _ = self.0.send(Order::Send(order));
+        let _ = self.0.send(Order::Send(order.into()));
     }
 
     pub async fn park(&self) -> Result<Parked> {
@@ -108,7 +108,7 @@ impl Link {
             let speak = async {
                 while let Some(order) = orders.0.recv().await {
                     match order {
-                        Order::Send(message) => frame::send(&mut writer, &message).await?,
+                        Order::Send(message) => frame::send(&mut writer, &*message).await?,
                         Order::Park(waiter) => {
                             return frame::send(&mut writer, &ToInit::Park).await.map(|()| waiter);
                         }

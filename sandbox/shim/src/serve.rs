@@ -117,7 +117,7 @@ impl Shim {
                 daemon.read_u8().await.map(|_| Reply::Done)?
             }
             Request::Start { command, spec, options } => {
-                commands.start(command, spec, options, daemon).await?
+                commands.start(command, *spec, options, daemon).await?
             }
             Request::Attach { command, offset, follow } => {
                 commands.attach(command, offset, follow, daemon).await?

@@ -63,7 +63,7 @@ pub enum Request {
     /// `Admitted`; then, for a job that is not in the background, as `Attach` from offset 0.
     Start {
         command: u64,
-        spec: Command,
+        spec: Box<Command>,
         options: JobOptions,
     },
     /// `Admitted`, any `Output`, then `Exit` if it has ended, or else `Done`.

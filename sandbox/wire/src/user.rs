@@ -15,6 +15,9 @@ impl User {
     /// `spec` is `USER` or `USER:GROUP`, each by name or number.
     pub fn parse(spec: &str, passwd: &str, group: &str) -> Result<Self, &'static str> {
         let (user, wanted_group) = spec.split_once(':').map_or((spec, None), |(u, g)| (u, Some(g)));
+        if spec.split(':').any(|part| part.parse().is_ok_and(|id: u64| id > MAX_ID.into())) {
+            return Err("no id above 65535");
+        }
         let entry = find(passwd, user);
         let field =
             |index: usize| entry.as_ref().and_then(|(_, fields)| fields.get(index).copied());
@@ -73,7 +76,7 @@ mod tests {
         assert_eq!(find("ann:sudo"), Ok((1000, vec![27], "/home/ann".into())));
         assert_eq!(find("7:8"), Ok((7, vec![8], "/".into())));
         assert_eq!(find("bob"), Err("no such user"));
-        assert_eq!(find("65536"), Err("no such user"));
+        assert_eq!(find("65536"), Err("no id above 65535"));
         assert_eq!(find("ann:wheel"), Err("no such group"));
     }
 }

@@ -8,6 +8,7 @@ use std::{
         fd::AsRawFd,
         unix::fs::{MetadataExt, PermissionsExt},
     },
+    path::Path,
 };
 
 use rustix::{
@@ -34,7 +35,8 @@ pub fn prepare(launch: &Launch) -> Result<()> {
     lay_out(launch).context("make a mount namespace for the sandbox")?;
     mount_tree(launch).context("mount the sandbox's tree with mapped ids")?;
     launch.shares.iter().enumerate().try_for_each(|(index, share)| {
-        mount_share(launch, share, &share_path(index))
+        clear_the_way(&launch.tree, share)
+            .and_then(|()| mount_share(launch, share, &share_path(index)))
             .context(format!("share the folder {}", share.host))
     })
 }
@@ -62,6 +64,26 @@ fn mount_tree(launch: &Launch) -> io::Result<()> {
     // Without `noatime`, a read would move the filesystem's counter.
     let clear = libc::MOUNT_ATTR__ATIME | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NOEXEC;
     mount_mapped(&File::open(&launch.tree)?, ROOT, &users, libc::MOUNT_ATTR_NOATIME, clear)
+}
+
+/// If a folder above a mount was moved, a file or a symlink may have its name. That is renamed, so
+/// that the mount neither fails nor lands elsewhere.
+fn clear_the_way(tree: &Path, share: &Share) -> io::Result<()> {
+    let mut path = tree.to_owned();
+    for name in Path::new(&share.path).iter().skip(1) {
+        path.push(name);
+        match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => {}
+            Ok(_) => {
+                let mut names =
+                    (1..).map(|number| path.with_added_extension(format!("aside-{number}")));
+                let free = names.find(|name| name.symlink_metadata().is_err());
+                return fs::rename(&path, free.unwrap_or_default());
+            }
+            Err(_) => break,
+        }
+    }
+    Ok(())
 }
 
 /// The folder's owner is the sandbox's default user. Every other id in the sandbox is its own id on

@@ -63,7 +63,7 @@ impl Supplement {
         }
         Ok(Self {
             locks: Locks::read(descriptors).context("list file locks")?,
-            shared: Shared::read(init, cgroup, descriptors, shares)
+            shared: Shared::read(cgroup, descriptors, shares)
                 .context("look at shared files")?
                 .map_err(Error::Unsaveable)?,
             tasks: Tasks::read(cgroup).context("read the threads' settings")?,

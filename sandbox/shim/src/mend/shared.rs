@@ -55,7 +55,6 @@ pub fn locate<'a>(shares: &[Share], path: &'a Path) -> Option<(usize, &'a Path)>
 impl Shared {
     /// The inner error says what could not be restored.
     pub fn read(
-        init: i32,
         cgroup: &Path,
         descriptors: &[Descriptor],
         shares: &[Share],
@@ -63,17 +62,6 @@ impl Shared {
         if shares.is_empty() {
             return Ok(Ok(Self::default()));
         }
-        let root = File::open(format!("/proc/{init}/root"))?;
-        for (index, share) in shares.iter().enumerate() {
-            let mounted = beneath(&root, Path::new(&share.path[1..])).and_then(|it| it.metadata());
-            if !is_same(mounted, &fs::metadata(share_path(index))?) {
-                let path = &share.path;
-                return Ok(Err(format!(
-                    "the shared folder at {path} was moved with its parent; move that back"
-                )));
-            }
-        }
-
         let mut links = Vec::new();
         for &pid in tasks::processes(cgroup)?.values() {
             let link = |name: &str| PathBuf::from(format!("/proc/{pid}/{name}"));
@@ -126,7 +114,7 @@ impl Shared {
                 Ok((_, file))
                     if need.locks.iter().any(|lock| lock.is_blocked(&reopening(&file))) =>
                 {
-                    "is locked by another process, which may be this sandbox's own"
+                    "is locked by another process (if that is this sandbox's own, `kill` it first)"
                 }
                 Ok(_) => continue,
             };
