@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use turnpoint_model::{
-    AgentId, Changes, CommandId, Digest, Entry, Epoch, InstanceId, JournalPosition, Jump, Manifest,
-    Name, Rule, SandboxId, Spec, Tenant, TurnNumber,
+    AgentId, Changes, CommandId, Cost, Digest, Entry, Epoch, InstanceId, JournalPosition, Jump,
+    Manifest, Name, Rule, SandboxId, Spec, Tenant, TurnNumber,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +36,7 @@ pub struct Checkpoint {
     pub changes: Changes,
     pub checkpoint_ms: f64,
     pub frozen_ms: f64,
+    pub cost: Cost,
 }
 
 pub struct Birth {
@@ -101,7 +102,14 @@ pub struct Turn {
 pub enum Outcome {
     Pending,
     Failed(String),
-    Durable { parent: Option<TurnNumber>, rule: Rule, checkpoint_ms: f64, frozen_ms: f64 },
+    Durable {
+        parent: Option<TurnNumber>,
+        rule: Rule,
+        checkpoint_ms: f64,
+        frozen_ms: f64,
+        #[serde(default)]
+        cost: Cost,
+    },
 }
 
 pub struct JournalRecord {

@@ -72,7 +72,13 @@ fn checkpoint(turn: u64, parent: Option<u64>) -> Checkpoint {
         journal_position: JournalPosition(0),
         rule: Rule::FilesChanged,
     };
-    Checkpoint { manifest, changes: Changes::default(), checkpoint_ms: 2.0, frozen_ms: 1.0 }
+    Checkpoint {
+        manifest,
+        changes: Changes::default(),
+        checkpoint_ms: 2.0,
+        frozen_ms: 1.0,
+        cost: Default::default(),
+    }
 }
 
 fn birth(id: u8, name: &str) -> Birth {

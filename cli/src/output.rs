@@ -58,10 +58,17 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
+    self::rows([header.map(String::from)].into_iter().chain(rows))
+}
+
+pub fn rows(rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> Result<()> {
     let mut table = tabwriter::TabWriter::new(Vec::new());
-    writeln!(table, "{}", header.join("\t"))?;
     for row in rows {
-        writeln!(table, "{}", row.map(|cell| safe(&cell)).join("\t"))?;
+        writeln!(
+            table,
+            "{}",
+            Vec::from_iter(row.as_ref().iter().map(|cell| safe(cell))).join("\t")
+        )?;
     }
     table.flush()?;
     write(io::stdout(), &table.into_inner()?)

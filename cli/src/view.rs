@@ -23,6 +23,8 @@ pub struct TurnJson<'a> {
     checkpoint_ms: f64,
     frozen_ms: f64,
     exposed_ms: f64,
+    file_bytes: u64,
+    process_bytes: u64,
     left_behind: bool,
     files_only: bool,
 }
@@ -41,6 +43,8 @@ pub fn turn_json(turn: &Turn) -> TurnJson<'_> {
         checkpoint_ms: turn.checkpoint_ms,
         frozen_ms: turn.frozen_ms,
         exposed_ms: turn.exposed_ms,
+        file_bytes: turn.file_bytes,
+        process_bytes: turn.process_bytes,
         left_behind: turn.left_behind,
         files_only: turn.files_only,
     }
@@ -116,6 +120,7 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
             "accept_files_only": policy.accept_files_only,
             "gate_deadline_ms": policy.gate_deadline_ms,
             "fail_open": policy.fail_open,
+            "accept_inexact": policy.accept_inexact,
         },
         "not_recovered": Some(&sandbox.not_recovered).filter(|why| !why.is_empty()),
         "created_unix_ms": sandbox.created_unix_ms,
@@ -155,7 +160,7 @@ pub fn ports_note(sandbox: &Sandbox) -> String {
 }
 
 pub fn comparison_json(comparison: &Comparison) -> Value {
-    let Comparison { facts, unchecked, differing, differences } = comparison;
+    let Comparison { facts, unchecked, differing, differences, .. } = comparison;
     json!({"facts": facts, "unchecked": unchecked, "differing": differing, "differences": differences})
 }
 
@@ -179,7 +184,7 @@ mod tests {
         let mut expected = json!({
             "turn": 3, "verdict": null, "state": "pending", "rule": "", "reason": "", "parent": 2,
             "epoch": 1, "agent": "", "ended_unix_ms": 0, "checkpoint_ms": 0.0, "frozen_ms": 0.0,
-            "exposed_ms": 0.0, "left_behind": false, "files_only": false,
+            "exposed_ms": 0.0, "file_bytes": 0, "process_bytes": 0, "left_behind": false, "files_only": false,
         });
         assert_eq!(json!(turn_json(&turn)), expected);
 

@@ -3,7 +3,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use turnpoint_model::{Changes, Comparison, InstanceId, Rule, SandboxId, SavedState, Spec};
+use turnpoint_model::{
+    Changes, Comparison, Cost, InstanceId, Rule, SandboxId, SavedState, Spec, Wish,
+};
 
 use crate::{Result, Shim};
 
@@ -20,6 +22,7 @@ pub struct Cut {
     pub rule: Rule,
     pub changes: Changes,
     pub frozen: Duration,
+    pub cost: Cost,
 }
 
 /// The rest of a cut, which can be done while the sandbox runs on. If it fails or is dropped,
@@ -64,8 +67,11 @@ pub trait Instance: Send + Sync {
     fn cut_if_unchanged(&self, parent: &SavedState) -> Result<Option<Unstored>>;
 
     /// Freezes, settles the verdict, saves what it calls for, and thaws.
-    fn cut(&self, parent: &SavedState) -> Result<Unstored>;
+    fn cut(&self, parent: &SavedState, wish: Wish) -> Result<Unstored>;
 
-    /// The same, with the oracle's fingerprints whether or not an audit is due.
-    fn cut_with_fingerprint(&self, parent: &SavedState) -> Result<Unstored>;
+    /// What a cut would find, by a look with no freeze. It keeps nothing, and resets nothing.
+    fn preview(&self, parent: &SavedState) -> Result<(Rule, Changes)>;
+
+    /// Freezes it for a moment, and compares it with the fingerprints of a cut.
+    fn compare_with(&self, cut: &SavedState) -> Result<Comparison>;
 }

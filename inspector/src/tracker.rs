@@ -155,6 +155,12 @@ impl Tracker {
         self.inspector.sees(Subject::Processes) && self.activity().ok() == Some(stillness.0)
     }
 
+    /// What has happened so far, with no freeze. It is no ground for a verdict: a process that is
+    /// running may be missed, or make it fail.
+    pub fn peek(&self) -> io::Result<Findings> {
+        self.findings(Depth::Whole, || self.activity())
+    }
+
     /// Call just before a freeze. From here on every task counts as a survivor.
     pub fn prepare(&mut self) -> io::Result<()> {
         self.start_period()?;

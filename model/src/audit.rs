@@ -33,6 +33,8 @@ pub struct Comparison {
     /// Facts about sleepers that a freeze alters, for which there was nothing to compare with.
     pub unchecked: u64,
     pub differing: u64,
+    /// How long the oracle took to read the instance, and to compare.
+    pub oracle_ms: f64,
     /// Printable.
     pub differences: Vec<String>,
 }

@@ -18,6 +18,16 @@ pub struct Changes {
     pub audit: Option<Audit>,
 }
 
+/// What a checkpoint added to the store, and what the oracle added to its time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    /// Of file data that its snapshot has, and its parent's has not.
+    pub file_bytes: u64,
+    pub process_bytes: u64,
+    pub oracle_frozen_ms: f64,
+    pub oracle_ms: f64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PathChange {
     /// Absolute within the sandbox, and untrusted.

@@ -37,6 +37,9 @@ pub enum Entry {
         command: CommandId,
         bytes: u64,
         close: bool,
+        /// In base64, if the sandbox records input.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        data: Option<String>,
     },
     Signal {
         command: CommandId,
@@ -100,9 +103,15 @@ pub enum Action {
     },
     Upload {
         path: String,
+        #[serde(default)]
+        mode: Option<u32>,
+        #[serde(default)]
+        archive: bool,
     },
     Download {
         path: String,
+        #[serde(default)]
+        archive: bool,
     },
 }
 
@@ -111,8 +120,8 @@ impl Action {
     pub fn summary(&self) -> String {
         const MAX_BYTES: usize = 200;
         let words = match self {
-            Self::Upload { path } => vec![&b"upload"[..], path.as_bytes()],
-            Self::Download { path } => vec![&b"download"[..], path.as_bytes()],
+            Self::Upload { path, .. } => vec![&b"upload"[..], path.as_bytes()],
+            Self::Download { path, .. } => vec![&b"download"[..], path.as_bytes()],
             Self::Exec { argv, .. } => Vec::from_iter(argv.iter().map(|word| match word {
                 Word::Text(text) => text.as_bytes(),
                 Word::Bytes(bytes) => bytes,

@@ -20,6 +20,8 @@ pub struct Policy {
     pub gate_deadline_ms: u64,
     /// The gate opens when a checkpoint fails or misses the deadline.
     pub fail_open: bool,
+    /// Consent to a caller's saving less than a turn needs.
+    pub accept_inexact: bool,
 }
 
 impl Default for Policy {
@@ -29,6 +31,7 @@ impl Default for Policy {
             accept_files_only: false,
             gate_deadline_ms: 300_000,
             fail_open: false,
+            accept_inexact: false,
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Spec {
     pub labels: BTreeMap<String, String>,
     /// It is removed this long after it was made.
     pub lifetime_ms: Option<u64>,
+    /// Its journal keeps uploads and commands' input, and not only their sizes.
+    pub record_input: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

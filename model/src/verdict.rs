@@ -36,6 +36,15 @@ impl Verdict {
     }
 }
 
+/// What a caller asks of one cut.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wish {
+    /// In place of the verdict.
+    pub save: Option<Verdict>,
+    /// Have the oracle fingerprint it, whether or not an audit is due.
+    pub fingerprint: bool,
+}
+
 /// What the probes say of a turn's files, once their events are netted out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probed {
@@ -131,6 +140,8 @@ pub enum Rule {
     BothChanged(Stir),
     /// An audit found a change that the verdict would have missed.
     Overruled,
+    /// The caller chose it.
+    Chosen(Verdict),
 }
 
 pub fn decide(files: Files, processes: Option<Stir>) -> Rule {
@@ -152,13 +163,14 @@ impl Rule {
     pub fn with_link(self) -> Self {
         match self {
             Self::ProcessesChanged(stir) => Self::DumpLeftLink(stir),
+            Self::Chosen(_) => Self::Chosen(Verdict::Full),
             other => other,
         }
     }
 
     pub fn verdict(&self) -> Verdict {
         match self {
-            Self::Forked(verdict) => *verdict,
+            Self::Forked(verdict) | Self::Chosen(verdict) => *verdict,
             Self::NothingChanged | Self::NoNetChange | Self::OnlyIgnored => Verdict::None,
             Self::Created | Self::Salvaged | Self::Unsaveable(_) | Self::FilesChanged => {
                 Verdict::Filesystem
@@ -187,6 +199,7 @@ impl Rule {
             Self::NoNetChange => "no-net-change",
             Self::OnlyIgnored => "only-ignored",
             Self::Overruled => "overruled",
+            Self::Chosen(_) => "chosen",
             Self::FilesChanged => "files-changed",
             Self::HeldFileChanged(_) => "held-file-changed",
             Self::ProcessesChanged(_) => "processes-changed",
@@ -201,6 +214,8 @@ impl Rule {
             Self::Forked(_) => "the sandbox was forked".into(),
             Self::Salvaged => "unsaved files, kept by a restore without their processes".into(),
             Self::Unsaveable(why) => format!("its processes cannot be saved: {why}"),
+            Self::Chosen(Verdict::Full) => "the caller asked for everything".into(),
+            Self::Chosen(_) => "the caller chose this verdict, so it may not be exact".into(),
             Self::NothingChanged => "nothing changed".into(),
             Self::NoNetChange => "files were written, but none differs now".into(),
             Self::OnlyIgnored => "only ignored paths changed".into(),

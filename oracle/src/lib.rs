@@ -40,3 +40,8 @@ impl Fingerprint {
         Ok(Self { files: tree.facts, processes })
     }
 }
+
+/// Only the files, of a tree that nothing is writing to.
+pub fn files(root: &Path, id_base: u32) -> io::Result<Facts> {
+    files::Tree::read(root, id_base).map(|tree| tree.facts)
+}

@@ -2,6 +2,8 @@
 //! the counts that their README gives.
 //! `TURNPOINT_TEST_SHARED` names the folder that holds `traces`.
 
+mod mutation;
+
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -14,12 +16,14 @@ use turnpoint_harness::trace::{Action, Call, Shell, Skip, Trace, Turn};
 
 type Test = fn(&Path);
 
-const TESTS: [(&str, Test); 5] = [
+const TESTS: [(&str, Test); 7] = [
     ("terminal_bench_matches_its_counts", terminal_bench_matches_its_counts),
     ("every_job_that_is_read_was_started", every_job_that_is_read_was_started),
     ("swe_bench_matches_its_counts", swe_bench_matches_its_counts),
     ("other_agents_atif_is_read", other_agents_atif_is_read),
-    ("other_formats_are_refused_by_name", other_formats_are_refused_by_name),
+    ("swe_agent_is_read", swe_agent_is_read),
+    ("openhands_is_read", openhands_is_read),
+    ("no_mutation_of_a_sample_is_fatal", no_mutation_of_a_sample_is_fatal),
 ];
 
 fn main() -> ExitCode {
@@ -69,10 +73,10 @@ fn terminal_bench_matches_its_counts(traces: &Path) {
 
     // The call with an empty name, and one Write.
     assert_eq!(count_calls(&runs, |call| call.action == Action::Skip(Skip::Failed)), 2);
-    assert_eq!(count_calls(&runs, |call| call.action == Action::Skip(Skip::UnknownTool)), 0);
+    assert!(runs.iter().all(|run| run.unplayable().is_empty()));
     assert!(runs.iter().all(|run| run.home == "/app" && run.shell == Shell::Homing));
 
-    let mut waits: Vec<_> = turns(&runs).map(|turn| turn.wait.time).collect();
+    let mut waits: Vec<_> = turns(&runs).map(|turn| turn.wait.unwrap().time).collect();
     waits.sort();
     assert_eq!(format!("{:.1}", waits[waits.len() / 2].as_secs_f64()), "4.4");
 }
@@ -116,20 +120,56 @@ fn other_agents_atif_is_read(traces: &Path) {
 
     let kimi = [read(&traces.join("formats/nginx-request-logging.claude-code-kimi.json"))];
     assert_eq!(kimi[0].turns.len(), 27);
-    assert_eq!(kimi[0].turns[0].wait.time, Duration::from_millis(3798));
+    assert_eq!(kimi[0].turns[0].wait.unwrap().time, Duration::from_millis(3798));
     assert_eq!(count_calls(&kimi, Call::reaches_sandbox), 12);
     assert_eq!(count_calls(&kimi, |call| call.expected() == Some(false)), 3);
 }
 
-fn other_formats_are_refused_by_name(traces: &Path) {
-    for (file, format) in [
-        ("basic.json", "OpenHands"),
-        ("basic_gui_mode.json", "OpenHands"),
-        ("marshmallow-1867.function-calling.traj", "SWE-agent"),
-        ("marshmallow-1867.window100.traj", "SWE-agent"),
-        ("pydicom-1458.traj", "SWE-agent"),
+fn tools(trace: &Trace) -> String {
+    let shown = trace
+        .calls()
+        .map(|call| format!("{}{}", if call.reaches_sandbox() { "" } else { "-" }, call.tool));
+    Vec::from_iter(shown).join(" ")
+}
+
+fn swe_agent_is_read(traces: &Path) {
+    let marshmallow = "create edit bash bash find_file open -edit edit bash bash submit";
+    for (file, home, expected) in [
+        ("marshmallow-1867.function-calling.traj", "/testbed", marshmallow),
+        ("marshmallow-1867.window100.traj", "/marshmallow-code__marshmallow", marshmallow),
+        (
+            "pydicom-1458.traj",
+            "/pydicom__pydicom",
+            "create edit bash find_file open -edit -edit -edit edit bash bash submit",
+        ),
     ] {
-        let error = Trace::read(&traces.join("formats").join(file)).unwrap_err().to_string();
-        assert!(error.contains(format), "{file}: {error}");
+        let trace = read(&traces.join("formats").join(file));
+        assert_eq!((&*trace.home, &*tools(&trace)), (home, expected), "{file}");
+        assert!(trace.unplayable().is_empty() && trace.submission.is_some(), "{file}");
+    }
+    let trace = read(&traces.join("formats/marshmallow-1867.window100.traj"));
+    let Action::Lines { path, keep: 1474, drop: 1, text } = &trace.turns[7].calls[0].action else {
+        panic!()
+    };
+    assert!(
+        path.ends_with("/src/marshmallow/fields.py")
+            && text.starts_with("        return int(round(")
+    );
+}
+
+fn openhands_is_read(traces: &Path) {
+    let [basic, gui] =
+        ["basic", "basic_gui_mode"].map(|name| read(&traces.join(format!("formats/{name}.json"))));
+    assert_eq!([tools(&basic), tools(&gui)], ["edit -finish", "run edit edit run -message"]);
+    assert_eq!(basic.turns[0].wait.unwrap().time, Duration::from_millis(16_864));
+    let Action::Write { content, .. } = &basic.turns[0].calls[0].action else { panic!() };
+    assert!(content.starts_with(b"import random\n"));
+    // Its server never exits.
+    assert!(matches!(gui.turns[3].calls[0].action, Action::Start { .. }));
+}
+
+fn no_mutation_of_a_sample_is_fatal(traces: &Path) {
+    for entry in fs::read_dir(traces.join("formats")).unwrap() {
+        mutation::fuzz(&fs::read(entry.unwrap().path()).unwrap(), 20);
     }
 }

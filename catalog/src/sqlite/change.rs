@@ -122,11 +122,11 @@ impl Change {
     }
 
     pub async fn add_checkpoint(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        let &Checkpoint { ref manifest, checkpoint_ms, frozen_ms, .. } = checkpoint;
+        let &Checkpoint { ref manifest, checkpoint_ms, frozen_ms, cost, .. } = checkpoint;
         let (parent, rule) = (manifest.parent, manifest.rule.clone());
         self.set_outcome(
             manifest.turn,
-            &Outcome::Durable { parent, rule, checkpoint_ms, frozen_ms },
+            &Outcome::Durable { parent, rule, checkpoint_ms, frozen_ms, cost },
         )
         .await?;
         let (bytes, digest) = manifest.encode();

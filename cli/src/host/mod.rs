@@ -22,10 +22,10 @@ pub enum Verb {
 }
 
 #[derive(clap::Args)]
-struct CriuChoice {
+pub struct CriuChoice {
     /// The CRIU to use [default: /usr/local/lib/turnpoint/criu, or else the one on PATH]
     #[arg(long, value_name = "PATH", env = "TURNPOINT_CRIU")]
-    criu: Option<PathBuf>,
+    pub criu: Option<PathBuf>,
 }
 
 impl Verb {
@@ -44,7 +44,7 @@ impl Verb {
     }
 }
 
-fn require_root(verb: &str) -> Result<()> {
+pub fn require_root(verb: &str) -> Result<()> {
     ensure!(
         rustix::process::geteuid().is_root(),
         "`turnpoint {verb}` needs root; run it with sudo"

@@ -1,6 +1,7 @@
 //! The verbs that are clients of the API, a file each.
 
 mod attach;
+mod bench;
 mod cp;
 mod create;
 mod diff;
@@ -55,6 +56,7 @@ pub enum Verb {
     Fork(fork::Fork),
     Rm(rm::Rm),
     Replay(replay::Replay),
+    Bench(bench::Bench),
 }
 
 impl Verb {
@@ -62,6 +64,7 @@ impl Verb {
         match self {
             Self::Exec(verb) => return verb.run(context).await,
             Self::Attach(verb) => return verb.run(context).await,
+            Self::Bench(verb) => return verb.run(context).await,
             Self::Status(verb) => verb.run(context).await?,
             Self::Create(verb) => verb.run(context).await?,
             Self::Ls(verb) => verb.run(context).await?,

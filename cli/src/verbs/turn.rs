@@ -41,6 +41,7 @@ impl Turn {
             agent: self.agent.id(),
             agent_state: self.state.as_deref().map(read_state).transpose()?,
             request_id: self.request.id(),
+            ..EndTurnRequest::default()
         };
         let mut client = context.connect().await?;
         let mut turn = client.end_turn(request).await?.into_inner();

@@ -21,7 +21,7 @@ pub struct Verify {
 impl Verify {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (mut client, name) = (context.connect().await?, self.name);
-        let request = VerifyRequest { sandbox: name.clone(), turn: self.turn };
+        let request = VerifyRequest { sandbox: name.clone(), turn: self.turn, running: false };
         let answer = spin(&format!("verifying {name}"), client.verify(request)).await?.into_inner();
         let comparison = answer.comparison.clone().unwrap_or_default();
         let verdict = view::verdict(answer.verdict()).unwrap_or_default();

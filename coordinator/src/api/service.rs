@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tonic::{Request, Response, Status, Streaming};
-use turnpoint_model::{CommandId, Digest, JournalPosition, TurnNumber};
+use turnpoint_model::{CommandId, Digest, JournalPosition, TurnNumber, Wish};
 use turnpoint_proto::{
     MAX_AGENT_STATE_BYTES,
     v1::{self, turnpoint_server::Turnpoint},
@@ -159,6 +159,7 @@ impl Turnpoint for Service {
     async fn end_turn(&self, request: Request<v1::EndTurnRequest>) -> Answer<v1::Turn> {
         let mut request = request.into_inner();
         let caller = self.caller(&request.sandbox, &request.agent).await?;
+        let wish = Wish { save: check::verdict(request.save)?, fingerprint: request.fingerprint };
         let state = match request.agent_state.take() {
             Some(bytes) => Some(agent_state(bytes).await?),
             None => None,
@@ -166,7 +167,7 @@ impl Turnpoint for Service {
         // Its digest stands for it, so that a large state is hashed only once.
         request.agent_state = state.as_ref().map(|state| state.digest.to_string().into_bytes());
         let turn =
-            self.0.end_turn(caller, state, Stamp::of(&request.request_id, &request)?).await?;
+            self.0.end_turn(caller, state, wish, Stamp::of(&request.request_id, &request)?).await?;
         Ok(Response::new(view::turn(turn)))
     }
 
@@ -214,11 +215,17 @@ impl Turnpoint for Service {
         Ok(Response::new(view::diff(turn, changes.unwrap_or_default())))
     }
 
+    async fn preview(&self, request: Request<v1::PreviewRequest>) -> Answer<v1::PreviewResponse> {
+        let (rule, changes) =
+            self.0.preview(self.0.registry.find(&request.get_ref().sandbox)?).await?;
+        Ok(Response::new(view::preview(&rule, changes)))
+    }
+
     async fn verify(&self, request: Request<v1::VerifyRequest>) -> Answer<v1::VerifyResponse> {
         let request = request.into_inner();
         let (sandbox, turn) =
             (self.0.registry.find(&request.sandbox)?, request.turn.map(TurnNumber));
-        let (rule, comparison) = self.0.verify(sandbox, turn).await?;
+        let (rule, comparison) = self.0.verify(sandbox, turn, request.running).await?;
         Ok(Response::new(view::verified(&rule, &comparison)))
     }
 

@@ -6,7 +6,7 @@ use turnpoint_catalog::{JournalRecord, Outcome, Turn};
 use turnpoint_engine::Engine;
 use turnpoint_model::{
     Changes, CommandResult, Comparison, Limits, Name, Network, PathChange, PathChangeKind, Policy,
-    Port, ProcessChangeKind, Rule, Share, Verdict, printable,
+    Port, ProcessChange, ProcessChangeKind, Rule, Share, Verdict, printable,
 };
 use turnpoint_proto::{
     MAX_CHUNK_BYTES,
@@ -49,7 +49,7 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         }
         Err(_) => (v1::SandboxState::Crashed, String::new()),
     };
-    let Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open } =
+    let Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open, accept_inexact } =
         sandbox.spec.policy;
     let gate_deadline_ms = Some(gate_deadline_ms);
     let (image, image_id) = sandbox.spec.origin.clone().unwrap_or_default();
@@ -63,6 +63,7 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
             accept_files_only,
             gate_deadline_ms,
             fail_open,
+            accept_inexact,
         }),
         epoch: run.lease.epoch.0,
         head: run.board.borrow().head.0,
@@ -134,7 +135,7 @@ pub fn turn(turn: Turn) -> v1::Turn {
         Outcome::Failed(reason) => {
             v1::Turn { state: v1::TurnState::Failed.into(), reason, ..pending }
         }
-        Outcome::Durable { parent, rule, checkpoint_ms, frozen_ms } => v1::Turn {
+        Outcome::Durable { parent, rule, checkpoint_ms, frozen_ms, cost } => v1::Turn {
             state: v1::TurnState::Durable.into(),
             verdict: verdict(rule.verdict()).into(),
             rule: rule.name().into(),
@@ -142,6 +143,10 @@ pub fn turn(turn: Turn) -> v1::Turn {
             parent: parent.map(|parent| parent.0),
             checkpoint_ms,
             frozen_ms,
+            file_bytes: cost.file_bytes,
+            process_bytes: cost.process_bytes,
+            oracle_ms: cost.oracle_ms,
+            oracle_frozen_ms: cost.oracle_frozen_ms,
             files_only: rule.is_files_only(),
             ..pending
         },
@@ -166,22 +171,32 @@ fn path_change(change: PathChange) -> v1::PathChange {
     v1::PathChange { kind: kind.into(), path: printable(&change.path), raw_path: change.path }
 }
 
+fn process_change(change: ProcessChange) -> v1::ProcessChange {
+    let kind = match change.kind {
+        ProcessChangeKind::Started => v1::ProcessChangeKind::Started,
+        ProcessChangeKind::Ran => v1::ProcessChangeKind::Ran,
+        ProcessChangeKind::Reached => v1::ProcessChangeKind::Reached,
+        ProcessChangeKind::Ended => v1::ProcessChangeKind::Ended,
+    };
+    v1::ProcessChange { kind: kind.into(), pid: change.pid, name: change.name }
+}
+
+pub fn preview(rule: &Rule, changes: Changes) -> v1::PreviewResponse {
+    v1::PreviewResponse {
+        verdict: verdict(rule.verdict()).into(),
+        reason: rule.reason(),
+        paths: changes.paths.into_iter().map(path_change).collect(),
+        paths_omitted: changes.paths_omitted,
+        processes: changes.processes.into_iter().map(process_change).collect(),
+    }
+}
+
 pub fn diff(of: Turn, changes: Changes) -> v1::DiffResponse {
-    let paths = changes.paths.into_iter().map(path_change);
-    let processes = changes.processes.into_iter().map(|change| {
-        let kind = match change.kind {
-            ProcessChangeKind::Started => v1::ProcessChangeKind::Started,
-            ProcessChangeKind::Ran => v1::ProcessChangeKind::Ran,
-            ProcessChangeKind::Reached => v1::ProcessChangeKind::Reached,
-            ProcessChangeKind::Ended => v1::ProcessChangeKind::Ended,
-        };
-        v1::ProcessChange { kind: kind.into(), pid: change.pid, name: change.name }
-    });
     v1::DiffResponse {
         turn: Some(turn(of)),
-        paths: paths.collect(),
+        paths: changes.paths.into_iter().map(path_change).collect(),
         paths_omitted: changes.paths_omitted,
-        processes: processes.collect(),
+        processes: changes.processes.into_iter().map(process_change).collect(),
         missed_by_probes: changes.missed_by_probes,
         audit: changes.audit.map(|audit| v1::Audit {
             given: verdict(audit.given).into(),
@@ -194,8 +209,8 @@ pub fn diff(of: Turn, changes: Changes) -> v1::DiffResponse {
 }
 
 fn comparison(comparison: &Comparison) -> v1::Comparison {
-    let Comparison { facts, unchecked, differing, differences } = comparison.clone();
-    v1::Comparison { facts, unchecked, differing, differences }
+    let Comparison { facts, unchecked, differing, differences, oracle_ms } = comparison.clone();
+    v1::Comparison { facts, unchecked, differing, differences, oracle_ms }
 }
 
 pub fn verified(rule: &Rule, compared: &Comparison) -> v1::VerifyResponse {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use turnpoint_engine::Replies;
 use turnpoint_model::{CommandId, Entry};
 use turnpoint_wire::{
@@ -10,7 +11,12 @@ use turnpoint_wire::{
 };
 
 use super::{Caller, ask, send};
-use crate::{Coordinator, Error, Result, requests::Stamp, sandbox::Run, to_the_end};
+use crate::{
+    Coordinator, Error, Result,
+    requests::Stamp,
+    sandbox::{Run, Sandbox},
+    to_the_end,
+};
 
 pub struct Input {
     pub command: CommandId,
@@ -19,6 +25,16 @@ pub struct Input {
 }
 
 impl Input {
+    pub(super) fn entry(&self, sandbox: &Sandbox) -> Entry {
+        let data = sandbox.spec.record_input.then(|| BASE64_STANDARD.encode(&self.data));
+        Entry::Input {
+            command: self.command,
+            bytes: self.data.len() as u64,
+            close: self.close,
+            data,
+        }
+    }
+
     pub(super) fn request(self) -> Request {
         Request::Input { command: self.command.0, data: self.data.into(), close: self.close }
     }
@@ -32,9 +48,8 @@ impl Coordinator {
         input: Input,
         stamp: Stamp,
     ) -> Result<bool> {
-        let Input { command, close, .. } = input;
-        let (run, entry) =
-            (caller.run.clone(), Entry::Input { command, bytes: input.data.len() as u64, close });
+        let (command, run, entry) =
+            (input.command, caller.run.clone(), input.entry(&caller.sandbox));
         let replies =
             match self.once(caller.clone(), command, entry, input.request(), stamp).await? {
                 Some(replies) => replies,

@@ -66,7 +66,7 @@ impl Coordinator {
                         true => Program::Unpack { path: path.clone() },
                         false => Program::Upload { path: path.clone(), mode },
                     },
-                    Action::Upload { path: path.clone() },
+                    Action::Upload { path: path.clone(), mode, archive: is_archive },
                     &path,
                 );
                 let events;
@@ -89,7 +89,7 @@ impl Coordinator {
                 true => Program::Pack { path: path.clone() },
                 false => Program::Download { path: path.clone() },
             },
-            Action::Download { path: path.clone() },
+            Action::Download { path: path.clone(), archive: as_archive },
             &path,
         );
         let claim = self.claim(caller.run.scope(), Stamp::none()).await?;
@@ -131,9 +131,11 @@ impl Upload {
                 let (Caller { sandbox, run, agent }, command) =
                     (&self.caller, output.events.command);
                 let admission = self.coordinator.admit(sandbox, run, agent).await?;
-                let replies =
-                    send(run, admission, command, &Input { command, data, close: last }.request())
-                        .await?;
+                let input = Input { command, data, close: last };
+                if sandbox.spec.record_input {
+                    self.coordinator.catalog.append(&run.lease, input.entry(sandbox), None).await?;
+                }
+                let replies = send(run, admission, command, &input.request()).await?;
                 if !taken(run, replies).await? || last {
                     while output.next().await?.is_some() {}
                 }

@@ -199,8 +199,13 @@ impl Coordinator {
         let instance = instance.await?;
         let resumed = resumed(&*instance, &manifest).await?;
         let checkpoint_ms = start.elapsed().as_secs_f64() * 1e3;
-        let checkpoint =
-            Checkpoint { manifest, changes: Changes::default(), checkpoint_ms, frozen_ms: 0.0 };
+        let checkpoint = Checkpoint {
+            manifest,
+            changes: Changes::default(),
+            checkpoint_ms,
+            frozen_ms: 0.0,
+            cost: Default::default(),
+        };
         let birth = Birth { sandbox: record.clone(), checkpoint, entry, resumed: resumed.clone() };
         self.catalog.create_sandbox(birth, claim.ticket()).await?;
         let lease = Lease { key: record.key.clone(), epoch: record.epoch };

@@ -8,7 +8,7 @@ use std::{
 
 use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope, Told};
 use turnpoint_engine::{Instance, random};
-use turnpoint_model::{AgentId, Epoch, InstanceId, Manifest, SavedState, TurnNumber};
+use turnpoint_model::{AgentId, Epoch, InstanceId, Manifest, SavedState, TurnNumber, Wish};
 
 use super::{Choice, Chosen, Loss, resumed};
 use crate::{
@@ -199,7 +199,9 @@ impl Coordinator {
         let (instance, state) = (old.instance, parent.state.clone());
         let cut = self.engine(move |engine| {
             let whole = running.map(|running| {
-                running.cut_if_unchanged(&state)?.map_or_else(|| running.cut(&state), Ok)?()
+                running
+                    .cut_if_unchanged(&state)?
+                    .map_or_else(|| running.cut(&state, Wish::default()), Ok)?()
             });
             match whole {
                 Some(Ok(cut)) => {

@@ -4,18 +4,23 @@
 use std::sync::Arc;
 
 use turnpoint_engine::random;
-use turnpoint_model::{Comparison, Rule, SavedState, TurnNumber};
+use turnpoint_model::{Comparison, Rule, SavedState, TurnNumber, Wish};
 
 use super::Choice;
 use crate::{Coordinator, Error, Result, sandbox::Sandbox, to_the_end};
 
 impl Coordinator {
-    /// With no turn, the checkpoint is one that is taken now, and dropped afterwards.
+    /// With no turn, the checkpoint is one that is taken now, and dropped afterwards. With
+    /// `running`, it is the instance itself that is compared with the turn's cut.
     pub(crate) async fn verify(
         self: &Arc<Self>,
         sandbox: Arc<Sandbox>,
         turn: Option<TurnNumber>,
+        running: bool,
     ) -> Result<(Rule, Comparison)> {
+        if running && turn.is_none() {
+            return Err(Error::Invalid("name the turn to compare the running sandbox with".into()));
+        }
         let this = self.clone();
         sandbox.recovered().await.settled().await;
         to_the_end(async move {
@@ -26,9 +31,14 @@ impl Coordinator {
             let manifest = this.manifest(&sandbox.key, turn).await?;
             if manifest.state.fingerprints.is_none() {
                 return Err(Error::Refused(format!(
-                    "turn {turn} has no fingerprint, which only a cut that `serve --audit` draws has; \
+                    "turn {turn} has no fingerprint, which only a cut that asked for one, or that `serve --audit` drew, has; \
                      leave out the turn to verify the sandbox as it is now"
                 )));
+            }
+            if running {
+                let (run, state) = (sandbox.run(), manifest.state);
+                let (_order, instance) = (run.order.write().await, run.running()?);
+                return Ok((manifest.rule, this.engine(move |_| instance.compare_with(&state)).await?));
             }
             Ok((manifest.rule, this.compare(&sandbox, manifest.state).await?))
         })
@@ -41,7 +51,9 @@ impl Coordinator {
         let order = run.order.write().await;
         let head = run.board.borrow().head;
         let (instance, parent) = (run.running()?, self.manifest(&sandbox.key, head).await?.state);
-        let unstored = self.engine(move |_| instance.cut_with_fingerprint(&parent)).await?;
+        let unstored = self
+            .engine(move |_| instance.cut(&parent, Wish { fingerprint: true, save: None }))
+            .await?;
         drop(order);
         let cut = self.engine(move |_| unstored()).await?;
         drop(worker);

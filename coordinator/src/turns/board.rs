@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use turnpoint_model::{AgentId, Digest, TurnNumber};
+use turnpoint_model::{AgentId, Digest, TurnNumber, Wish};
 
 const MAX_QUEUED_TURNS: usize = 1024;
 const MAX_AGENTS: usize = 1024;
@@ -21,6 +21,8 @@ pub struct Board {
     states: BTreeMap<TurnNumber, (AgentId, AgentState)>,
     /// The last turn of each agent whose gate opened on it. Any not cut by then must never be.
     overdue: HashMap<AgentId, TurnNumber>,
+    /// What callers have asked of turns that are not durable yet.
+    pub wishes: BTreeMap<TurnNumber, Wish>,
     /// Failures that the catalog could not take, and still shows as pending.
     pub unrecorded: BTreeMap<TurnNumber, String>,
 }
@@ -57,6 +59,7 @@ impl Board {
             gates: HashMap::new(),
             states: BTreeMap::new(),
             overdue: HashMap::new(),
+            wishes: BTreeMap::new(),
             unrecorded: BTreeMap::new(),
         }
     }
@@ -102,6 +105,7 @@ impl Board {
     pub fn commit(&mut self, turn: TurnNumber) {
         self.head = turn;
         self.states.retain(|&given, _| given > turn);
+        self.wishes.retain(|&given, _| given > turn);
         self.unrecorded.remove(&turn);
         self.finish(turn, Standing::Durable);
     }

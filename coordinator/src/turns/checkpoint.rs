@@ -9,7 +9,8 @@ use std::{
 use turnpoint_catalog::Checkpoint;
 use turnpoint_engine::{Cut, Shares};
 use turnpoint_model::{
-    AgentId, Digest, JournalPosition, MANIFEST_FORMAT, Manifest, SavedState, TurnNumber,
+    AgentId, Digest, JournalPosition, MANIFEST_FORMAT, Manifest, SavedState, TurnNumber, Verdict,
+    Wish,
 };
 
 use super::Board;
@@ -71,8 +72,11 @@ impl Coordinator {
         };
         // The states go to disk beside the cut, so that a large one does not delay it.
         let is_overdue = |board: &Board| board.is_overdue(agent, turn);
-        let (states, cut) =
-            tokio::join!(self.store_states(run, turn), self.best_cut(run, &parent, is_overdue));
+        let wish = run.board.borrow().wishes.get(&turn).copied().unwrap_or_default();
+        let (states, cut) = tokio::join!(
+            self.store_states(run, turn),
+            self.best_cut(run, &parent, wish, is_overdue)
+        );
         let (cut, journal_position) = cut?;
         let mut checkpoint = child_of(&parent, turn, cut, journal_position, start);
         let committed = async {
@@ -112,15 +116,16 @@ impl Coordinator {
         self: &Arc<Self>,
         run: &Run,
         parent: &Manifest,
+        wish: Wish,
         is_overdue: impl Fn(&Board) -> bool,
     ) -> Result<(Cut, JournalPosition)> {
-        let mut best = self.cut(run, &parent.state, &is_overdue).await?;
+        let mut best = self.cut(run, &parent.state, wish, &is_overdue).await?;
         for pause in SECOND_CHANCES_MS.map(Duration::from_millis) {
             if !best.0.rule.is_files_only() || parent.rule.is_files_only() {
                 break;
             }
             tokio::time::sleep(pause).await;
-            match self.cut(run, &parent.state, &is_overdue).await {
+            match self.cut(run, &parent.state, wish, &is_overdue).await {
                 // The first cut was in time.
                 Err(_) if is_overdue(&run.board.borrow()) => break,
                 later => {
@@ -137,6 +142,7 @@ impl Coordinator {
         self: &Arc<Self>,
         run: &Run,
         parent: &SavedState,
+        wish: Wish,
         is_overdue: &impl Fn(&Board) -> bool,
     ) -> Result<(Cut, JournalPosition)> {
         let exclude_commands = async || {
@@ -146,16 +152,17 @@ impl Coordinator {
                 false => Ok(order),
             }
         };
-        let order = exclude_commands().await?;
-        let (instance, state) = (run.running()?, parent.clone());
-        let unchanged =
-            self.engine(move |_| instance.cut_if_unchanged(&state)?.map(|rest| rest()).transpose());
-        let (unchanged, position) =
-            tokio::join!(unchanged, self.catalog.journal_end(&run.lease.key));
-        if let Some(cut) = unchanged? {
-            return Ok((cut, position?));
+        if !wish.fingerprint && wish.save.is_none_or(|save| save == Verdict::None) {
+            let _order = exclude_commands().await?;
+            let (instance, state) = (run.running()?, parent.clone());
+            let unchanged = self
+                .engine(move |_| instance.cut_if_unchanged(&state)?.map(|rest| rest()).transpose());
+            let (unchanged, position) =
+                tokio::join!(unchanged, self.catalog.journal_end(&run.lease.key));
+            if let Some(cut) = unchanged? {
+                return Ok((cut, position?));
+            }
         }
-        drop(order);
 
         let _worker = tokio::select! {
             worker = self.engine.workers.acquire() => worker,
@@ -167,7 +174,7 @@ impl Coordinator {
         let unstored = self.engine(move |engine| {
             // If the pool cannot grow, the cut may still fit.
             let _ = engine.store.files.keep_headroom();
-            instance.cut(&state)
+            instance.cut(&state, wish)
         });
         let unstored = unstored.await?;
         drop(order);
@@ -194,6 +201,7 @@ pub fn child_of(
             rule: cut.rule,
         },
         changes: cut.changes,
+        cost: cut.cost,
         checkpoint_ms: start.elapsed().as_secs_f64() * 1e3,
         frozen_ms: cut.frozen.as_secs_f64() * 1e3,
     }

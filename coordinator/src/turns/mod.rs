@@ -10,7 +10,7 @@ pub use board::{AgentState, Board, Gate, Standing};
 pub use checkpoint::child_of;
 pub use gate::Admission;
 use turnpoint_catalog::{Answer, Outcome, Turn};
-use turnpoint_model::TurnNumber;
+use turnpoint_model::{Changes, Rule, TurnNumber, Verdict, Wish};
 
 use crate::{
     Coordinator, Error, Result,
@@ -26,8 +26,16 @@ impl Coordinator {
         self: &Arc<Self>,
         Caller { sandbox, run, agent }: Caller,
         state: Option<AgentState>,
+        wish: Wish,
         stamp: Stamp,
     ) -> Result<Turn> {
+        if wish.save.is_some_and(|save| save != Verdict::Full)
+            && !sandbox.spec.policy.accept_inexact
+        {
+            return Err(Error::Refused(
+                "saving less than everything may lose state, so it needs a sandbox that was created with `accept_inexact`".into(),
+            ));
+        }
         let this = self.clone();
         let claim = self.claim(run.scope(), stamp).await?;
         if let Some(Answer::Turn(turn)) = claim.earlier {
@@ -44,9 +52,28 @@ impl Coordinator {
             let digest = state.as_ref().map(|state| state.digest);
             let turn = this.catalog.end_turn(&run.lease, &agent, digest, claim.ticket()).await?;
             let gate = Gate { turn: turn.number, standing: Standing::Pending };
-            run.board.send_modify(|board| board.add(&agent, gate, state));
+            run.board.send_modify(|board| {
+                board.add(&agent, gate, state);
+                board.wishes.extend((wish != Wish::default()).then_some((turn.number, wish)));
+            });
             tokio::spawn(this.checkpoint(sandbox.clone(), run, agent, turn.number));
             Ok(turn)
+        })
+        .await
+    }
+
+    pub(crate) async fn preview(
+        self: &Arc<Self>,
+        sandbox: Arc<Sandbox>,
+    ) -> Result<(Rule, Changes)> {
+        let (this, run) = (self.clone(), sandbox.recovered().await);
+        run.settled().await;
+        to_the_end(async move {
+            let _order = run.order.write().await;
+            let head = run.board.borrow().head;
+            let (instance, parent) =
+                (run.running()?, this.manifest(&sandbox.key, head).await?.state);
+            this.engine(move |_| instance.preview(&parent)).await
         })
         .await
     }

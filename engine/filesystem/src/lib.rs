@@ -65,6 +65,8 @@ pub struct Diff {
     /// Every file that was added, modified, renamed or removed, other than a directory or a socket.
     /// A restore makes sockets anew, before the probes are watching.
     pub files: BTreeSet<Inode>,
+    /// Of the data that was written in between, and is still there.
+    pub new_bytes: u64,
 }
 
 /// A filesystem that can snapshot and clone trees, and tell by itself what changed in them.

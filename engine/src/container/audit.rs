@@ -3,10 +3,11 @@
 //! A verdict is judged from the fingerprints of its own cut and the one before. So a cut that is
 //! drawn by lot is fingerprinted, and so is the next, which is judged.
 
-use std::fs;
+use std::{fs, time::Instant};
 
 use turnpoint_model::{
-    Audit, Comparison, Fingerprints, Ignored, MAX_LISTED_DIFFERENCES, SavedState, Verdict, excerpt,
+    Audit, Comparison, Digest, Fingerprints, Ignored, MAX_LISTED_DIFFERENCES, SavedState, Verdict,
+    excerpt,
 };
 use turnpoint_oracle::{Difference, Facts, Fingerprint, Glance, Target};
 use turnpoint_wire::shim::{FINGERPRINT_NAMES, Reply, Step};
@@ -36,10 +37,6 @@ impl Sampling {
         let mut sampling = Self { share, is_drawn: false, baseline: None, was_still: false };
         sampling.next(|| None);
         sampling
-    }
-
-    pub fn is_on(&self) -> bool {
-        self.share > 0.0
     }
 
     pub fn is_due(&self) -> bool {
@@ -78,11 +75,14 @@ impl Container {
         Ok(fingerprint.ok_or_else(|| "the sandbox was started by another version".into()))
     }
 
-    /// `None` if the cut has no fingerprint, or one of another format.
+    /// `None` if the cut has no fingerprint, or one of another format. What a freeze alters in
+    /// `sleepers` is left out. The oracle's work began at `start`.
     pub(super) fn compare(
         &self,
         cut: &SavedState,
         restored: &Fingerprint,
+        sleepers: &Glance,
+        start: Instant,
     ) -> Result<Option<Comparison>> {
         let Some(Fingerprints { files, processes }) = cut.fingerprints else { return Ok(None) };
         let (sandbox, mut comparison) = (self.plan.sandbox, Comparison::default());
@@ -90,7 +90,9 @@ impl Container {
         for (digest, now) in [(Some(files), &restored.files), (processes, &restored.processes)] {
             let Some(digest) = digest else { continue };
             let stored = self.store.blobs(sandbox).get(digest)?;
-            let Some(then) = Facts::decode(&stored) else { return Ok(None) };
+            let Some(then) = Facts::decode(&stored).map(|facts| sleepers.blur(facts)) else {
+                return Ok(None);
+            };
             let differences = || then.differences(now).filter(|one| !is_ignored(one.subject));
             comparison.facts += then.count() as u64;
             comparison.unchecked += then.unknown() as u64;
@@ -98,12 +100,29 @@ impl Container {
             comparison.differences.extend(listed(differences()));
         }
         comparison.differences.truncate(MAX_LISTED_DIFFERENCES);
-        let mut counts = self.store.counters.lock();
-        counts.restores_audited += 1;
-        if comparison.differing > 0 {
-            counts.restores_inexact += 1;
-            let differences = &comparison.differences;
-            tracing::error!(%sandbox, ?differences, "a restore differs from its cut");
+        comparison.oracle_ms = start.elapsed().as_secs_f64() * 1e3;
+        Ok(Some(comparison))
+    }
+
+    /// The same for an instance that has not run since its restore, which is counted.
+    pub(super) fn audit_restore(
+        &self,
+        cut: &SavedState,
+        restored: &Fingerprint,
+        start: Instant,
+    ) -> Result<Option<Comparison>> {
+        let Some(comparison) = self.compare(cut, restored, &Glance::default(), start)? else {
+            return Ok(None);
+        };
+        // Its owner has given up that promise.
+        if !self.plan.spec.policy.accept_inexact {
+            let mut counts = self.store.counters.lock();
+            counts.restores_audited += 1;
+            if comparison.differing > 0 {
+                counts.restores_inexact += 1;
+                let (sandbox, differences) = (self.plan.sandbox, &comparison.differences);
+                tracing::error!(%sandbox, ?differences, "a restore differs from its cut");
+            }
         }
         Ok(Some(comparison))
     }
@@ -123,16 +142,24 @@ impl Sight {
         Audit { given, needed, differences }
     }
 
-    /// What a restore of this cut must give. `kept` is the parent, if its image was kept.
-    pub fn store(&self, kept: Option<&SavedState>, blobs: &Blobs) -> Result<Fingerprints> {
+    /// What a restore of this cut must give. If the parent's image was kept, `kept` has any
+    /// fingerprint of it that still holds.
+    pub fn store(&self, kept: Option<Option<Digest>>, blobs: &Blobs) -> Result<Fingerprints> {
         let Fingerprint { files, processes } = &self.fingerprint;
-        let processes = match kept.map(|parent| parent.fingerprints.and_then(|it| it.processes)) {
+        let processes = match kept {
             None => blobs.put(&processes.encode())?,
             Some(Some(of_the_image)) => of_the_image,
             Some(None) => blobs.put(&self.sleepers.blur(processes.clone()).encode())?,
         };
         Ok(Fingerprints { files: blobs.put(&files.encode())?, processes: Some(processes) })
     }
+}
+
+/// Adds the time that `work` takes to a count of milliseconds.
+pub fn timed<T>(total_ms: &mut f64, work: impl FnOnce() -> T) -> T {
+    let (start, done) = (Instant::now(), work());
+    *total_ms += start.elapsed().as_secs_f64() * 1e3;
+    done
 }
 
 fn listed<'a>(differences: impl Iterator<Item = Difference<'a>>) -> Vec<String> {

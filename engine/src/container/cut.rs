@@ -5,12 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use turnpoint_model::{Comparison, Rule, SavedState};
+use turnpoint_model::{Changes, Comparison, Cost, Rule, SavedState, Wish};
 use turnpoint_wire::shim::{Ledger, Request, Step};
 
 use super::{
     Container, Since, Tracking,
-    audit::Sight,
+    audit::{Sight, timed},
     cutter::Cutter,
     draft::{Draft, NewParts, Processes},
     ledger,
@@ -39,7 +39,9 @@ impl Instance for Container {
 
     fn cut_if_unchanged(&self, parent: &SavedState) -> Result<Option<Unstored>> {
         let mut tracking = self.tracking_since(parent);
-        let Some(since) = tracking.since else { return Ok(None) };
+        let Some(since) = tracking.since.filter(|since| since.unsaved.is_none()) else {
+            return Ok(None);
+        };
         // The order matters. With no command open, and no process astir from before that answer until
         // after it, nothing is left that could write once the counter is read.
         let Tracking { tracker, line, .. } = &mut *tracking;
@@ -56,24 +58,30 @@ impl Instance for Container {
         Ok(Some(Box::new(|| draft.store())))
     }
 
-    fn cut(&self, parent: &SavedState) -> Result<Unstored> {
-        self.frozen_cut(parent, false)
+    fn preview(&self, parent: &SavedState) -> Result<(Rule, Changes)> {
+        self.look_ahead(parent)
     }
 
-    fn cut_with_fingerprint(&self, parent: &SavedState) -> Result<Unstored> {
-        self.frozen_cut(parent, true)
+    fn compare_with(&self, cut: &SavedState) -> Result<Comparison> {
+        let _no_cut = self.tracking.lock().unwrap_or_else(PoisonError::into_inner);
+        let (start, sleepers) = (Instant::now(), self.glance());
+        let mut frozen = freeze(&self.shim)?;
+        let now = self.fingerprint(&mut frozen)?.map_err(Error::Shim)?;
+        frozen.ask(&Step::Thaw)?;
+        let compared = self.compare(cut, &now, &sleepers, start)?;
+        compared.ok_or_else(|| Error::Shim("its fingerprint is from another version".into()))
     }
-}
 
-impl Container {
-    fn frozen_cut(&self, parent: &SavedState, must_fingerprint: bool) -> Result<Unstored> {
+    fn cut(&self, parent: &SavedState, wish: Wish) -> Result<Unstored> {
         let files = &self.store.files;
         let mut tracking = self.tracking_since(parent);
         let Tracking { tracker, since: last, sampling, line } = &mut *tracking;
         // If this cut fails at any point, the next one assumes nothing.
         let since = last.take().map_or_else(|| Since::saved(parent, &**files), Ok)?;
         files.flush(self.plan.instance)?;
-        let glance = (must_fingerprint || sampling.is_due()).then(|| self.glance());
+        let mut cost = Cost::default();
+        let glance = (wish.fingerprint || sampling.is_due())
+            .then(|| timed(&mut cost.oracle_ms, || self.glance()));
         let (baseline, earlier) = sampling.baseline.take().unzip();
         let was_still = std::mem::take(&mut sampling.was_still);
         tracker.prepare().context("track the sandbox")?;
@@ -81,18 +89,26 @@ impl Container {
         let start = Instant::now();
         let mut frozen = freeze(&self.shim)?;
         let mut findings = tracker.inspect().context("inspect the sandbox")?;
-        let sight = match glance.as_ref().map(|_| self.fingerprint(&mut frozen)).transpose()? {
-            Some(Err(why)) if must_fingerprint => return Err(Error::Shim(why)),
+        let sight = match glance
+            .as_ref()
+            .map(|_| timed(&mut cost.oracle_frozen_ms, || self.fingerprint(&mut frozen)))
+            .transpose()?
+        {
+            Some(Err(why)) if wish.fingerprint => return Err(Error::Shim(why)),
             taken => taken.and_then(|it| it.ok()).zip(glance).map(|(fingerprint, glance)| {
                 let sleepers = glance.unchanged_since(earlier.as_ref());
                 Sight { fingerprint, sleepers }
             }),
         };
         let (ledger, ()) = line.read(&self.shim, parent, || ())?;
-        let draft = Draft { sight, ..self.unchanged(parent, ledger) };
-        let mut cutter =
-            Cutter { container: self, frozen: &mut frozen, findings: &findings, draft, since };
-        let taken = cutter.take(baseline.as_ref().map(|baseline| (baseline, was_still)));
+        let draft = Draft { sight, cost, ..self.unchanged(parent, ledger) };
+        let mut cutter = Cutter { container: self, findings: &findings, draft, since };
+        let taken = match wish.save {
+            Some(verdict) => cutter.take_chosen(verdict, &mut frozen),
+            None => {
+                cutter.take(baseline.as_ref().map(|baseline| (baseline, was_still)), &mut frozen)
+            }
+        };
         let Cutter { mut draft, since, .. } = cutter;
         if let Err(Error::Unsaveable(what)) = taken {
             // With no baseline, every later cut tries the processes again.
@@ -106,15 +122,19 @@ impl Container {
             draft.frozen = start.elapsed();
             tracker.settle(is_dumped);
             *last = Some(Since { snapshot: draft.snapshot, image: draft.image(), ..since });
-            sampling.next(|| Some((draft.sight.as_ref()?.fingerprint.clone(), self.glance())));
+            let sight =
+                draft.sight.as_ref().filter(|_| since.unsaved.is_none() && wish.save.is_none());
+            sampling.next(|| Some((sight?.fingerprint.clone(), self.glance())));
         }
         draft.findings = Some(findings);
         Ok(Box::new(|| draft.store()))
     }
+}
 
+impl Container {
     /// If the tracker's baseline is not `parent`, some cut was never committed, and what it saw
     /// counts as unseen.
-    fn tracking_since(&self, parent: &SavedState) -> MutexGuard<'_, Tracking> {
+    pub(super) fn tracking_since(&self, parent: &SavedState) -> MutexGuard<'_, Tracking> {
         let mut tracking = self.tracking.lock().unwrap_or_else(PoisonError::into_inner);
         let saved = (parent.snapshot, parent.image.map(|image| image.id));
         tracking.since.take_if(|since| (since.snapshot, since.image) != saved);
@@ -125,7 +145,7 @@ impl Container {
         tracking
     }
 
-    fn unchanged(&self, parent: &SavedState, ledger: Ledger) -> Draft {
+    pub(super) fn unchanged(&self, parent: &SavedState, ledger: Ledger) -> Draft {
         Draft {
             sandbox: self.plan.sandbox,
             parent: parent.clone(),
@@ -139,6 +159,7 @@ impl Container {
             sight: None,
             audit: None,
             frozen: Duration::ZERO,
+            cost: Cost::default(),
         }
     }
 }

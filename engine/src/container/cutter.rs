@@ -21,7 +21,6 @@ const SOME_FILE: &str = "a file";
 
 pub struct Cutter<'a> {
     pub container: &'a Container,
-    pub frozen: &'a mut Dialogue,
     pub findings: &'a Findings,
     pub draft: Draft,
     pub since: Since,
@@ -30,21 +29,59 @@ pub struct Cutter<'a> {
 impl Cutter<'_> {
     /// For a verdict that is to be judged, `audit` is the last cut's fingerprint, and whether the
     /// sandbox had seemed still before the freeze.
-    pub fn take(&mut self, audit: Option<(&Fingerprint, bool)>) -> Result<()> {
+    pub fn take(
+        &mut self,
+        audit: Option<(&Fingerprint, bool)>,
+        frozen: &mut Dialogue,
+    ) -> Result<()> {
+        self.decide()?;
+        if let Some((baseline, was_still)) = audit {
+            self.judge(baseline, was_still)?;
+        }
+        self.take_processes(frozen)
+    }
+
+    /// Settles the rule, and takes any snapshot that it calls for.
+    pub fn decide(&mut self) -> Result<()> {
         let needs_image = self.needs_image();
         let stir = self.stir(needs_image);
         let files = self.take_files(needs_image, stir)?;
         self.draft.rule = decide(files, stir);
-        if let Some((baseline, was_still)) = audit {
-            self.judge(baseline, was_still)?;
+        Ok(())
+    }
+
+    /// Saves what the caller chose. What that leaves out stays pending for later cuts.
+    pub fn take_chosen(&mut self, verdict: Verdict, frozen: &mut Dialogue) -> Result<()> {
+        let needs_image = self.needs_image();
+        self.since.unsaved = self.stir(needs_image);
+        (self.draft.rule, self.draft.has_older_changes) =
+            (Rule::Chosen(verdict), self.since.is_behind);
+        if verdict.saves_files() {
+            self.draft.snapshot = self.snapshot()?;
+            let keeps_image =
+                verdict == Verdict::Filesystem && needs_image && self.since.unsaved.is_none();
+            if keeps_image && self.changed_held_file(self.draft.snapshot)?.is_some() {
+                self.since.unsaved = Some(Stir::Reached);
+            }
+        } else {
+            self.since.is_behind |= self.findings.files != Probed::Silent;
+            if needs_image && self.findings.altered_held() {
+                self.since.unsaved.get_or_insert(Stir::Reached);
+            }
         }
+        self.take_processes(frozen)
+    }
+
+    fn take_processes(&mut self, frozen: &mut Dialogue) -> Result<()> {
         if let Some(path) = self.findings.moved_share() {
             return Err(Error::Unsaveable(format!(
                 "the shared folder at {path} was moved with its parent; move that back"
             )));
         }
         if self.draft.rule.verdict().saves_processes() {
-            self.draft.processes = if needs_image { self.dump()? } else { Processes::None };
+            self.since.unsaved = None;
+            self.draft.processes =
+                if self.needs_image() { self.dump(frozen)? } else { Processes::None };
         }
         Ok(())
     }
@@ -58,8 +95,11 @@ impl Cutter<'_> {
 
     fn stir(&self, needs_image: bool) -> Option<Stir> {
         let Draft { parent, ledger, .. } = &self.draft;
-        let seen =
-            self.findings.stir.or(ledger::streams_moved(ledger, parent).then_some(Stir::Streams));
+        let seen = self
+            .findings
+            .stir
+            .or(self.since.unsaved)
+            .or(ledger::streams_moved(ledger, parent).then_some(Stir::Streams));
         match (parent.image.is_some(), needs_image) {
             (false, false) => None,
             (false, true) => seen.or(Some(Stir::Started)),
@@ -138,7 +178,7 @@ impl Cutter<'_> {
         Ok(snapshot)
     }
 
-    fn dump(&mut self) -> Result<Processes> {
+    fn dump(&mut self, frozen: &mut Dialogue) -> Result<Processes> {
         if let Some(name) = &self.findings.stranger {
             return Err(Error::Unsaveable(format!(
                 "{name} was put into the sandbox from outside; end it, or start it with `turnpoint exec`"
@@ -148,7 +188,7 @@ impl Cutter<'_> {
         let (id, image) = self.draft.parts.image()?;
         share_init(&store.state.instance(plan.instance), &image)?;
         Notes { pristine: *pristine, waits: self.findings.waits.clone() }.write(&image)?;
-        let linked = match self.frozen.ask(&Step::Dump { image })? {
+        let linked = match frozen.ask(&Step::Dump { image })? {
             Reply::Dumped { linked } => linked,
             other => return Err(Error::unexpected(&other)),
         };
@@ -157,7 +197,7 @@ impl Cutter<'_> {
             self.draft.rule = self.draft.rule.clone().with_link();
         }
         // The snapshot may have the dump's link by now, so it cannot stand by itself.
-        self.frozen.ask(&Step::FinishDump).map_err(|error| match error {
+        frozen.ask(&Step::FinishDump).map_err(|error| match error {
             Error::Unsaveable(_) => Error::Shim(error.to_string()),
             other => other,
         })?;

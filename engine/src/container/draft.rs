@@ -5,11 +5,15 @@ use std::{collections::BTreeSet, fs, path::PathBuf, sync::Arc, time::Duration};
 use turnpoint_filesystem::Mark;
 use turnpoint_inspector::Findings;
 use turnpoint_model::{
-    Audit, Changes, Image, ImageId, InstanceId, Parts, Rule, SandboxId, SavedState, SnapshotId,
+    Audit, Changes, Cost, Image, ImageId, InstanceId, Parts, Rule, SandboxId, SavedState,
+    SnapshotId,
 };
 use turnpoint_wire::shim::Ledger;
 
-use super::{audit::Sight, ledger};
+use super::{
+    audit::{Sight, timed},
+    ledger,
+};
 use crate::{Context, Cut, Result, Store, random, store::images};
 
 /// Snapshots and images that a cut has made. Those that it does not keep go when this is dropped.
@@ -79,11 +83,12 @@ pub struct Draft {
     pub ledger: Ledger,
     /// `None` if there was no freeze.
     pub findings: Option<Findings>,
-    /// Its snapshot may have changes to ignored paths that the probes reported in earlier turns.
+    /// Its snapshot may have changes that the probes reported in earlier turns.
     pub has_older_changes: bool,
     pub sight: Option<Sight>,
     pub audit: Option<Audit>,
     pub frozen: Duration,
+    pub cost: Cost,
 }
 
 impl Draft {
@@ -97,18 +102,32 @@ impl Draft {
 
     /// Puts it all on disk, and lists what changed.
     pub fn store(mut self) -> Result<Cut> {
-        let store = &self.parts.store;
+        let (store, mut cost) = (&self.parts.store, self.cost);
+        cost.oracle_ms += cost.oracle_frozen_ms;
         let image = match self.processes {
             Processes::AsInParent => self.parent.image,
             Processes::None => None,
             Processes::Dumped { id, linked } => {
-                Some(Image { id, digest: images::seal(&store.state.image(id))?, linked })
+                let digest;
+                (digest, cost.process_bytes) = images::seal(&store.state.image(id))?;
+                Some(Image { id, digest, linked })
             }
         };
         let blobs = store.blobs(self.sandbox);
+        let keeps_image = matches!(self.processes, Processes::AsInParent);
+        // Only a verdict that the caller chose can leave an image behind its jobs.
+        let keeps_jobs = keeps_image
+            && matches!(self.rule, Rule::Chosen(_))
+            && ledger::streams_moved(&self.ledger, &self.parent);
         let (sessions, jobs) = ledger::store(self.ledger, &self.parent.jobs, &blobs)?;
-        let kept = matches!(self.processes, Processes::AsInParent).then_some(&self.parent);
-        let fingerprints = self.sight.map(|sight| sight.store(kept, &blobs)).transpose()?;
+        let jobs = if keeps_jobs { self.parent.jobs.clone() } else { jobs };
+        // Unless this turn was judged, the parent's fingerprint would hide a change that it missed.
+        let judged = self.audit.as_ref().and(self.parent.fingerprints).and_then(|it| it.processes);
+        let kept = keeps_image.then_some(judged);
+        let fingerprints = self
+            .sight
+            .map(|sight| timed(&mut cost.oracle_ms, || sight.store(kept, &blobs)))
+            .transpose()?;
         let mut changes = Changes { audit: self.audit, ..Changes::default() };
         if let Some(findings) = self.findings {
             if self.snapshot != self.parent.snapshot {
@@ -118,6 +137,7 @@ impl Draft {
                 if !self.has_older_changes && !has_link {
                     changes.missed_by_probes = findings.missed(&diff.files);
                 }
+                cost.file_bytes = diff.new_bytes;
                 (changes.paths, changes.paths_omitted) = (diff.paths, diff.paths_omitted);
             }
             changes.processes = findings.processes;
@@ -128,6 +148,6 @@ impl Draft {
             state.leave_out_processes();
         }
         self.parts.keep(&state);
-        Ok(Cut { state, rule: self.rule, changes, frozen: self.frozen })
+        Ok(Cut { state, rule: self.rule, changes, frozen: self.frozen, cost })
     }
 }

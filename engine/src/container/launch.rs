@@ -6,6 +6,7 @@ use std::{
     path::Path,
     process::Stdio,
     sync::{Mutex, PoisonError},
+    time::Instant,
 };
 
 use turnpoint_inspector::{Target, Tracker};
@@ -25,12 +26,13 @@ impl Containers {
     pub(super) fn start(&self, plan: &Plan, from: &SavedState) -> Result<Container> {
         let (mut container, notes) = self.spawn(plan, from)?;
         let mut sampling = Sampling::new(self.audit_share);
-        let is_audited = sampling.is_drawn || sampling.is_on() && from.fingerprints.is_some();
+        let is_audited = sampling.is_drawn || from.fingerprints.is_some();
         // A fresh init runs nothing, so only a restored container has to be frozen to be tracked.
         let must_freeze = notes.is_some() || is_audited;
         let mut frozen = must_freeze.then(|| freeze(&container.shim)).transpose()?;
         let mut tracking = container.tracking.lock().unwrap_or_else(PoisonError::into_inner);
         let mut findings = tracking.tracker.inspect().context("inspect the sandbox")?;
+        let start = Instant::now();
         let fingerprint = match &mut frozen {
             Some(frozen) if is_audited => container.fingerprint(frozen)?.ok(),
             _ => None,
@@ -45,7 +47,7 @@ impl Containers {
         }
         // A lost fingerprint is no reason to refuse a restore.
         let compared = fingerprint.as_ref().and_then(|restored| {
-            container.compare(from, restored).unwrap_or_else(|error| {
+            container.audit_restore(from, restored, start).unwrap_or_else(|error| {
                 tracing::warn!(sandbox = %plan.sandbox, %error, "a restore was not audited");
                 None
             })
@@ -63,9 +65,9 @@ impl Containers {
     pub(super) fn rehearse(&self, plan: &Plan, from: &SavedState) -> Result<Comparison> {
         let (container, _) = self.spawn(plan, from)?;
         let mut frozen = freeze(&container.shim)?;
-        let restored = container.fingerprint(&mut frozen);
+        let (start, restored) = (Instant::now(), container.fingerprint(&mut frozen));
         self.kill(plan.instance)?;
-        let compared = container.compare(from, &restored?.map_err(Error::Shim)?)?;
+        let compared = container.audit_restore(from, &restored?.map_err(Error::Shim)?, start)?;
         compared.ok_or_else(|| Error::Shim("its fingerprint is from another version".into()))
     }
 

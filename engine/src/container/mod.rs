@@ -7,6 +7,7 @@ mod draft;
 mod launch;
 mod ledger;
 mod notes;
+mod preview;
 
 use std::{
     path::PathBuf,
@@ -18,7 +19,8 @@ pub use launch::SHIM_VERB;
 use turnpoint_filesystem::{Filesystem, Mark};
 use turnpoint_inspector::{Inspector, Tracker};
 use turnpoint_model::{
-    Changes, Comparison, Digest, Ignored, ImageId, InstanceId, Rule, SavedState, SnapshotId,
+    Changes, Comparison, Cost, Digest, Ignored, ImageId, InstanceId, Rule, SavedState, SnapshotId,
+    Stir,
 };
 use turnpoint_shim::{Cgroup, Criu};
 
@@ -66,14 +68,16 @@ struct Since {
     image: Option<ImageId>,
     /// The filesystem's counter then.
     mark: Mark,
-    /// The snapshot lacks changes that had been made to ignored paths.
+    /// The snapshot lacks changes: to ignored paths, or ones that the caller chose not to save.
     is_behind: bool,
+    /// Why the processes differ from the image, if the caller chose not to save them.
+    unsaved: Option<Stir>,
 }
 
 impl Since {
     fn saved(state: &SavedState, files: &dyn Filesystem) -> Result<Self> {
         let (snapshot, image) = (state.snapshot, state.image.map(|image| image.id));
-        Ok(Self { snapshot, image, mark: files.mark(snapshot)?, is_behind: false })
+        Ok(Self { snapshot, image, mark: files.mark(snapshot)?, is_behind: false, unsaved: None })
     }
 }
 
@@ -124,9 +128,10 @@ impl Runtime for Containers {
         let diff = diff.unwrap_or_default();
         let state = SavedState { snapshot, image: None, fingerprints: None, ..parent.clone() };
         parts.keep(&state);
+        let cost = Cost { file_bytes: diff.new_bytes, ..Cost::default() };
         let changes =
             Changes { paths: diff.paths, paths_omitted: diff.paths_omitted, ..Changes::default() };
-        Ok(Some(Cut { state, rule: Rule::Salvaged, changes, frozen: Duration::ZERO }))
+        Ok(Some(Cut { state, rule: Rule::Salvaged, changes, frozen: Duration::ZERO, cost }))
     }
 
     fn discard(&self, instance: InstanceId) -> Result<()> {

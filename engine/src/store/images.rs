@@ -9,22 +9,24 @@ use std::{
 };
 
 use turnpoint_model::Digest;
+use turnpoint_wire::shim::INIT_NAME;
 
 use crate::{Context, Error, Result, state_dir::sync};
 
-/// Makes an image durable, and returns its digest.
-pub fn seal(image: &Path) -> Result<Digest> {
+/// Makes an image durable. Returns its digest, and its size without init, which images share.
+pub fn seal(image: &Path) -> Result<(Digest, u64)> {
     let sealed = || {
-        let paths = files(image)?;
+        let (paths, mut bytes) = (files(image)?, 0);
         // With every write under way, the hashing is free and the syncs share one commit.
         for path in &paths {
             let file = File::open(path)?;
+            bytes += if path.ends_with(INIT_NAME) { 0 } else { file.metadata()?.len() };
             // SAFETY: the call takes no pointers.
             unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
         }
         let digest = digest(&paths)?;
         paths.iter().try_for_each(|path| sync(path))?;
-        sync(image).and_then(|()| sync(&image.join(".."))).map(|()| digest)
+        sync(image).and_then(|()| sync(&image.join(".."))).map(|()| (digest, bytes))
     };
     sealed().context("store the process image")
 }

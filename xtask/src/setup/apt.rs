@@ -8,7 +8,7 @@ use crate::shell::{Run, which};
 
 pub const TO_BUILD: &[&str] = &["build-essential", "pkg-config"];
 pub const TO_RUN: &[&str] = &["btrfs-progs", "iproute2", "mount", "util-linux"];
-pub const TO_TEST: &[&str] = &["curl", "git", "openssl", "procps", "python3"];
+pub const TO_TEST: &[&str] = &["curl", "git", "iptables", "openssl", "procps", "python3", "runc"];
 
 /// Those of `wanted` that are not fully installed.
 pub fn missing(wanted: Vec<&str>) -> Result<Vec<&str>> {

@@ -1,11 +1,8 @@
 //! Plays a trace in a sandbox of its own, as the recorded agent would have driven it.
 
-mod files;
 mod options;
 mod player;
 mod report;
-mod shell;
-mod tools;
 
 use std::{pin::pin, time::Duration};
 
@@ -18,7 +15,10 @@ use turnpoint_proto::{
     v1::{CreateRequest, RemoveRequest},
 };
 
-use crate::trace::{Call, Trace};
+use crate::{
+    tools::Unready,
+    trace::{Call, Trace},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
@@ -26,10 +26,8 @@ pub enum ReplayError {
     NoSuchTurn { turn: usize, turns: usize },
     #[error("cannot {what}")]
     Call { what: String, source: Box<Status> },
-    #[error("the root tree cannot run bash, which a replay needs: {0}")]
-    NoShell(String),
-    #[error("cannot make {home} in the sandbox: {cause}")]
-    NoHome { home: String, cause: String },
+    #[error(transparent)]
+    Unready(#[from] Unready),
     #[error("turn {turn} of the recording was not saved: {reason}")]
     NotSaved { turn: usize, reason: String },
     #[error("the restore went to the sandbox's turn {restored}, but turn {durable} was durable")]

@@ -28,13 +28,17 @@ impl FromStr for Speed {
     type Err = BadSpeed;
 
     fn from_str(text: &str) -> Result<Self, BadSpeed> {
-        text.parse().ok().filter(|&speed| speed > 0.0).map(Self).ok_or(BadSpeed)
+        Self::new(text.parse().or(Err(BadSpeed))?)
     }
 }
 
 impl Speed {
+    pub fn new(speed: f64) -> Result<Self, BadSpeed> {
+        if speed > 0.0 { Ok(Self(speed)) } else { Err(BadSpeed) }
+    }
+
     /// How long to wait for the model, given how long the previous turn's calls took just now.
-    pub(super) fn scale(self, wait: Wait, calls_took: Duration) -> Duration {
+    pub fn scale(self, wait: Wait, calls_took: Duration) -> Duration {
         let time =
             if wait.includes_calls { wait.time.saturating_sub(calls_took) } else { wait.time };
         Duration::try_from_secs_f64(time.as_secs_f64() / self.0).unwrap_or(Duration::MAX)

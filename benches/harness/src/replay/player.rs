@@ -1,9 +1,6 @@
 //! The agent's loop: wait for the model, pass the gate, call tools, end the turn.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use turnpoint_proto::{
@@ -14,18 +11,17 @@ use turnpoint_proto::{
     },
 };
 
-use super::{
-    Compared, CrashAt, Event, Played, ReplayError, Report, Speed, cannot,
-    tools::{Job, Outcome, Tools},
+use super::{Compared, CrashAt, Event, Played, ReplayError, Report, Speed, cannot};
+use crate::{
+    tools::{Memory, Outcome, Remote, Tools},
+    trace::Trace,
 };
-use crate::trace::Trace;
 
 /// All that the player needs in order to go on. It is the agent state of every turn.
 #[derive(Default, Serialize, Deserialize)]
 struct Position {
     turns_done: usize,
-    /// By the name that the recording gives them.
-    jobs: BTreeMap<String, Job>,
+    memory: Memory,
 }
 
 /// What the last `EndTurn` was given and answered, and so what a restore must bring back.
@@ -38,7 +34,7 @@ struct Ended {
 pub struct Player<'a, 't> {
     client: Client,
     sandbox: String,
-    tools: Tools<'t>,
+    machine: Remote,
     trace: &'t Trace,
     observe: &'a dyn Fn(Event<'_>),
     position: Position,
@@ -54,9 +50,9 @@ impl<'a, 't> Player<'a, 't> {
         observe: &'a dyn Fn(Event<'_>),
     ) -> Self {
         let sandbox = sandbox.to_owned();
-        let tools = Tools { client: client.clone(), sandbox: sandbox.clone(), trace };
+        let machine = Remote::new(client.clone(), &sandbox, Duration::ZERO);
         let (position, ended, report) = Default::default();
-        Self { client, sandbox, tools, trace, observe, position, ended, report }
+        Self { client, sandbox, machine, trace, observe, position, ended, report }
     }
 
     pub async fn play(
@@ -67,7 +63,7 @@ impl<'a, 't> Player<'a, 't> {
         let mut calls_took = Duration::ZERO;
         while let Some(recorded) = self.trace.turns.get(self.position.turns_done) {
             let turn = self.position.turns_done + 1;
-            let time = speed.scale(recorded.wait, calls_took);
+            let time = recorded.wait.map_or(Duration::ZERO, |wait| speed.scale(wait, calls_took));
             if !time.is_zero() {
                 (self.observe)(Event::Waiting { turn, time });
                 tokio::time::sleep(time).await;
@@ -124,7 +120,8 @@ impl<'a, 't> Player<'a, 't> {
         if let Some(last) = gate.last.filter(|_| self.report.played.len() + 1 < turn) {
             self.record(Turn { exposed_ms: last.exposed_ms.max(gate.exposed_ms), ..last })?;
         }
-        if turn == 1 && self.tools.prepare().await? {
+        let tools = Tools { machine: &self.machine, trace: self.trace };
+        if turn == 1 && tools.prepare().await? {
             (self.observe)(Event::MadeHome);
         }
 
@@ -132,10 +129,10 @@ impl<'a, 't> Player<'a, 't> {
         let mut outcomes = Vec::new();
         for call in &self.trace.turns[turn - 1].calls {
             (self.observe)(Event::Calling { turn, call });
-            let outcome = self.tools.call(&call.action, &mut self.position.jobs).await;
+            let outcome = tools.call(&call.action, &mut self.position.memory).await;
             let outcome = outcome.map_err(cannot(format!("play turn {turn}'s {}", call.tool)))?;
-            tracing::debug!(turn, tool = ?call.tool, ?outcome, "played a call");
-            outcomes.push(outcome);
+            tracing::debug!(turn, tool = ?call.tool, outcome.code, "played a call");
+            outcomes.push(Outcome { output: Vec::new(), ..outcome });
         }
         Ok((outcomes, start.elapsed()))
     }

@@ -2,8 +2,10 @@
 
 use turnpoint_proto::v1::{self, Verdict};
 
-use super::tools::Outcome;
-use crate::trace::{Call, Place, Turn};
+use crate::{
+    tools::Outcome,
+    trace::{Call, Place, Turn},
+};
 
 #[derive(Default)]
 pub struct Report<'t> {

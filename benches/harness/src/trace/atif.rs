@@ -1,16 +1,12 @@
 //! Reads Harbor's Agent Trajectory Interchange Format. Each step of the agent is a turn.
 
-use std::collections::BTreeMap;
-
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
     Call, Format, Place, Shell, Trace, TraceError, Turn, Wait,
-    atif_tools::{self, Recorded},
-    error::{decode, decode_raw, directory, seconds, to_value},
-    excerpt,
+    error::{decode, decode_raw, directory, gap, instant, seconds, to_value},
+    tools::{self, Recorded},
 };
 
 const DEFAULT_HOME: &str = "/app";
@@ -91,9 +87,9 @@ pub(super) fn read(agent: Option<&RawValue>, steps: &[&RawValue]) -> Result<Trac
         previous = step.timestamp.map(|timestamp| (place, timestamp));
     }
     let mut calls = turns.iter().flat_map(|turn| &turn.calls);
-    let in_terminal = calls.any(|call| call.tool == atif_tools::TERMINAL);
+    let in_terminal = calls.any(|call| tools::LASTING.contains(&call.tool.as_str()));
     let shell = if in_terminal { Shell::Lasting } else { Shell::Homing };
-    Ok(Trace { format: Format::Atif, home, shell, environment: BTreeMap::new(), turns })
+    Ok(Trace::new(Format::Atif, home, shell, turns))
 }
 
 fn home(agent: Option<&RawValue>) -> Result<String, String> {
@@ -105,17 +101,25 @@ fn home(agent: Option<&RawValue>) -> Result<String, String> {
 }
 
 impl Step {
-    fn wait(&self, place: Place, previous: Option<&(Place, String)>) -> Result<Wait, TraceError> {
-        let llm_seconds = self.extra.as_ref().and_then(|extra| extra.llm_seconds);
-        let (time, includes_calls) = match (llm_seconds, &self.timestamp, previous) {
-            (Some(llm_seconds), ..) => (seconds("extra.llm_seconds", llm_seconds), false),
-            (None, Some(now), Some((previous, then))) => {
-                let gap = instant(place, now)?.duration_since(instant(*previous, then)?);
-                (seconds("the gap since the last step", gap.as_secs_f64().max(0.0)), true)
+    fn wait(
+        &self,
+        place: Place,
+        previous: Option<&(Place, String)>,
+    ) -> Result<Option<Wait>, TraceError> {
+        let at = |place: Place, text: &str| instant(text).map_err(|cause| place.broken(cause));
+        let wait = match (
+            self.extra.as_ref().and_then(|extra| extra.llm_seconds),
+            &self.timestamp,
+            previous,
+        ) {
+            (Some(time), ..) => seconds("extra.llm_seconds", time)
+                .map(|time| Some(Wait { time, includes_calls: false })),
+            (None, Some(now), Some((earlier, then))) => {
+                gap(Some(at(*earlier, then)?), Some(at(place, now)?), true)
             }
-            _ => return Ok(Wait::default()),
+            _ => Ok(None),
         };
-        Ok(Wait { time: time.map_err(|cause| place.broken(cause))?, includes_calls })
+        wait.map_err(|cause| place.broken(cause))
     }
 
     fn calls(&self, home: &str) -> Result<Vec<Call>, String> {
@@ -136,26 +140,14 @@ impl Step {
                 answer: result.and_then(|result| result.content.as_str()).unwrap_or_default(),
                 failed: failed.or(step_failed.filter(|_| is_alone)),
             };
-            let tool = call.function_name.clone();
-            let action = recorded.action(home).map_err(|cause| format!("{tool}: {cause}"))?;
-            Ok(Call { tool, action, succeeded: recorded.failed.map(|failed| !failed) })
+            recorded.call(home)
         };
         calls.iter().map(read).collect()
     }
 }
 
-/// Only gaps matter, so a time with no offset may be taken as UTC.
-fn instant(place: Place, text: &str) -> Result<Timestamp, TraceError> {
-    let as_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
-    text.parse().or_else(as_utc).map_err(|_| {
-        place.broken(format!("timestamp {:?} is not an ISO 8601 time", excerpt(text, 40)))
-    })
-}
-
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use serde_json::json;
 
     use super::*;
@@ -175,12 +167,11 @@ mod tests {
             {"step_id": 5, "source": "agent", "tool_calls": null, "extra": null},
         ]));
         let turns = trace.unwrap().turns.into_iter();
-        let seen: Vec<_> = turns.map(|t| (t.place, t.wait.time, t.wait.includes_calls)).collect();
-        let expected = [(2, 3000, true), (3, 1500, false), (4, 0, true), (5, 0, false)];
-        assert_eq!(
-            seen,
-            expected.map(|(id, ms, gap)| (Place::Step(id), Duration::from_millis(ms), gap))
-        );
+        let seen =
+            turns.map(|t| (t.place, t.wait.map(|it| (it.time.as_millis(), it.includes_calls))));
+        let expected =
+            [(2, Some((3000, true))), (3, Some((1500, false))), (4, Some((0, true))), (5, None)];
+        assert_eq!(Vec::from_iter(seen), expected.map(|(id, wait)| (Place::Step(id), wait)));
     }
 
     #[test]
@@ -194,7 +185,7 @@ mod tests {
         }]));
         let calls = &trace.unwrap().turns[0].calls;
         assert_eq!(calls[0].action, Action::Skip(Skip::Failed));
-        assert_eq!(calls[1].action, Action::Write { path: "/f".into(), content: "b".into() });
+        assert_eq!(calls[1].action, Action::write("/f".into(), "b".into()));
         assert_eq!(calls.iter().map(Call::expected).collect::<Vec<_>>(), [None, Some(true), None]);
         assert!(calls[2].reaches_sandbox());
     }
@@ -219,9 +210,9 @@ mod tests {
             (call("Bash", json!({"command": "a\0"})), "step 2: Bash: command holds a NUL"),
             (
                 call("bash_command", json!({"keystrokes": "C-c"})),
-                "step 2: bash_command: the keys \"C-c\"",
+                "none of its calls can be replayed: bash_command (its keys",
             ),
-            (call("browse", json!({})), "none of its tools can be replayed (browse)"),
+            (call("browse", json!({})), "none of its calls can be replayed: browse (the tool"),
         ] {
             let first = json!({"source": "user", "timestamp": "2026-01-01T10:00:00Z"});
             let error = parse(json!([first, step])).unwrap_err().to_string();

@@ -1,17 +1,17 @@
-//! Loads a trace's file and works out its format.
+//! Works out a trace's format from its content.
 
-use std::{borrow::Cow, fs::File, io::Read, path::Path};
+use std::path::Path;
 
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::value::RawValue;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 use serde_path_to_error::Segment;
 
-use super::{Place, Trace, TraceError, atif, excerpt, mini_swe};
+use super::{
+    Place, Trace, TraceError, atif, claude, excerpt, journal, mini_swe, openhands, swe_agent, text,
+};
 
-pub const MAX_TRACE_BYTES: u64 = 256 << 20;
-
-/// The top-level fields of every format that we know. Steps and messages are left as text, to be
-/// decoded one at a time: that bounds memory, and lets an error name the one at fault.
+/// The top-level fields of every format that is one object. Lists are left as text, to be decoded an
+/// item at a time: that bounds memory, and lets an error name the one at fault.
 #[derive(Deserialize)]
 struct Top<'a> {
     schema_version: Option<String>,
@@ -24,46 +24,42 @@ struct Top<'a> {
     info: Option<&'a RawValue>,
     #[serde(borrow)]
     messages: Option<Vec<&'a RawValue>>,
-    trajectory: Option<IgnoredAny>,
+    #[serde(borrow)]
+    trajectory: Option<Vec<&'a RawValue>>,
+    #[serde(borrow)]
+    history: Option<Vec<&'a RawValue>>,
 }
 
-#[derive(Deserialize)]
-struct ListItem {
-    action: Option<IgnoredAny>,
-    observation: Option<IgnoredAny>,
-    source: Option<IgnoredAny>,
-    step_id: Option<IgnoredAny>,
-}
+type Reader = fn(&[&RawValue]) -> Result<Trace, TraceError>;
 
 impl Trace {
     pub fn read(path: &Path) -> Result<Self, TraceError> {
-        let file = File::open(path)?;
-        if file.metadata()?.len() > MAX_TRACE_BYTES {
-            return Err(TraceError::TooLarge);
-        }
-        // A pipe has no length to check.
-        let mut bytes = Vec::new();
-        if file.take(MAX_TRACE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_TRACE_BYTES {
-            return Err(TraceError::TooLarge);
-        }
-        Self::parse(&bytes)
+        Self::parse(&text::load(path)?)
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, TraceError> {
-        let text = text(bytes)?;
+        let text = text::decode(bytes)?;
         let text = text.trim_start_matches('\u{feff}');
-        let trace = match text.trim_start().chars().next() {
-            None => Err(TraceError::Empty),
-            Some('{') => from_object(json(text)?),
-            Some('[') => Err(name_list(json(text)?)),
-            Some(_) => Err(other(&format!("not JSON (it starts {:?})", excerpt(text, 30)))),
+        let first = text.trim_start().chars().next().ok_or(TraceError::Empty)?;
+        if !matches!(first, '{' | '[') {
+            return Err(other(&format!("not JSON (it starts {:?})", excerpt(text, 30))));
+        }
+        text::check_shape(text)?;
+        let documents = documents(text);
+        let trace = match documents {
+            Ok(lines) if lines.len() > 1 => from_list(&lines),
+            Err(error @ TraceError::Broken { place: Place::Entry(2..), .. }) => Err(error),
+            _ if first == '[' => from_list(&json::<Vec<_>>(text)?),
+            documents => from_object(json(text)?, &documents?),
         }?;
         if trace.turns.is_empty() {
             return Err(TraceError::NoTurns);
         }
-        let unknown: Vec<_> = trace.unknown_tools().into_keys().collect();
-        if !unknown.is_empty() && !trace.turns.iter().any(|turn| turn.reaches_sandbox()) {
-            return Err(TraceError::NoKnownTools(excerpt(&unknown.join(", "), 120)));
+        let left_out = Vec::from_iter(
+            trace.unplayable().into_keys().map(|(tool, why)| format!("{tool} ({why})")),
+        );
+        if !left_out.is_empty() && !trace.turns.iter().any(|turn| turn.reaches_sandbox()) {
+            return Err(TraceError::NothingToPlay(excerpt(&left_out.join(", "), 200)));
         }
         Ok(trace)
     }
@@ -73,94 +69,93 @@ fn other(format: &str) -> TraceError {
     TraceError::OtherFormat(format.to_owned())
 }
 
-fn text(bytes: &[u8]) -> Result<Cow<'_, str>, TraceError> {
-    match bytes {
-        [0x1f, 0x8b, ..] => Err(other("a gzip file, which must be unpacked first")),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Err(other("a zstd file, which must be unpacked first")),
-        [b'P', b'K', 3, 4, ..] => Err(other("a zip archive, which must be unpacked first")),
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).map(Cow::from).map_err(|error| {
-            let breaks = bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n');
-            TraceError::NotText { line: breaks.count() + 1 }
-        }),
-    }
-}
-
-/// What a redirection in Windows PowerShell writes.
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'static, str>, TraceError> {
-    let mut text = String::new();
-    for c in char::decode_utf16(bytes.as_chunks().0.iter().map(|&pair| unit(pair))) {
-        match c {
-            Ok(c) => text.push(c),
-            Err(_) => return Err(TraceError::NotText { line: text.matches('\n').count() + 1 }),
-        }
-    }
-    Ok(text.into())
+/// One, or those of JSON Lines.
+fn documents(text: &str) -> Result<Vec<&RawValue>, TraceError> {
+    let documents = (1..).zip(serde_json::Deserializer::from_str(text).into_iter());
+    documents
+        .map(|(number, it)| it.map_err(|error| Place::Entry(number).broken(syntax(&error))))
+        .collect()
 }
 
 fn json<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, TraceError> {
-    let mut parser = serde_json::Deserializer::from_str(text);
-    let value = serde_path_to_error::deserialize(&mut parser).map_err(explain)?;
-    if let Err(error) = parser.end() {
-        let values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-        return Err(match values.take(2).flatten().count() {
-            2 => other("JSON Lines, or several JSON documents in one file"),
-            _ => TraceError::Malformed(format!("it is not valid JSON: {error}")),
-        });
-    }
-    Ok(value)
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(explain)
+}
+
+fn syntax(error: &serde_json::Error) -> String {
+    format!("{}: {error}", if error.is_eof() { "the file is cut short" } else { "not valid JSON" })
 }
 
 fn explain(error: serde_path_to_error::Error<serde_json::Error>) -> TraceError {
-    let inner = error.inner();
-    let cause = match (inner.is_eof(), inner.is_syntax()) {
-        (true, _) => format!("the file is cut short: {inner}"),
-        (_, true) => format!("not valid JSON: {inner}"),
-        _ => excerpt(&error.to_string(), 200),
+    let cause = match error.inner() {
+        inner if inner.is_data() => excerpt(&error.to_string(), 200),
+        inner => syntax(inner),
     };
-    let mut path = error.path().iter();
-    let (Some(Segment::Map { key }), Some(Segment::Seq { index })) = (path.next(), path.next())
-    else {
-        return TraceError::Malformed(cause);
+    let place = match Vec::from_iter(error.path().iter().take(2))[..] {
+        [Segment::Seq { index }, ..] => Place::Entry(*index as u64 + 1),
+        [Segment::Map { key }, Segment::Seq { index }] if key == "messages" => {
+            Place::Message(*index as u64 + 1)
+        }
+        [Segment::Map { key }, Segment::Seq { index }] if key == "steps" || key == "trajectory" => {
+            Place::Step(*index as u64 + 1)
+        }
+        _ => return TraceError::Malformed(cause),
     };
-    match key.as_str() {
-        "steps" => Place::Step(*index as u64 + 1).broken(cause),
-        "messages" => Place::Message(*index as u64 + 1).broken(cause),
-        _ => TraceError::Malformed(cause),
-    }
+    place.broken(cause)
 }
 
-fn from_object(top: Top<'_>) -> Result<Trace, TraceError> {
+/// `whole` is the same object, as a list of one line.
+fn from_object(top: Top<'_>, whole: &[&RawValue]) -> Result<Trace, TraceError> {
     let missing = |field| TraceError::Malformed(format!("it has no `{field}`"));
     match (top.schema_version.as_deref(), top.trajectory_format.as_deref()) {
         (Some(version), _) if version.starts_with("ATIF-v1.") => {
             atif::read(top.agent, &top.steps.ok_or_else(|| missing("steps"))?)
         }
-        (_, Some("mini-swe-agent-1")) => {
+        (_, Some("mini-swe-agent-1" | "mini-swe-agent-1.1")) => {
             mini_swe::read(top.info, &top.messages.ok_or_else(|| missing("messages"))?)
         }
         (_, Some(name)) | (Some(name), _) => {
             Err(other(&format!("in the format {:?}", excerpt(name, 40))))
         }
-        _ if top.trajectory.is_some() => Err(other("a SWE-agent trajectory")),
         _ if top.steps.is_some() => Err(other("a list of steps with no `schema_version`")),
         _ if top.messages.is_some() => Err(other("a chat log with no `trajectory_format`")),
-        _ => Err(other("JSON of an unknown kind")),
+        _ => {
+            let inner = top.trajectory.as_deref().or(top.history.as_deref());
+            match (inner.and_then(reader_of), &top.trajectory) {
+                (Some(read), _) => read(inner.unwrap_or_default()),
+                (None, Some(steps)) => swe_agent::read(top.info, steps),
+                (None, None) => {
+                    reader_of(whole).ok_or_else(|| other("JSON of an unknown kind"))?(whole)
+                }
+            }
+        }
     }
 }
 
-fn name_list(items: Vec<&RawValue>) -> TraceError {
-    match items.first().and_then(|item| serde_json::from_str(item.get()).ok()) {
-        Some(ListItem { step_id: Some(_), .. }) => {
+fn from_list(items: &[&RawValue]) -> Result<Trace, TraceError> {
+    let unknown = || match first_of(items) {
+        first if first.get("step_id").is_some() => {
             other("a list of steps with no `schema_version`")
         }
-        Some(ListItem { source: Some(_), action, observation, .. })
-            if action.is_some() || observation.is_some() =>
-        {
-            other("an OpenHands event log")
+        first if first.get("history").is_some() => {
+            other("several runs in one file, which must be split first")
         }
-        _ => other("a JSON list, not one trace"),
+        _ => other("a list of an unknown kind"),
+    };
+    reader_of(items).ok_or_else(unknown)?(items)
+}
+
+fn first_of(items: &[&RawValue]) -> Value {
+    items.first().and_then(|item| serde_json::from_str(item.get()).ok()).unwrap_or_default()
+}
+
+fn reader_of(items: &[&RawValue]) -> Option<Reader> {
+    let first = first_of(items);
+    let has = |field| first.get(field).is_some();
+    match () {
+        () if has("source") && (has("action") || has("observation")) => Some(openhands::read),
+        () if has("kind") && has("detail") => Some(journal::read),
+        () if first["type"].is_string() => Some(claude::read),
+        () => None,
     }
 }
 
@@ -200,12 +195,12 @@ mod tests {
             (b"hello", "not JSON"),
             (b"\x1f\x8b\x08", "gzip"),
             (b"{\n\"a\": \"\xe9\"}", "line 2 is not UTF-8"),
-            (b"{}\n{}\n", "JSON Lines"),
-            (b"{} }", "not valid JSON: trailing characters"),
-            (br#"{"trajectory": []}"#, "SWE-agent"),
-            (br#"[{"source": "user", "action": "message"}]"#, "OpenHands"),
+            (b"{}\n{}\n", "a list of an unknown kind"),
+            (b"{} }", "entry 2: not valid JSON"),
+            (b"{\"type\": \"system\"}\n{\"type\": \"ass", "entry 2: the file is cut short"),
+            (br#"[{"step_id": 1}]"#, "no `schema_version`"),
             (br#"{"schema_version": "ATIF-v2.0", "steps": []}"#, "ATIF-v2.0"),
-            (br#"{"trajectory_format": "mini-swe-agent-1.1"}"#, "mini-swe-agent-1.1"),
+            (br#"{"trajectory_format": "mini-swe-agent-2"}"#, "mini-swe-agent-2"),
             (br#"{"schema_version": "ATIF-v1.7"}"#, "it has no `steps`"),
             (br#"{"schema_version": "ATIF-v1.7", "steps": []}"#, "no turn"),
             (cut_short, "step 2: the file is cut short"),
@@ -217,9 +212,19 @@ mod tests {
     }
 
     #[test]
+    fn nesting_is_limited_but_not_in_strings() {
+        let with = |extra: String| {
+            Trace::parse(SCRIPTED.replacen('{', &format!("{{\n\"x\": {extra},"), 1).as_bytes())
+        };
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(with(nested(99)).is_ok() && with(format!(r#""\"{}""#, "[".repeat(500))).is_ok());
+        assert!(matches!(with(nested(100)), Err(TraceError::TooDeep { line: 2 })));
+    }
+
+    #[test]
     fn a_file_past_the_limit_is_refused() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        file.as_file().set_len(MAX_TRACE_BYTES + 1).unwrap();
+        file.as_file().set_len(text::MAX_TRACE_BYTES + 1).unwrap();
         assert!(matches!(Trace::read(file.path()), Err(TraceError::TooLarge)));
     }
 }

@@ -1,14 +1,16 @@
-//! Reads mini-swe-agent 1's trajectories. Each message of the assistant is a turn.
+//! Reads mini-swe-agent's trajectories. Each answer of the model is a turn.
+//!
+//! In format 1 its command is in its text. In 1.1 its commands are listed in `extra.actions`.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use regex_lite::Regex;
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::{
-    Action, Call, Format, Place, Shell, Trace, TraceError, Turn, Wait,
-    error::{argument, decode_raw, directory, seconds},
+    Action, Call, Format, Place, Shell, Trace, TraceError, Turn,
+    error::{argument, decode_all, decode_raw, directory, gap, seconds},
 };
 
 const DEFAULT_HOME: &str = "/testbed";
@@ -23,6 +25,7 @@ static BLOCK: LazyLock<Regex> =
 #[derive(Default, Deserialize)]
 struct Info {
     exit_status: Option<String>,
+    submission: Option<String>,
     config: Option<Config>,
 }
 
@@ -40,50 +43,72 @@ struct Environment {
 
 #[derive(Deserialize)]
 struct Message {
-    role: Role,
-    content: Content,
+    /// A message in the form of the Responses API has none.
+    role: Option<String>,
+    content: Option<Content>,
     extra: Option<Extra>,
 }
 
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Role {
-    Assistant,
-    User,
-    System,
-}
-
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "expected text, or a list of parts that have `text`")]
+#[serde(untagged, expecting = "expected text, or a list of parts")]
 enum Content {
     Text(String),
     /// The form that prompt caching leaves.
     Parts(Vec<Part>),
-    Null(()),
 }
 
 #[derive(Deserialize)]
 struct Part {
-    text: String,
+    text: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Extra {
-    response: Option<Response>,
+    #[serde(default)]
+    response: Value,
+    actions: Option<Vec<Listed>>,
+    returncode: Option<i64>,
+    timestamp: Option<f64>,
 }
 
 #[derive(Deserialize)]
-struct Response {
-    created: Option<f64>,
+struct Listed {
+    command: String,
 }
 
 impl Message {
     fn text(&self) -> String {
         match &self.content {
-            Content::Text(text) => text.clone(),
-            Content::Parts(parts) => parts.iter().map(|part| part.text.as_str()).collect(),
-            Content::Null(()) => String::new(),
+            Some(Content::Text(text)) => text.clone(),
+            Some(Content::Parts(parts)) => {
+                parts.iter().filter_map(|part| part.text.as_deref()).collect()
+            }
+            None => String::new(),
         }
+    }
+
+    fn is_the_models(&self) -> bool {
+        self.role.as_deref() == Some("assistant") || self.listed().is_some()
+    }
+
+    fn listed(&self) -> Option<&[Listed]> {
+        self.extra.as_ref()?.actions.as_deref()
+    }
+
+    fn commands(&self) -> Vec<String> {
+        let listed = self.listed().map(|all| all.iter().map(|it| it.command.clone()).collect());
+        listed.unwrap_or_else(|| Vec::from_iter(command(&self.text())))
+    }
+
+    fn succeeded(&self) -> Option<bool> {
+        let code = self.extra.as_ref().and_then(|extra| extra.returncode);
+        code.map(|code| code == 0).or_else(|| outcome(&self.text()))
+    }
+
+    fn time(&self) -> Option<f64> {
+        let extra = self.extra.as_ref()?;
+        let time = extra.timestamp.or(extra.response["created"].as_f64())?;
+        Some(if time > MAX_UNIX_S { time / 1000.0 } else { time })
     }
 }
 
@@ -98,42 +123,42 @@ pub(super) fn read(info: Option<&RawValue>, raw: &[&RawValue]) -> Result<Trace, 
     let timeout = seconds("config.environment.timeout", timeout).map_err(bad_info)?;
     let submitted = info.exit_status.as_deref() == Some("Submitted");
 
-    let places = (1..).map(Place::Message);
-    let decoded =
-        places.clone().zip(raw).map(|(place, raw)| decode_raw(raw).map_err(|c| place.broken(c)));
-    let messages: Vec<Message> = decoded.collect::<Result<_, _>>()?;
-
-    let mut turns = Vec::new();
-    let mut previous = None;
-    for (index, (place, message)) in places.zip(&messages).enumerate() {
-        if message.role != Role::Assistant {
+    let messages: Vec<(_, Message)> = decode_all(raw, Place::Message)?;
+    // The last known time, and whether commands have run since.
+    let (mut turns, mut previous) = (Vec::new(), (None, false));
+    for (index, &(place, ref message)) in messages.iter().enumerate() {
+        if !message.is_the_models() {
+            previous = message.time().map_or(previous, |time| (Some(time), false));
             continue;
         }
-        let created = message.extra.as_ref().and_then(|extra| extra.response.as_ref()?.created);
-        let created = created.map(|time| if time > MAX_UNIX_S { time / 1000.0 } else { time });
-        let gap =
-            created.zip(previous).map_or(0.0, |(now, then): (f64, f64)| (now - then).max(0.0));
-        let time = seconds("the gap since the last response", gap).map_err(|c| place.broken(c))?;
-        previous = created;
+        let wait =
+            gap(previous.0, message.time(), previous.1).map_err(|cause| place.broken(cause))?;
+        previous = (message.time(), true);
 
+        let mut answers =
+            messages[index + 1..].iter().map(|it| &it.1).take_while(|it| !it.is_the_models());
         let mut calls = Vec::new();
-        if let Some(script) = command(&message.text()) {
+        for script in message.commands() {
             let script = argument("the command", script).map_err(|cause| place.broken(cause))?;
-            let answer = messages.get(index + 1).filter(|next| next.role == Role::User);
             // The command that submits is answered with the submission alone.
             let submits = submitted && index + 2 == messages.len();
             let succeeded =
-                answer.and_then(|answer| outcome(&answer.text()).or(submits.then_some(true)));
+                answers.next().and_then(|answer| answer.succeeded().or(submits.then_some(true)));
             calls.push(Call {
                 tool: "bash".to_owned(),
                 action: Action::Run { script, timeout },
                 succeeded,
             });
         }
-        turns.push(Turn { place, wait: Wait { time, includes_calls: true }, calls });
+        turns.push(Turn { place, wait, calls });
     }
-    let environment = env.unwrap_or_default();
-    Ok(Trace { format: Format::MiniSweAgent, home, shell: Shell::Fresh, environment, turns })
+    let (environment, submission) =
+        (env.unwrap_or_default(), info.submission.filter(|_| submitted));
+    Ok(Trace {
+        environment,
+        submission,
+        ..Trace::new(Format::MiniSweAgent, home, Shell::Fresh, turns)
+    })
 }
 
 /// A message with no block, or with several, ran nothing.
@@ -156,7 +181,7 @@ fn outcome(answer: &str) -> Option<bool> {
 mod tests {
     use std::time::Duration;
 
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -199,9 +224,31 @@ mod tests {
                 ("git diff", Some(true))
             ]
         );
-        let waits: Vec<_> = trace.turns.iter().map(|turn| turn.wait.time.as_secs()).collect();
-        assert_eq!(waits, [0, 4, 0, 7, 65]);
+        let waits: Vec<_> =
+            trace.turns.iter().filter_map(|turn| Some(turn.wait?.time.as_secs())).collect();
+        assert_eq!(waits, [4, 0, 7, 65]);
         assert_eq!((trace.home.as_str(), trace.turns[4].place), ("/testbed", Place::Message(10)));
+    }
+
+    #[test]
+    fn format_1_1_lists_its_commands_and_times_their_answers() {
+        let lists = |commands: &[&str], time| {
+            let actions = Vec::from_iter(commands.iter().map(|it| json!({"command": it})));
+            json!({"content": "```bash\nquoted\n```", "extra": {"actions": actions, "timestamp": time}})
+        };
+        let ended =
+            |code, time| json!({"role": "tool", "extra": {"returncode": code, "timestamp": time}});
+        let messages = json!([
+            lists(&["true", "false"], 10.0), ended(0, 11.0), ended(1, 12.0),
+            lists(&["git diff"], 14.5), {"role": "exit", "content": "diff"},
+        ]);
+        let trace =
+            parse(json!({"exit_status": "Submitted", "submission": "diff"}), messages).unwrap();
+        let calls = Vec::from_iter(trace.calls().map(|call| (call.subject(), call.expected())));
+        assert_eq!(calls, [("true", Some(true)), ("false", Some(false)), ("git diff", Some(true))]);
+        let wait = trace.turns[1].wait.unwrap();
+        assert_eq!((wait.time.as_millis(), wait.includes_calls), (2500, false));
+        assert_eq!(trace.submission.as_deref(), Some("diff"));
     }
 
     #[test]
@@ -221,17 +268,19 @@ mod tests {
     #[test]
     fn times_in_milliseconds_are_recognised() {
         let messages = json!([says("", 1_763_510_882_000), says("", 1_763_510_887_500)]);
-        let wait = parse(json!({}), messages).unwrap().turns[1].wait;
+        let wait = parse(json!({}), messages).unwrap().turns[1].wait.unwrap();
         assert_eq!(wait.time, Duration::from_millis(5500));
     }
 
     #[test]
     fn an_error_names_the_message_and_the_cause() {
         for (message, expected) in [
-            (json!({"content": ""}), "message 2: missing field `role`"),
-            (json!({"role": "assistant"}), "message 2: missing field `content`"),
+            (
+                json!({"extra": {"actions": [{}]}}),
+                "message 2: extra.actions[0]: missing field `command`",
+            ),
             (json!({"role": "assistant", "content": 5}), "message 2: content: expected text"),
-            (says("", 1_000_000_000), "message 2: the gap since the last response is"),
+            (says("", 1_000_000_000), "message 2: the gap before it is"),
         ] {
             let error = parse(json!({}), json!([says("", 1), message])).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error:?} is not {expected:?}");

@@ -1,15 +1,23 @@
 //! A recording, in the one form that every reader gives and the player takes.
 
 mod atif;
-mod atif_tools;
+mod call;
+mod claude;
+mod editor;
 mod error;
 mod file;
+mod journal;
 mod mini_swe;
+mod openhands;
+mod swe_agent;
+mod text;
+mod tools;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
+pub use call::{Action, Call, Replacement, Skip};
 pub use error::{Place, TraceError};
-pub use file::MAX_TRACE_BYTES;
+pub use text::{MAX_TRACE_BYTES, decode as decode_text};
 
 #[derive(Debug, PartialEq)]
 pub struct Trace {
@@ -20,34 +28,59 @@ pub struct Trace {
     pub environment: BTreeMap<String, String>,
     /// Never empty. Users count them from 1.
     pub turns: Vec<Turn>,
+    /// What its last command printed as the run's result, if the recording has that.
+    pub submission: Option<String>,
 }
 
 impl Trace {
+    fn new(format: Format, home: String, shell: Shell, turns: Vec<Turn>) -> Self {
+        Self { format, home, shell, environment: BTreeMap::new(), turns, submission: None }
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
         self.turns.iter().flat_map(|turn| &turn.calls)
     }
 
-    /// The tools that a replay leaves out though they may have changed something, with how often.
-    pub fn unknown_tools(&self) -> BTreeMap<&str, usize> {
-        let mut tools = BTreeMap::new();
-        for call in self.calls().filter(|call| call.action == Action::Skip(Skip::UnknownTool)) {
-            *tools.entry(call.tool.as_str()).or_default() += 1;
+    /// The calls that a replay leaves out though they may have changed something: how many there are
+    /// of each tool, for each reason.
+    pub fn unplayable(&self) -> BTreeMap<(&str, &'static str), usize> {
+        let mut counts = BTreeMap::new();
+        for call in self.calls() {
+            if let Action::Skip(Skip::Unplayable(why)) = call.action {
+                *counts.entry((call.tool.as_str(), why)).or_default() += 1;
+            }
         }
-        tools
+        counts
     }
+}
+
+/// A submission without what differs by the agent or the terminal that took it.
+pub fn plain_submission(output: &str) -> String {
+    let output = output.trim_start();
+    let markers = ["COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT", "MINI_SWE_AGENT_FINAL_OUTPUT"];
+    let rest = markers.iter().find_map(|marker| output.strip_prefix(marker));
+    rest.unwrap_or(output).trim().replace("\r\n", "\n")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Atif,
+    ClaudeCode,
+    Journal,
     MiniSweAgent,
+    OpenHands,
+    SweAgent,
 }
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Atif => "ATIF",
+            Self::ClaudeCode => "Claude Code",
+            Self::Journal => "Turnpoint journal",
             Self::MiniSweAgent => "mini-swe-agent",
+            Self::OpenHands => "OpenHands",
+            Self::SweAgent => "SWE-agent",
         })
     }
 }
@@ -66,8 +99,8 @@ pub enum Shell {
 #[derive(Debug, PartialEq)]
 pub struct Turn {
     pub place: Place,
-    /// The wait for the model that came before this turn.
-    pub wait: Wait,
+    /// The wait for the model that came before this turn, if the recording has it.
+    pub wait: Option<Wait>,
     pub calls: Vec<Call>,
 }
 
@@ -81,92 +114,11 @@ impl Turn {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wait {
     pub time: Duration,
     /// It is a gap between two timestamps, so the previous turn's calls are part of it.
     pub includes_calls: bool,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Call {
-    /// The tool's name in the recording.
-    pub tool: String,
-    pub action: Action,
-    /// Whether it succeeded in the recording, if that says.
-    pub succeeded: Option<bool>,
-}
-
-impl Call {
-    pub fn reaches_sandbox(&self) -> bool {
-        !matches!(self.action, Action::Skip(_))
-    }
-
-    /// The outcome that a replay is compared with. A listing and a look at a job's output succeed
-    /// whatever they find, so their agreeing would show nothing.
-    pub fn expected(&self) -> Option<bool> {
-        match self.action {
-            Action::Glob { .. } | Action::JobOutput { .. } | Action::Skip(_) => None,
-            _ => self.succeeded,
-        }
-    }
-
-    /// What the call is about, in full. This is recorded text, and is not escaped.
-    pub fn subject(&self) -> &str {
-        match &self.action {
-            Action::Run { script, .. } | Action::Start { script, .. } => script,
-            Action::Write { path, .. } | Action::Edit { path, .. } | Action::Read { path } => path,
-            Action::Glob { pattern, .. } => pattern,
-            Action::JobOutput { job } => job,
-            Action::Skip(Skip::AgentOnly) => "(skipped: never reaches the sandbox)",
-            Action::Skip(Skip::Failed) => "(skipped: failed in the recording)",
-            Action::Skip(Skip::UnknownTool) => "(skipped: unknown tool)",
-        }
-    }
-}
-
-/// What a call does in the sandbox. Paths are absolute.
-#[derive(Debug, PartialEq)]
-pub enum Action {
-    Run {
-        script: String,
-        timeout: Duration,
-    },
-    /// Starts a background job, which the recording knows as `job`.
-    Start {
-        script: String,
-        job: Option<String>,
-    },
-    JobOutput {
-        job: String,
-    },
-    Write {
-        path: String,
-        content: String,
-    },
-    Edit {
-        path: String,
-        old: String,
-        new: String,
-        all: bool,
-    },
-    Read {
-        path: String,
-    },
-    Glob {
-        directory: String,
-        pattern: String,
-    },
-    Skip(Skip),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Skip {
-    /// The tool lives in the agent, as its to-do list does.
-    AgentOnly,
-    /// The agent's own checks refused the call, so it changed nothing.
-    Failed,
-    UnknownTool,
 }
 
 /// The start of a text on one line, for a message.

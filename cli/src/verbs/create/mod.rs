@@ -76,6 +76,9 @@ pub struct Create {
     /// have wildcards, and be repeated
     #[arg(long, value_name = "GLOB")]
     ignore: Vec<String>,
+    /// Keep uploads and commands' input in its journal, so that the run can be replayed whole
+    #[arg(long)]
+    record_input: bool,
     #[command(flatten)]
     request: RequestId,
 }
@@ -110,8 +113,10 @@ impl Create {
                 accept_files_only: self.accept_files_only,
                 gate_deadline_ms: self.gate_deadline,
                 fail_open: self.fail_open,
+                accept_inexact: false,
             }),
             ignored: self.ignore,
+            record_input: self.record_input,
             request_id: self.request.id(),
         };
         let progress = async || {

@@ -35,7 +35,8 @@ const ONE_INTERRUPT: Duration = Duration::from_millis(500);
 
 With --json, stdout is the `log --json` of the sandbox, and the report goes to stderr.")]
 pub struct Replay {
-    /// An ATIF or mini-swe-agent recording, of up to 256 MiB
+    /// A recording of up to 1 GiB: ATIF, mini-swe-agent, SWE-agent, OpenHands, Claude Code's
+    /// stream-json, or what `journal --json` prints
     trace: PathBuf,
     /// The root tree to play it in, which needs bash
     #[arg(long, value_name = "DIR|TAR", value_parser = units::absolute)]
@@ -64,9 +65,9 @@ impl Replay {
         let trace = Trace::read(&self.trace);
         let trace = trace.with_context(|| format!("cannot replay {}", self.trace.display()))?;
         let crash_at = self.crash_at.map(|at| at.within(&trace)).transpose()?;
-        for (tool, calls) in trace.unknown_tools() {
+        for ((tool, why), calls) in trace.unplayable() {
             let (tool, calls) = (excerpt(tool, 60), count(calls, "call"));
-            output::note(&format!("skipping {calls} of the unknown tool {tool}"));
+            output::note(&format!("skipping {calls} of {tool}: {why}"));
         }
         let Some(rootfs) = self.rootfs.filter(|_| !self.dry_run) else {
             return plan::print(&trace, context.json);

@@ -15,7 +15,8 @@ pub fn print(trace: &Trace, json: bool) -> Result<()> {
     }
     let mut rows = Vec::new();
     for (number, turn) in turns {
-        let mut start = [number.to_string(), format!("{:.1} s", turn.wait.time.as_secs_f64())];
+        let wait = turn.wait.map_or("-".into(), |wait| format!("{:.1} s", wait.time.as_secs_f64()));
+        let mut start = [number.to_string(), wait];
         let mut row = |tool: &str, recorded: &str, subject: &str| {
             let [number, wait] = std::mem::take(&mut start);
             rows.push([number, wait, excerpt(tool, 24), recorded.to_owned(), excerpt(subject, 70)]);
@@ -48,7 +49,7 @@ fn turn_json(number: usize, turn: &Turn) -> Value {
     };
     json!({
         "turn": number,
-        "wait_ms": turn.wait.time.as_millis(),
+        "wait_ms": turn.wait.map(|wait| wait.time.as_millis()),
         "calls": turn.calls.iter().map(call_json).collect::<Vec<_>>(),
     })
 }

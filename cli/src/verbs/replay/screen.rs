@@ -123,9 +123,11 @@ impl<'a> Screen<'a> {
         })?;
         for Compared { turn, place, call, outcome } in differing {
             self.line(&format!("  turn {turn} ({place}): {}", call_text(call)))?;
-            self.line(&match outcome {
-                Ok(()) => "    failed in the recording, but succeeded here".to_owned(),
-                Err(why) => format!("    succeeded in the recording, but failed here: {why}"),
+            self.line(&match outcome.is_ok() {
+                true => "    failed in the recording, but succeeded here".to_owned(),
+                false => {
+                    format!("    succeeded in the recording, but failed here: {}", outcome.why)
+                }
             })?;
         }
         if kept {

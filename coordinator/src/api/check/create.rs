@@ -61,6 +61,7 @@ pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
         shares: shares.collect::<Result<_>>()?,
         labels: labels(request.labels)?,
         lifetime_ms,
+        record_input: request.record_input,
         ..Spec::default()
     };
     Ok((Recipe { origin, copies }, spec))
@@ -82,13 +83,18 @@ fn limits(limits: Option<v1::Limits>) -> Result<Limits> {
 }
 
 fn policy(policy: Option<v1::Policy>) -> Result<Policy> {
-    let v1::Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open } =
-        policy.unwrap_or_default();
+    let v1::Policy {
+        manual_recovery,
+        accept_files_only,
+        gate_deadline_ms,
+        fail_open,
+        accept_inexact,
+    } = policy.unwrap_or_default();
     let gate_deadline_ms = gate_deadline_ms.unwrap_or(Policy::default().gate_deadline_ms);
     require(GATE_DEADLINE_MS.contains(&gate_deadline_ms), || {
         "the gate's deadline must be from 1 ms to a week".into()
     })?;
-    Ok(Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open })
+    Ok(Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open, accept_inexact })
 }
 
 fn ignored(patterns: Vec<String>) -> Result<Vec<String>> {

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 pub use create::{blueprint, label_filter};
 pub use exec::order;
-use turnpoint_model::{AgentId, Name, excerpt};
+use turnpoint_model::{AgentId, Name, Verdict, excerpt};
 use turnpoint_proto::{MAX_CHUNK_BYTES, v1};
 use turnpoint_wire::init::TerminalSize;
 
@@ -66,5 +66,16 @@ pub fn terminal_size(size: v1::TerminalSize) -> Result<TerminalSize> {
     match (size.rows.try_into(), size.columns.try_into()) {
         (Ok(rows), Ok(columns)) => Ok(TerminalSize { rows, columns }),
         _ => Err(Error::Invalid("a terminal may have up to 65,535 rows and columns".into())),
+    }
+}
+
+pub fn verdict(number: i32) -> Result<Option<Verdict>> {
+    match v1::Verdict::try_from(number) {
+        Ok(v1::Verdict::Unspecified) => Ok(None),
+        Ok(v1::Verdict::None) => Ok(Some(Verdict::None)),
+        Ok(v1::Verdict::Filesystem) => Ok(Some(Verdict::Filesystem)),
+        Ok(v1::Verdict::Process) => Ok(Some(Verdict::Process)),
+        Ok(v1::Verdict::Full) => Ok(Some(Verdict::Full)),
+        Err(_) => Err(Error::Invalid(format!("{number} is no verdict"))),
     }
 }

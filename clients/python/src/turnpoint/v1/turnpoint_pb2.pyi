@@ -131,16 +131,18 @@ class Limits(_message.Message):
     def __init__(self, cpus: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., pids: _Optional[int] = ...) -> None: ...
 
 class Policy(_message.Message):
-    __slots__ = ("manual_recovery", "accept_files_only", "gate_deadline_ms", "fail_open")
+    __slots__ = ("manual_recovery", "accept_files_only", "gate_deadline_ms", "fail_open", "accept_inexact")
     MANUAL_RECOVERY_FIELD_NUMBER: _ClassVar[int]
     ACCEPT_FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
     GATE_DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
     FAIL_OPEN_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_INEXACT_FIELD_NUMBER: _ClassVar[int]
     manual_recovery: bool
     accept_files_only: bool
     gate_deadline_ms: int
     fail_open: bool
-    def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ...) -> None: ...
+    accept_inexact: bool
+    def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ...) -> None: ...
 
 class Sandbox(_message.Message):
     __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms")
@@ -234,7 +236,7 @@ class Mount(_message.Message):
     def __init__(self, host: _Optional[str] = ..., path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
 class CreateRequest(_message.Message):
-    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms")
+    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -255,6 +257,7 @@ class CreateRequest(_message.Message):
     MOUNTS_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
+    RECORD_INPUT_FIELD_NUMBER: _ClassVar[int]
     name: str
     rootfs: str
     limits: Limits
@@ -268,7 +271,8 @@ class CreateRequest(_message.Message):
     mounts: _containers.RepeatedCompositeFieldContainer[Mount]
     labels: _containers.ScalarMap[str, str]
     lifetime_ms: int
-    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ...) -> None: ...
+    record_input: bool
+    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ...) -> None: ...
 
 class GetSandboxRequest(_message.Message):
     __slots__ = ("sandbox",)
@@ -403,7 +407,7 @@ class RemoveResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class Turn(_message.Message):
-    __slots__ = ("turn", "state", "verdict", "rule", "reason", "parent", "epoch", "agent", "ended_unix_ms", "checkpoint_ms", "frozen_ms", "exposed_ms", "left_behind", "files_only")
+    __slots__ = ("turn", "state", "verdict", "rule", "reason", "parent", "epoch", "agent", "ended_unix_ms", "checkpoint_ms", "frozen_ms", "exposed_ms", "left_behind", "files_only", "file_bytes", "process_bytes", "oracle_ms", "oracle_frozen_ms")
     TURN_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
@@ -418,6 +422,10 @@ class Turn(_message.Message):
     EXPOSED_MS_FIELD_NUMBER: _ClassVar[int]
     LEFT_BEHIND_FIELD_NUMBER: _ClassVar[int]
     FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    FILE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ORACLE_MS_FIELD_NUMBER: _ClassVar[int]
+    ORACLE_FROZEN_MS_FIELD_NUMBER: _ClassVar[int]
     turn: int
     state: TurnState
     verdict: Verdict
@@ -432,19 +440,27 @@ class Turn(_message.Message):
     exposed_ms: float
     left_behind: bool
     files_only: bool
-    def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ...) -> None: ...
+    file_bytes: int
+    process_bytes: int
+    oracle_ms: float
+    oracle_frozen_ms: float
+    def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ..., file_bytes: _Optional[int] = ..., process_bytes: _Optional[int] = ..., oracle_ms: _Optional[float] = ..., oracle_frozen_ms: _Optional[float] = ...) -> None: ...
 
 class EndTurnRequest(_message.Message):
-    __slots__ = ("sandbox", "agent", "agent_state", "request_id")
+    __slots__ = ("sandbox", "agent", "agent_state", "request_id", "save", "fingerprint")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     AGENT_STATE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SAVE_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     agent: str
     agent_state: bytes
     request_id: str
-    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., agent_state: _Optional[bytes] = ..., request_id: _Optional[str] = ...) -> None: ...
+    save: Verdict
+    fingerprint: bool
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., agent_state: _Optional[bytes] = ..., request_id: _Optional[str] = ..., save: _Optional[_Union[Verdict, str]] = ..., fingerprint: bool = ...) -> None: ...
 
 class BeginTurnRequest(_message.Message):
     __slots__ = ("sandbox", "agent", "waive")
@@ -534,6 +550,26 @@ class DiffResponse(_message.Message):
     audit: Audit
     def __init__(self, turn: _Optional[_Union[Turn, _Mapping]] = ..., paths: _Optional[_Iterable[_Union[PathChange, _Mapping]]] = ..., paths_omitted: _Optional[int] = ..., processes: _Optional[_Iterable[_Union[ProcessChange, _Mapping]]] = ..., missed_by_probes: _Optional[int] = ..., audit: _Optional[_Union[Audit, _Mapping]] = ...) -> None: ...
 
+class PreviewRequest(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
+
+class PreviewResponse(_message.Message):
+    __slots__ = ("verdict", "reason", "paths", "paths_omitted", "processes")
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    PATHS_OMITTED_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    verdict: Verdict
+    reason: str
+    paths: _containers.RepeatedCompositeFieldContainer[PathChange]
+    paths_omitted: int
+    processes: _containers.RepeatedCompositeFieldContainer[ProcessChange]
+    def __init__(self, verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[str] = ..., paths: _Optional[_Iterable[_Union[PathChange, _Mapping]]] = ..., paths_omitted: _Optional[int] = ..., processes: _Optional[_Iterable[_Union[ProcessChange, _Mapping]]] = ...) -> None: ...
+
 class Audit(_message.Message):
     __slots__ = ("given", "needed", "missed", "needless", "differences")
     GIVEN_FIELD_NUMBER: _ClassVar[int]
@@ -549,24 +585,28 @@ class Audit(_message.Message):
     def __init__(self, given: _Optional[_Union[Verdict, str]] = ..., needed: _Optional[_Union[Verdict, str]] = ..., missed: bool = ..., needless: bool = ..., differences: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Comparison(_message.Message):
-    __slots__ = ("facts", "unchecked", "differing", "differences")
+    __slots__ = ("facts", "unchecked", "differing", "differences", "oracle_ms")
     FACTS_FIELD_NUMBER: _ClassVar[int]
     UNCHECKED_FIELD_NUMBER: _ClassVar[int]
     DIFFERING_FIELD_NUMBER: _ClassVar[int]
     DIFFERENCES_FIELD_NUMBER: _ClassVar[int]
+    ORACLE_MS_FIELD_NUMBER: _ClassVar[int]
     facts: int
     unchecked: int
     differing: int
     differences: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, facts: _Optional[int] = ..., unchecked: _Optional[int] = ..., differing: _Optional[int] = ..., differences: _Optional[_Iterable[str]] = ...) -> None: ...
+    oracle_ms: float
+    def __init__(self, facts: _Optional[int] = ..., unchecked: _Optional[int] = ..., differing: _Optional[int] = ..., differences: _Optional[_Iterable[str]] = ..., oracle_ms: _Optional[float] = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
-    __slots__ = ("sandbox", "turn")
+    __slots__ = ("sandbox", "turn", "running")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     turn: int
-    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ...) -> None: ...
+    running: bool
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., running: bool = ...) -> None: ...
 
 class VerifyResponse(_message.Message):
     __slots__ = ("verdict", "reason", "files_only", "comparison")

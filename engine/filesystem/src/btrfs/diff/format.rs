@@ -7,6 +7,7 @@
 //! (inode, INODE_EXTREF, hash)     [parent u64, index u64, length u16, name]…
 //! (inode, XATTR_ITEM, hash)       [btrfs_dir_item, name, value]…
 //! (inode, DIR_INDEX, index)       btrfs_dir_item, name
+//! (inode, EXTENT_DATA, offset)    btrfs_file_extent_item, or its head and the data itself
 //! ```
 
 use std::{io, mem::offset_of};
@@ -58,6 +59,24 @@ pub fn attributes(item: &Item) -> io::Result<Attributes> {
         size_bytes: (file_type != FileType::Directory).then_some(u64::from_le_bytes(field!(size))),
         mtime: keeps_mtime.then_some(field!(mtime)),
     })
+}
+
+/// The transaction that wrote an extent, and how many bytes of data it has.
+pub fn extent(item: &Item) -> io::Result<(u64, u64)> {
+    const INLINE: u8 = 0;
+    const REGULAR: u8 = 1;
+
+    let mut fields = Fields(&item.data);
+    let generation = u64::from_le_bytes(fields.array()?);
+    let inline_bytes = u64::from_le_bytes(fields.array()?);
+    let [.., kind] = fields.array::<5>()?;
+    if kind == INLINE {
+        return Ok((generation, inline_bytes));
+    }
+    let is_hole = u64::from_le_bytes(fields.array()?) == 0;
+    fields.bytes(16)?; // Its length on disk, and where in that it starts.
+    let bytes = u64::from_le_bytes(fields.array()?);
+    Ok((generation, if kind == REGULAR && !is_hole { bytes } else { 0 }))
 }
 
 /// The parent directories and names in an `INODE_REF` or `INODE_EXTREF` item.

@@ -37,6 +37,7 @@ pub fn list(comparison: &Comparison) -> io::Result<Diff> {
         if change.pair.nodes().any(|node| !node.is_directory() && !node.is_socket()) {
             diff.files.insert(Inode(change.pair.inode));
         }
+        diff.new_bytes += comparison.new_bytes(&change.pair)?;
         listing.add(&change)?;
     }
 

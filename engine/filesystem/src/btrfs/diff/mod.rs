@@ -81,6 +81,15 @@ impl<'a> Comparison<'a> {
         Ok((modified || renamed).then_some(Change { pair, modified }))
     }
 
+    fn new_bytes(&self, pair: &Pair) -> io::Result<u64> {
+        let mut bytes = 0;
+        for extent in self.new.items(pair.inode, BTRFS_EXTENT_DATA_KEY) {
+            let (generation, length) = format::extent(&extent?)?;
+            bytes += if generation > self.mark.0 { length } else { 0 };
+        }
+        Ok(bytes)
+    }
+
     /// Equal extents mean equal data: btrfs never overwrites an extent that a snapshot shares, even
     /// for a no-COW file. Equal data in other extents counts as a change, which is the safe error.
     fn same_extents(&self, inode: u64) -> io::Result<bool> {

@@ -1,0 +1,117 @@
+//! Takes a job back to the end of a turn, in the way that its policy has.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use turnpoint_proto::v1::Verdict;
+
+use super::{Asked, Player, Position, clock::ms};
+use crate::{hosts::Restored, results::RestoreRecord, workload::Saves};
+
+/// The end of a turn.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    pub turn: usize,
+    pub cut: u64,
+}
+
+impl Player<'_> {
+    pub(super) fn mark(&self) -> Mark {
+        Mark { turn: self.position.turns_done, cut: self.cut }
+    }
+
+    pub(super) fn only_has_the_start(&self) -> bool {
+        self.part.policy.saves == Saves::OnlyTheStart
+    }
+
+    /// After a crash, which leaves nothing of the conversation but what was saved.
+    pub(super) async fn recover(&mut self, durable: Mark) -> Result<()> {
+        let start = self.clock.now();
+        if self.only_has_the_start() {
+            self.take_over(self.host.restore(Some(0)).await?)?;
+            self.asked = Asked::default();
+            self.play_to(durable.turn).await?;
+            return self.judge_replay(durable, start).await;
+        }
+        let restored = self.host.restore(None).await.context("cannot recover")?;
+        self.arrive(restored, start)?;
+        // A checkpoint may have become durable just as the crash came.
+        let landed = self.position.turns_done;
+        ensure!(
+            (durable.turn..=durable.turn + 1).contains(&landed),
+            "it came back at turn {landed}, though turn {} was durable",
+            durable.turn
+        );
+        for row in self.record.turns.iter_mut().filter(|row| row.turn > landed) {
+            row.is_lost = true;
+        }
+        Ok(())
+    }
+
+    /// By choice, so the model's answers up to there are still at hand.
+    pub(super) async fn rewind(&mut self, to: Mark) -> Result<()> {
+        let start = self.clock.now();
+        if self.only_has_the_start() {
+            self.take_over(self.host.restore(Some(0)).await?)?;
+            self.redo_calls(to.turn).await?;
+            self.judge_replay(to, start).await?;
+        } else {
+            self.arrive(self.host.restore(Some(to.cut)).await.context("cannot rewind")?, start)?;
+        }
+        self.asked = Asked::default();
+        Ok(())
+    }
+
+    pub(super) async fn redo_calls(&mut self, last: usize) -> Result<()> {
+        while self.position.turns_done < last {
+            let now = self.clock.now();
+            self.asked = Asked { turn: self.position.turns_done + 1, from: now, until: now };
+            self.act().await?;
+            self.position.turns_done += 1;
+        }
+        Ok(())
+    }
+
+    pub(super) fn arrive(&mut self, mut restored: Restored, start: Duration) -> Result<()> {
+        let differences = restored.differences.take();
+        self.take_over(restored)?;
+        self.record_restore(start, differences);
+        Ok(())
+    }
+
+    /// From here on the agent knows only what the restore handed back.
+    pub(super) fn take_over(&mut self, restored: Restored) -> Result<()> {
+        self.clock.excuse(restored.oracle);
+        self.position = match restored.agent_state {
+            Some(state) => {
+                serde_json::from_slice(&state).context("the agent's state came back damaged")?
+            }
+            None => Position::default(),
+        };
+        if matches!(self.part.policy.saves, Saves::Always(Verdict::None | Verdict::Filesystem)) {
+            self.position.memory.forget_processes();
+        }
+        (self.cut, self.is_later) = (restored.id, true);
+        Ok(())
+    }
+
+    async fn judge_replay(&mut self, first: Mark, start: Duration) -> Result<()> {
+        let (end, mut differences) = (self.clock.now(), None);
+        if self.part.settings.oracle {
+            differences = Some(self.host.compare(first.cut).await?);
+            self.clock.set_back(end);
+        }
+        self.record_restore(start, differences);
+        Ok(())
+    }
+
+    pub(super) fn record_restore(&mut self, start: Duration, differences: Option<Vec<String>>) {
+        self.record.restores.push(RestoreRecord {
+            turn: self.position.turns_done,
+            from_ms: ms(start),
+            restore_ms: ms(self.clock.now().saturating_sub(start)),
+            is_exact: differences.as_ref().map(Vec::is_empty),
+            differences: differences.unwrap_or_default(),
+        });
+    }
+}
