@@ -9,11 +9,11 @@ use tonic::Status;
 use crate::{
     Results, Tools, Workload,
     hosts::Yard,
-    job::{Part, Player},
+    job::{Part, Player, Purpose},
     plan::{self, Wave},
     results::WaveRecord,
     rig::{Machine, Meter, Rig, Scratch},
-    workload::Origin,
+    workload::{Origin, Saves, Shape},
 };
 
 pub enum Progress {
@@ -50,9 +50,10 @@ pub async fn run(
         let playing = async {
             for (number, wave) in waves {
                 let title = title(wave, number, all.len());
-                let record =
-                    play(wave, &mut rig, &|what| tell(Progress::Doing(format!("{title}: {what}"))))
-                        .await?;
+                let record = measure(wave, &mut rig, &|what| {
+                    tell(Progress::Doing(format!("{title}: {what}")))
+                })
+                .await?;
                 tell(Progress::Did(format!("{title}: {}", outcome(&record))));
                 results.add(record)?;
             }
@@ -92,7 +93,34 @@ fn check(waves: &[(usize, Wave)], results: &Results) -> Result<()> {
     Ok(())
 }
 
-async fn play(wave: Wave<'_>, rig: &mut Rig, doing: &dyn Fn(String)) -> Result<WaveRecord> {
+/// Where sandboxes run side by side, the oracle gets a play of its own, so that it slows none that is timed.
+async fn measure(wave: Wave<'_>, rig: &mut Rig, doing: &dyn Fn(String)) -> Result<WaveRecord> {
+    let settings = &wave.point.settings;
+    let is_judged = settings.oracle
+        && wave.policy.saves != Saves::Never
+        && (!settings.faults.is_empty() || settings.shape != Shape::Replay);
+    if is_judged && settings.sandboxes == 1 && settings.shape != Shape::Rollouts {
+        return play(wave, Purpose::Both, rig, doing).await;
+    }
+    let mut timed = play(wave, Purpose::Timing, rig, doing).await?;
+    if is_judged {
+        let judged = play(wave, Purpose::Judging, rig, &|what| {
+            doing(format!("again, for the oracle: {what}"))
+        })
+        .await?;
+        for (job, again) in timed.jobs.iter_mut().zip(judged.jobs) {
+            (job.judgements, job.error) = (again.judgements, job.error.take().or(again.error));
+        }
+    }
+    Ok(timed)
+}
+
+async fn play(
+    wave: Wave<'_>,
+    purpose: Purpose,
+    rig: &mut Rig,
+    doing: &dyn Fn(String),
+) -> Result<WaveRecord> {
     let (scripts, Wave { point, policy, repeat, number }) = (wave.scripts(), wave);
     let turns = Cell::new(0);
     let tick = || {
@@ -106,7 +134,14 @@ async fn play(wave: Wave<'_>, rig: &mut Rig, doing: &dyn Fn(String)) -> Result<W
             rig.templates.host(script.task, point.settings.memory_mib, policy.is_stock).await;
         let host = host.with_context(|| format!("cannot prepare {}", script.task.name))?;
         players.push(Player::new(
-            Part { script, policy, settings: &point.settings, daemon: &rig.daemon, tick: &tick },
+            Part {
+                script,
+                policy,
+                settings: &point.settings,
+                daemon: &rig.daemon,
+                purpose,
+                tick: &tick,
+            },
             host,
         )?);
     }
@@ -140,8 +175,9 @@ fn title(wave: Wave, number: usize, of: usize) -> String {
 }
 
 fn outcome(wave: &WaveRecord) -> String {
-    let judged =
-        Vec::from_iter(wave.jobs.iter().flat_map(|job| &job.restores).filter_map(|it| it.is_exact));
+    let judged = Vec::from_iter(
+        wave.jobs.iter().flat_map(|job| &job.judgements).map(|it| it.differences.is_empty()),
+    );
     let mut parts = vec![format!("{:.1} s", wave.load.seconds)];
     parts.extend((!judged.is_empty()).then(|| {
         format!("{} of {} restores exact", judged.iter().filter(|&&it| it).count(), judged.len())

@@ -117,6 +117,7 @@ pub fn variables(layout: &Layout, how: &How) -> Variables {
 pub fn tools(rootfs: PathBuf) -> Variables {
     vec![
         ("TURNPOINT_TEST_ROOTFS", rootfs.into()),
+        ("TURNPOINT_TEST_DEMO_ROOTFS", layout::demo_root().into()),
         ("TURNPOINT_TEST_IMAGE_ROOTFS", layout::image_root().into()),
         ("TURNPOINT_TEST_PYTHON", layout::python().into()),
         ("TURNPOINT_TEST_REGISTRY", layout::registry().into()),

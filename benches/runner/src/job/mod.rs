@@ -34,8 +34,18 @@ pub struct Part<'a> {
     pub policy: &'a Policy,
     pub settings: &'a Settings,
     pub daemon: &'a Daemon,
+    pub purpose: Purpose,
     /// Is told of each turn that is played.
     pub tick: &'a dyn Fn(),
+}
+
+/// A job can take the oracle's time off its own clock, but not off its neighbours'.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Timing,
+    /// It has no waits, and ends with its last restore.
+    Judging,
+    Both,
 }
 
 /// The agent's state at the end of a turn.
@@ -124,6 +134,7 @@ impl<'a> Player<'a> {
             record.time_ms = record.time_ms.max(fork.time_ms);
             record.turns.extend(fork.turns);
             record.restores.extend(fork.restores);
+            record.judgements.extend(fork.judgements);
             (record.error, record.submission) =
                 (record.error.or(fork.error), record.submission.or(fork.submission));
         }
@@ -149,7 +160,8 @@ impl<'a> Player<'a> {
     fn ask(&mut self, from: Duration) -> Duration {
         let turn = self.position.turns_done + 1;
         if self.asked.turn != turn {
-            let wait = self.part.script.waits.get(turn - 1).copied().unwrap_or_default();
+            let wait = self.part.script.waits.get(turn - 1).copied();
+            let wait = wait.filter(|_| self.part.purpose != Purpose::Judging).unwrap_or_default();
             self.asked = Asked { turn, from, until: from + wait };
         }
         self.asked.until
@@ -202,7 +214,7 @@ impl<'a> Player<'a> {
     async fn save(&mut self) -> Result<()> {
         self.position.turns_done += 1;
         let (turn, start) = (self.position.turns_done, self.clock.now());
-        let fingerprint = self.to_judge.remove(&turn) && self.part.settings.oracle;
+        let fingerprint = self.to_judge.remove(&turn) && self.part.purpose != Purpose::Timing;
         let state = Some(serde_json::to_vec(&self.position)?);
         let save = match &self.part.policy.saves {
             Saves::Never | Saves::OnlyTheStart => {

@@ -5,8 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use turnpoint_proto::v1::Verdict;
 
-use super::{Asked, Player, Position, clock::ms};
-use crate::{hosts::Restored, results::RestoreRecord, workload::Saves};
+use super::{Asked, Player, Position, Purpose, clock::ms};
+use crate::{
+    hosts::Restored,
+    results::{Judgement, RestoreRecord},
+    workload::Saves,
+};
 
 /// The end of a turn.
 #[derive(Clone, Copy)]
@@ -97,7 +101,7 @@ impl Player<'_> {
 
     async fn judge_replay(&mut self, first: Mark, start: Duration) -> Result<()> {
         let (end, mut differences) = (self.clock.now(), None);
-        if self.part.settings.oracle {
+        if self.part.purpose != Purpose::Timing {
             differences = Some(self.host.compare(first.cut).await?);
             self.clock.set_back(end);
         }
@@ -110,8 +114,10 @@ impl Player<'_> {
             turn: self.position.turns_done,
             from_ms: ms(start),
             restore_ms: ms(self.clock.now().saturating_sub(start)),
-            is_exact: differences.as_ref().map(Vec::is_empty),
-            differences: differences.unwrap_or_default(),
         });
+        let turn = self.position.turns_done;
+        self.record
+            .judgements
+            .extend(differences.map(|differences| Judgement { turn, differences }));
     }
 }

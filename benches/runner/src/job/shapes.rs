@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
 
-use super::{Player, restores::Mark};
+use super::{Player, Purpose, restores::Mark};
 use crate::workload::{Saves, Shape};
 
 impl<'a> Player<'a> {
@@ -16,7 +16,11 @@ impl<'a> Player<'a> {
             (Shape::Search, _) => self.search(turns).await?,
             (Shape::Rollouts, _) => return self.roll_out(turns).await,
         }
-        self.play_to(turns).await
+        self.play_out(turns).await
+    }
+
+    async fn play_out(&mut self, turns: usize) -> Result<()> {
+        if self.part.purpose == Purpose::Judging { Ok(()) } else { self.play_to(turns).await }
     }
 
     /// From every `depth`-th turn, plays the next `depth` once for each branch, and keeps the last.
@@ -83,6 +87,6 @@ impl<'a> Player<'a> {
             // The fingerprint is another sandbox's.
             self.record_restore(start, None);
         }
-        self.play_to(turns).await
+        self.play_out(turns).await
     }
 }

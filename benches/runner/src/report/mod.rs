@@ -125,7 +125,7 @@ impl<'a> Report<'a> {
         let lines =
             self.groups().filter(|group| group.policy.promises_exactness()).flat_map(|group| {
                 jobs(&group.pairs).flat_map(|(job, _)| {
-                    job.restores.iter().filter_map(|it| {
+                    job.judgements.iter().filter_map(|it| {
                         Some(format!(
                             "{}, {}: the restore of turn {} is not exact: {}",
                             group.policy.name,

@@ -103,7 +103,8 @@ fn differences(section: &Section) -> Vec<String> {
     for group in section.groups.iter().rev() {
         for (job, baseline) in jobs(&group.pairs) {
             let who = format!("{}, {}", group.policy.name, job.trace);
-            let state = job.restores.iter().find_map(|it| Some((it.turn, it.differences.first()?)));
+            let state =
+                job.judgements.iter().find_map(|it| Some((it.turn, it.differences.first()?)));
             lines.extend(state.map(|(turn, what)| format!("{who}, back at turn {turn}: {what}")));
             let exit =
                 baseline.and_then(|baseline| later_calls(job, baseline).find(|it| it.1 != it.2));

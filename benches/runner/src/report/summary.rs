@@ -133,8 +133,8 @@ impl Summary {
         Self {
             jobs_finished: all().map(|job| job.error.is_none()).collect(),
             restores_exact: all()
-                .flat_map(|job| &job.restores)
-                .filter_map(|it| it.is_exact)
+                .flat_map(|job| &job.judgements)
+                .map(|it| it.differences.is_empty())
                 .collect(),
             later_jobs_as_baseline: disturbed
                 .map(|(job, baseline)| {
@@ -238,7 +238,7 @@ fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::results::RestoreRecord;
+    use crate::results::Judgement;
 
     /// Each turn is its number, its exit code, and `l` if it came later or `x` if it was lost.
     fn job(time_ms: f64, turns: &[(usize, i32, char)]) -> JobRecord {
@@ -249,14 +249,15 @@ mod tests {
             is_lost: mark == 'x',
             ..TurnRecord::default()
         };
-        let restores = turns
-            .iter()
-            .find(|it| it.2 == 'l')
-            .map(|it| RestoreRecord { is_exact: Some(it.1 == 1), ..Default::default() });
+        let judgements = turns.iter().find(|it| it.2 == 'l').map(|it| Judgement {
+            turn: 1,
+            differences: vec![String::new(); usize::from(it.1 != 1)],
+        });
         JobRecord {
             time_ms,
             turns: turns.iter().map(row).collect(),
-            restores: restores.into_iter().collect(),
+            restores: judgements.iter().map(|_| Default::default()).collect(),
+            judgements: judgements.into_iter().collect(),
             ..JobRecord::default()
         }
     }

@@ -36,6 +36,7 @@ pub struct JobRecord {
     /// In the order of their play, so a turn may be here several times.
     pub turns: Vec<TurnRecord>,
     pub restores: Vec<RestoreRecord>,
+    pub judgements: Vec<Judgement>,
     /// What its last command printed, if the recording has a submission.
     pub submission: Option<String>,
     pub submission_as_recorded: Option<bool>,
@@ -91,7 +92,12 @@ pub struct RestoreRecord {
     pub turn: usize,
     pub from_ms: f64,
     pub restore_ms: f64,
-    /// `None` with the oracle off.
-    pub is_exact: Option<bool>,
+}
+
+/// What the oracle made of a restore.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Judgement {
+    pub turn: usize,
+    /// Up to 20, and none if it was exact.
     pub differences: Vec<String>,
 }

@@ -79,7 +79,7 @@ impl Daemon {
         let _alone = self.calm.write().await;
         self.earlier.set(self.usage()?);
         self.kill();
-        self.process.replace(self.launch.spawn()?);
+        *self.process.borrow_mut() = self.launch.spawn()?;
         self.launch.ready(&self.process).await?;
         let asked = self
             .remote("")

@@ -158,16 +158,16 @@ impl Machine for Stock {
 
 /// For `runc exec`.
 fn options(request: &ExecRequest) -> Result<Vec<String>, Failure> {
-    let ExecRequest { argv, directory, environment, session, .. } = request;
-    if request.terminal.is_some()
-        || !request.raw_argv.is_empty()
-        || !matches!(&*request.user, "" | "0" | "root")
-    {
+    let ExecRequest { directory, environment, session, .. } = request;
+    let raw = request.raw_argv.iter().map(|word| str::from_utf8(word).ok());
+    let argv: Option<Vec<_>> = request.argv.iter().map(|word| Some(&**word)).chain(raw).collect();
+    let is_plain = request.terminal.is_none() && matches!(&*request.user, "" | "0" | "root");
+    let Some(argv) = argv.filter(|_| is_plain) else {
         let why = "the stock baseline cannot play a command with a terminal, another user, or words that are not UTF-8";
         return Err(Failure::Down(Status::unimplemented(why)));
-    }
+    };
     let line = || Vec::from_iter(argv.iter().map(|word| quote(word))).join(" ");
-    let text = match &Vec::from_iter(argv.iter().map(String::as_str))[..] {
+    let text = match &argv[..] {
         _ if session.is_empty() => format!("exec {}", line()),
         [script] | ["bash" | "sh", "-c", script] => (*script).into(),
         _ => line(),

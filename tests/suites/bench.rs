@@ -1,0 +1,305 @@
+//! `turnpoint bench`: what each policy gets right after each fault. No time is judged.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use turnpoint_tests::{Daemon, Run, Sandbox, is_long, scratch, setting, suite, wait_until};
+
+suite![
+    the_shipped_workload_tells_the_policies_apart,
+    rewinds_and_forks_are_exact,
+    a_live_run_can_be_exported_and_replayed,
+    an_interrupted_run_keeps_its_results_and_leaves_nothing,
+    a_policy_is_told_the_changes_and_its_failure_is_shown,
+    bad_input_is_refused_before_anything_runs,
+];
+
+struct Bench(tempfile::TempDir);
+
+impl Bench {
+    fn new() -> Self {
+        let folder = scratch();
+        // A stock container's root must be able to get through it.
+        Command::new("chmod").arg("711").arg(folder.path()).run().ok();
+        Self(folder)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, content: impl ToString) -> PathBuf {
+        fs::write(self.path(name), content.to_string()).unwrap();
+        self.path(name)
+    }
+
+    fn command(&self, workload: &Path, settings: &str) -> Command {
+        let mut command = Command::new(setting("BIN"));
+        command
+            .args(["bench", "--json", "--scratch", ".", "--out", "out"])
+            .arg(workload)
+            .current_dir(self.0.path());
+        command.arg("--rootfs").arg(setting("DEMO_ROOTFS"));
+        command.args(settings.split_whitespace().flat_map(|setting| ["--set", setting]));
+        command
+    }
+
+    fn output(&self, name: &str) -> String {
+        fs::read_to_string(self.path("out").join(name)).unwrap_or_default()
+    }
+
+    #[track_caller]
+    fn assert_is_clean(&self) {
+        let names = Vec::from_iter(
+            fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().file_name()),
+        );
+        assert!(!format!("{names:?}").contains("turnpoint-workload-"), "{names:?}");
+        assert!(
+            !fs::read_to_string("/proc/mounts").unwrap().contains(self.0.path().to_str().unwrap())
+        );
+    }
+}
+
+fn shipped(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../benches/workloads").join(name)
+}
+
+fn share(summary: &Value, measure: &str) -> (u64, u64) {
+    let number = |field: &str| {
+        summary[measure][field].as_u64().unwrap_or_else(|| panic!("no {measure} in {summary}"))
+    };
+    (number("count"), number("of"))
+}
+
+#[track_caller]
+fn assert_all(policies: &Value, name: &str, measure: &str) {
+    let (count, of) = share(&policies[name], measure);
+    assert!(count == of && of > 0, "{name} has {measure}: {count} of {of}");
+}
+
+#[track_caller]
+fn assert_not_all(policies: &Value, name: &str, measure: &str) {
+    let (count, of) = share(&policies[name], measure);
+    assert!(count < of, "{name} has {measure}: {count} of {of}");
+}
+
+/// Six jobs meet all six faults.
+fn the_shipped_workload_tells_the_policies_apart() {
+    let bench = Bench::new();
+    let short = if is_long() { "" } else { "sandboxes=6 repeats=1 speed=inf" };
+    let report = bench.command(&shipped("scripted.toml"), short).run().json();
+    let policies = &report["points"].as_array().unwrap().last().unwrap()["policies"];
+    for name in ["stock", "full", "no-overlap", "turnpoint"] {
+        assert_all(policies, name, "restores_exact");
+    }
+    for name in ["restart", "stock", "full", "no-overlap", "turnpoint"] {
+        assert_all(policies, name, "later_jobs_as_baseline");
+        assert_all(policies, name, "calls_as_recorded");
+    }
+    for name in ["chat", "files"] {
+        assert_not_all(policies, name, "restores_exact");
+        assert_not_all(policies, name, "later_jobs_as_baseline");
+    }
+    assert!(
+        share(&policies["files"], "restores_exact").0
+            > share(&policies["chat"], "restores_exact").0
+    );
+
+    let verdicts = |name: &str| {
+        Vec::from_iter(policies[name]["verdicts"].as_object().unwrap().keys().cloned()).join(" ")
+    };
+    let expected = [
+        "",
+        "none",
+        "filesystem",
+        "full",
+        "full",
+        "filesystem full none process",
+        "filesystem full none",
+    ];
+    assert_eq!(
+        ["none", "chat", "files", "stock", "full", "turnpoint", "every-third"].map(verdicts),
+        expected
+    );
+    let bytes =
+        |name: &str, of: &str| policies[name][format!("{of}_bytes_per_job")].as_f64().unwrap();
+    assert_eq!((bytes("chat", "file"), bytes("files", "process")), (0.0, 0.0));
+    assert!(
+        0.0 < bytes("turnpoint", "process")
+            && bytes("turnpoint", "process") < bytes("full", "process")
+    );
+    // One job in three writes 3.4 MB twice, and 1.1 MB once.
+    for name in ["stock", "turnpoint"] {
+        assert!((2.5e6..3.0e6).contains(&bytes(name, "file")), "{name}: {}", bytes(name, "file"));
+    }
+
+    let turns = bench.output("turns.csv");
+    for fault in ["call", "wait", "checkpoint", "oom", "daemon", "preempt"] {
+        assert!(
+            turns
+                .lines()
+                .any(|row| row.contains(",turnpoint,") && row.contains(&format!(",{fault},"))),
+            "{fault}"
+        );
+    }
+    let page = bench.output("report.html");
+    assert_eq!(page.matches("<svg").count(), if is_long() { 7 } else { 4 });
+    assert!(page.contains(bench.output("overhead.svg").trim()) && !page.contains("src="));
+    bench.assert_is_clean();
+}
+
+fn rewinds_and_forks_are_exact() {
+    for (workload, settings, restores) in
+        [("search.toml", "depth=5 branches=2", 6), ("rollouts.toml", "branches=2", 6)]
+    {
+        let bench = Bench::new();
+        let settings = format!("speed=inf sandboxes=3 {}", if is_long() { "" } else { settings });
+        let report = bench.command(&shipped(workload), &settings).run().json();
+        let policies = &report["points"][0]["policies"];
+        assert!(
+            is_long() || share(&policies["turnpoint"], "restores_exact") == (restores, restores),
+            "{policies}"
+        );
+        for name in ["stock", "turnpoint"] {
+            assert_all(policies, name, "restores_exact");
+        }
+        for name in ["restart", "stock", "turnpoint"] {
+            assert_all(policies, name, "later_jobs_as_baseline");
+        }
+        assert_not_all(policies, "files", "later_jobs_as_baseline");
+        bench.assert_is_clean();
+    }
+}
+
+fn a_live_run_can_be_exported_and_replayed() {
+    let (bench, daemon) = (Bench::new(), Daemon::start(&["--pool-max", "4G"]));
+    let live = Sandbox::create(&daemon, &setting("DEMO_ROOTFS"), &["--record-input"]);
+    let (name, note) = (&*live.name, bench.write("note", "uploaded"));
+    daemon.cli(&["upload", name, note.to_str().unwrap(), "/app/it's"]).ok();
+    daemon.command(&["exec", name, "--", "tee", "/app/fed"]).start_with(b"typed").finish().ok();
+    daemon.cli(&["exec", name, "--session", "s", "--", "cd /app; export KEPT=yes"]).ok();
+    daemon.cli(&["exec", name, "-d", "--", "sleep", "1000"]).ok();
+    daemon.cli(&["turn", name, "--wait"]).ok();
+    live.sh("rm /app/fed");
+    daemon.cli(&["restore", name]).ok();
+    let check =
+        r#"test "$(cat "it's" fed) $KEPT" = "uploadedtyped yes" && pgrep -f 'sleep 100[0]'"#;
+    daemon.cli(&["exec", name, "--session", "s", "--", check]).ok();
+    daemon.cli(&["turn", name, "--wait"]).ok();
+    bench.write("live.json", daemon.cli(&["journal", name, "--json"]).ok());
+
+    let workload =
+        bench.write("live.toml", "speed = inf\nfaults = ['wait']\n[[trace]]\npath = 'live.json'");
+    let ran = bench.command(&workload, "policies=none,chat,stock,turnpoint").run();
+    assert!(
+        ran.stderr.contains("live: 1 × exec cannot be replayed: a restore undid it"),
+        "{}",
+        ran.stderr
+    );
+    let policies = &ran.json()["points"][0]["policies"];
+    for (name, agreed) in [("none", 4), ("chat", 3), ("stock", 4), ("turnpoint", 4)] {
+        assert_eq!(share(&policies[name], "calls_as_recorded"), (agreed, 4), "{name}");
+        assert_eq!(policies[name]["calls_unplayable"], 1);
+    }
+}
+
+fn trace(commands: &[&str]) -> Value {
+    let step = |command| json!({"source": "agent", "tool_calls": [{"function_name": "Bash", "arguments": {"command": command}}]});
+    json!({"schema_version": "ATIF-v1.7", "steps": Vec::from_iter(commands.iter().map(step))})
+}
+
+fn an_interrupted_run_keeps_its_results_and_leaves_nothing() {
+    let bench = Bench::new();
+    bench.write("t.json", trace(&["sleep 1000 &", "true"]));
+    // The last policy's program never answers while that file is there.
+    let (hold, held) = (bench.write("hold", ""), bench.path("held"));
+    let text = "speed = inf\npolicies = ['none', 'stock', 'slow']\n[[trace]]\npath = 't.json'\n[custom]\n\
+                slow = ['sh', '-c', 'while read -r _; do touch held; test -e hold || echo full; done']";
+    let workload = bench.write("w.toml", text);
+    let resume = || bench.command(&workload, "").arg("--resume").start();
+
+    for signal in [Signal::KILL, Signal::INT] {
+        let running = resume();
+        wait_until("the policy is asked", || fs::remove_file(&held).is_ok());
+        running.signal(signal);
+        assert_eq!(running.finish().code, (signal == Signal::INT).then_some(130));
+        assert_eq!(bench.output("waves.jsonl").lines().count(), 3);
+    }
+    bench.assert_is_clean();
+    assert!(bench.output("report.html").contains("only 2 of 3 waves"));
+
+    let before = bench.output("waves.jsonl");
+    bench.command(&workload, "").run().refused("add --resume");
+    fs::remove_file(hold).unwrap();
+    assert_eq!(resume().finish().json()["waves_done"], 3);
+    assert_eq!(
+        bench.output("waves.jsonl").strip_prefix(&before).map(|rest| rest.lines().count()),
+        Some(1)
+    );
+}
+
+fn a_policy_is_told_the_changes_and_its_failure_is_shown() {
+    let bench = Bench::new();
+    bench.write("=<i>.json", trace(&["echo > a", "sleep 1000 &", "rm a; false", "true"]));
+    let text = r#"speed = inf
+        policies = ["none", "<b>"]
+        custom."<b>" = ["sh", "-c", "for say in none full filesystem maybe; do head -n 1 >>asked; echo $say; done"]
+        [[trace]]
+        path = "*.json""#;
+    let ran = bench.command(&bench.write("w.toml", text), "").run();
+    assert_eq!(ran.code, Some(1), "{}", ran.stderr);
+    assert!(
+        ran.stderr.contains(r#"<b>, =<i> failed at turn 4: the policy's program answered "maybe""#),
+        "{}",
+        ran.stderr
+    );
+
+    let asked = fs::read_to_string(bench.path("asked")).unwrap();
+    let asked =
+        Vec::from_iter(asked.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    let seen = |turn: &Value| {
+        json!([
+            turn["verdict"],
+            turn["paths"],
+            turn["processes"][0]["kind"],
+            turn["calls"][0]["code"]
+        ])
+    };
+    let [added, removed] =
+        ["added", "removed"].map(|kind| json!([{"kind": kind, "path": "/app/a"}]));
+    let expected = json!([
+        ["filesystem", added, null, 0],
+        ["full", added, "started", 0],
+        ["filesystem", removed, null, 1],
+        ["none", [], null, 0]
+    ]);
+    assert_eq!(Value::from_iter(asked.iter().map(seen)), expected);
+
+    let page = bench.output("report.html");
+    assert!(page.contains("&lt;b&gt;") && !page.contains("<b>") && !page.contains("<i>"));
+    assert!(bench.output("turns.csv").contains(",'=<i>,"));
+}
+
+fn bad_input_is_refused_before_anything_runs() {
+    let bench = Bench::new();
+    let workload = bench.write("w.toml", "[[trace]]\npath = 't.json'");
+    let refused =
+        |settings: &str, words: &str| bench.command(&workload, settings).run().refused(words);
+    refused("", "there is no trace at");
+    bench.write("t.json", "[".repeat(100_000));
+    refused("", "100 levels");
+    fs::File::create(bench.path("t.json")).unwrap().set_len((1 << 30) + 1).unwrap();
+    refused("", "1 GiB");
+    bench.write("t.json", trace(&["true"]));
+    refused("sandboxes=0", "`sandboxes` must be from 1");
+    bench.command(&bench.path("t.json"), "").run().refused("a workload is TOML");
+    assert!(!bench.path("out").exists());
+
+    refused("setup=nonesuch", "cannot prepare t: its `setup` failed: exit 127");
+    bench.assert_is_clean();
+}
