@@ -1,6 +1,7 @@
 //! What the daemon holds in memory of a sandbox, and of its current epoch.
 
 use std::{
+    collections::HashSet,
     sync::{
         Arc, PoisonError,
         atomic::{AtomicBool, AtomicU32},
@@ -11,7 +12,7 @@ use std::{
 use tokio::sync::{Mutex, MutexGuard, RwLock, watch};
 use turnpoint_catalog::{Key, Lease, SandboxRecord, Scope};
 use turnpoint_engine::{Instance, Plan, Shares};
-use turnpoint_model::{InstanceId, Manifest, Name, Share, Spec};
+use turnpoint_model::{CommandId, InstanceId, Manifest, Name, Share, Spec};
 
 use crate::{Error, Result, network::Ports, turns::Board};
 
@@ -42,6 +43,9 @@ pub struct Run {
     pub board: watch::Sender<Board>,
     /// It spares the next turn a read of its parent.
     pub last_committed: Mutex<Option<Manifest>>,
+    /// Running commands whose input goes in the journal. One that this daemon did not start in this
+    /// epoch may have had secrets.
+    pub recorded: std::sync::Mutex<HashSet<CommandId>>,
 }
 
 enum Life {
@@ -137,6 +141,7 @@ impl Run {
             killed: AtomicBool::new(false),
             order: Arc::default(),
             last_committed: Mutex::default(),
+            recorded: Default::default(),
             board: watch::Sender::new(board),
         })
     }

@@ -66,6 +66,9 @@ pub trait Instance: Send + Sync {
     /// A `none` cut, if that can be proved with no freeze.
     fn cut_if_unchanged(&self, parent: &SavedState) -> Result<Option<Unstored>>;
 
+    /// For a caller that chose to save nothing. It looks at nothing, so all changes stay pending.
+    fn cut_nothing(&self, parent: &SavedState) -> Result<Unstored>;
+
     /// Freezes, settles the verdict, saves what it calls for, and thaws.
     fn cut(&self, parent: &SavedState, wish: Wish) -> Result<Unstored>;
 

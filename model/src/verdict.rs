@@ -41,8 +41,20 @@ impl Verdict {
 pub struct Wish {
     /// In place of the verdict.
     pub save: Option<Verdict>,
-    /// Have the oracle fingerprint it, whether or not an audit is due.
-    pub fingerprint: bool,
+    pub scrutiny: Scrutiny,
+}
+
+/// What the oracle does at a cut, whether or not an audit is due. Each includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scrutiny {
+    #[default]
+    None,
+    /// It notes the sleepers on both sides of any freeze, so that a later fingerprint need excuse
+    /// only what freezes did to them.
+    Glance,
+    Fingerprint,
+    /// The cut fails if the oracle gives up.
+    FingerprintOrFail,
 }
 
 /// What the probes say of a turn's files, once their events are netted out.

@@ -40,7 +40,7 @@ const SEAMLESS: [i64; 14] = [
 ];
 
 /// For each process that a freeze would stir, its memory and its threads' waits.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Glance(BTreeMap<i32, String>);
 
 impl Glance {
@@ -69,6 +69,12 @@ impl Glance {
     /// Only the sleepers that are as they were, if there is an earlier glance.
     pub fn unchanged_since(mut self, earlier: Option<&Self>) -> Self {
         self.0.retain(|pid, seen| earlier.is_none_or(|earlier| earlier.0.get(pid) == Some(seen)));
+        self
+    }
+
+    /// Only the sleepers that `other` has too, however they differ.
+    pub fn among(mut self, other: &Self) -> Self {
+        self.0.retain(|pid, _| other.0.contains_key(pid));
         self
     }
 

@@ -17,6 +17,9 @@ suite![
     repeated_input_is_fed_once,
     an_upload_that_is_cut_short_writes_nothing,
     malformed_requests_are_invalid,
+    saving_less_needs_consent,
+    a_turn_is_saved_though_its_fingerprint_cannot_be_taken,
+    what_a_caller_leaves_out_is_saved_by_the_next_verdict,
 ];
 
 fn with_client<T>(sandbox: &Sandbox, calls: impl AsyncFnOnce(&mut Client, String) -> T) -> T {
@@ -246,4 +249,73 @@ fn malformed_requests_are_invalid() {
         );
     });
     assert_eq!(sandbox.events(), ["created"]);
+}
+
+fn end_turn_saving(sandbox: &Sandbox, save: Verdict, fingerprint: bool) -> Result<Turn, Status> {
+    with_client(sandbox, async |client, sandbox| {
+        let request = EndTurnRequest {
+            sandbox: sandbox.clone(),
+            save: save.into(),
+            fingerprint,
+            ..Default::default()
+        };
+        let turn = client.end_turn(request).await?.into_inner().turn;
+        Ok(client.get_turn(GetTurnRequest { sandbox, turn, wait: true }).await?.into_inner())
+    })
+}
+
+fn a_turn_is_saved_though_its_fingerprint_cannot_be_taken() {
+    let sandbox = Sandbox::tiny(&Daemon::shared());
+    sandbox.sh(&format!("mkdir -p {}", "/d".repeat(600)));
+    assert_eq!(
+        end_turn_saving(&sandbox, Verdict::Unspecified, true).unwrap().verdict(),
+        Verdict::Filesystem
+    );
+}
+
+fn saving_less_needs_consent() {
+    let sandbox = Sandbox::tiny(&Daemon::shared());
+    for save in [Verdict::None, Verdict::Filesystem, Verdict::Process] {
+        assert_eq!(reason(end_turn_saving(&sandbox, save, false)), "REFUSED");
+    }
+    sandbox.sh("head -c 40960 /dev/urandom >/file; sleep 1000 &");
+    let turn = end_turn_saving(&sandbox, Verdict::Full, false).unwrap();
+    assert_eq!(
+        (turn.turn, turn.verdict(), &*turn.rule, turn.file_bytes),
+        (1, Verdict::Full, "chosen", 40960)
+    );
+    assert!(turn.process_bytes > 0);
+}
+
+fn what_a_caller_leaves_out_is_saved_by_the_next_verdict() {
+    let (sandbox, root) = (Sandbox::reserve(&Daemon::shared()), tiny_root());
+    with_client(&sandbox, async |client, name| {
+        let policy = Some(Policy { accept_inexact: true, ..Default::default() });
+        let rootfs = root.path().to_str().unwrap().into();
+        client.create(CreateRequest { name, rootfs, policy, ..Default::default() }).await.unwrap();
+    });
+    for (save, fingerprint, left) in [
+        (Verdict::None, false, Verdict::Full),
+        (Verdict::None, true, Verdict::Full),
+        (Verdict::Filesystem, false, Verdict::Process),
+        (Verdict::Process, false, Verdict::Filesystem),
+    ] {
+        sandbox.sh("echo more >>/file; sleep 1000 >/dev/null 2>&1 &");
+        sandbox.wait_until_idle();
+        assert_eq!(end_turn_saving(&sandbox, save, fingerprint).unwrap().verdict(), save);
+        let previewed = with_client(&sandbox, async |client, sandbox| {
+            client.preview(PreviewRequest { sandbox }).await
+        });
+        assert_eq!(previewed.unwrap().get_ref().verdict(), left, "after {save:?}");
+        assert_eq!(
+            end_turn_saving(&sandbox, Verdict::Unspecified, true).unwrap().verdict(),
+            left,
+            "after {save:?}"
+        );
+        assert_eq!(
+            sandbox.crash_and_restore()["sandbox"]["comparison"]["differing"],
+            0,
+            "after {save:?}"
+        );
+    }
 }

@@ -16,6 +16,8 @@ suite![
     a_live_run_can_be_exported_and_replayed,
     an_interrupted_run_keeps_its_results_and_leaves_nothing,
     a_policy_is_told_the_changes_and_its_failure_is_shown,
+    a_sleeper_that_a_policy_missed_is_not_exact,
+    a_restore_that_fails_only_in_the_timed_play_counts,
     bad_input_is_refused_before_anything_runs,
 ];
 
@@ -185,6 +187,17 @@ fn a_live_run_can_be_exported_and_replayed() {
     daemon.cli(&["exec", name, "--session", "s", "--", "cd /app; export KEPT=yes"]).ok();
     daemon.cli(&["exec", name, "-d", "--", "sleep", "1000"]).ok();
     daemon.cli(&["turn", name, "--wait"]).ok();
+    let mut secret = live.command("exec", &["--secret", "TOKEN", "--", "cat"]);
+    assert_eq!(secret.env("TOKEN", "sesame").start_with(b"sesame").finish().ok(), "sesame");
+    let recorded = live
+        .journal()
+        .into_iter()
+        .filter_map(|entry| Some(entry["detail"]["data"].as_str()?.to_owned()));
+    assert_eq!(
+        String::from_iter(recorded),
+        "dXBsb2FkZWQ=dHlwZWQ=",
+        "only `uploaded` and `typed` may be there"
+    );
     live.sh("rm /app/fed");
     daemon.cli(&["restore", name]).ok();
     let check =
@@ -197,14 +210,14 @@ fn a_live_run_can_be_exported_and_replayed() {
         bench.write("live.toml", "speed = inf\nfaults = ['wait']\n[[trace]]\npath = 'live.json'");
     let ran = bench.command(&workload, "policies=none,chat,stock,turnpoint").run();
     assert!(
-        ran.stderr.contains("live: 1 × exec cannot be replayed: a restore undid it"),
+        ran.stderr.contains("live: 2 × exec cannot be replayed: a restore undid it"),
         "{}",
         ran.stderr
     );
     let policies = &ran.json()["points"][0]["policies"];
     for (name, agreed) in [("none", 4), ("chat", 3), ("stock", 4), ("turnpoint", 4)] {
         assert_eq!(share(&policies[name], "calls_as_recorded"), (agreed, 4), "{name}");
-        assert_eq!(policies[name]["calls_unplayable"], 1);
+        assert_eq!(policies[name]["calls_unplayable"], 2);
     }
 }
 
@@ -285,6 +298,44 @@ fn a_policy_is_told_the_changes_and_its_failure_is_shown() {
     assert!(bench.output("turns.csv").contains(",'=<i>,"));
 }
 
+/// Searches from turn 2, under `turnpoint` and under a shell script that answers for turn `$turn`.
+fn search(commands: &[&str], answer: &str, settings: &str) -> Value {
+    let bench = Bench::new();
+    bench.write("t.json", trace(commands));
+    bench.write("mine", format!("turn=0; while read -r _; do turn=$((turn + 1)); {answer}; done"));
+    let text =
+        "shape = 'search'\nbranches = 2\ncustom.mine = ['sh', 'mine']\n[[trace]]\npath = 't.json'";
+    let settings = format!("policies=turnpoint,mine speed=inf {settings}");
+    bench.command(&bench.write("w.toml", text), &settings).run().json()["points"][0]["policies"]
+        .take()
+}
+
+/// A freeze alters such a sleeper too, and the oracle must excuse only that.
+fn a_sleeper_that_a_policy_missed_is_not_exact() {
+    let start = "python3 -Bc 'import signal, time; signal.signal(10, lambda *_: None); open(\"up\", \"w\"); time.sleep(1e6)' &";
+    let asleep = "until test -e up && grep -q ^230 /proc/$!/syscall; do sleep 0.1; done";
+    let start = format!("{start} export PID=$!; {asleep}");
+    for (second, exact) in [("kill -10 $PID; sleep 0.5; echo > file", 0), ("echo > file", 1)] {
+        let policies =
+            search(&[&start, second, "true"], "[ $turn = 2 ] && echo filesystem || echo full", "");
+        assert_eq!(
+            ["turnpoint", "mine"].map(|name| share(&policies[name], "restores_exact")),
+            [(1, 1), (exact, 1)],
+            "{second}"
+        );
+    }
+}
+
+fn a_restore_that_fails_only_in_the_timed_play_counts() {
+    let once = "[ $turn = 2 ] && mkdir once 2>/dev/null && echo filesystem || echo full";
+    let policies = search(
+        &["echo > held; sleep 999 < held & sleep 0.2", "rm held", "true"],
+        once,
+        "sandboxes=2",
+    );
+    assert_eq!(share(&policies["mine"], "restores_exact"), (2, 3));
+}
+
 fn bad_input_is_refused_before_anything_runs() {
     let bench = Bench::new();
     let workload = bench.write("w.toml", "[[trace]]\npath = 't.json'");
@@ -300,6 +351,7 @@ fn bad_input_is_refused_before_anything_runs() {
     bench.command(&bench.path("t.json"), "").run().refused("a workload is TOML");
     assert!(!bench.path("out").exists());
 
+    refused("policies=x custom.x=['./nonesuch']", "the policy x needs ./nonesuch");
     refused("setup=nonesuch", "cannot prepare t: its `setup` failed: exit 127");
     bench.assert_is_clean();
 }

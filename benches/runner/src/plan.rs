@@ -64,7 +64,7 @@ impl<'a> Wave<'a> {
             let task = &tasks[job % tasks.len()];
             let waits = waits(&task.recording.trace, settings, &mut rng);
             // Dealt in order, so that a few jobs are enough to meet every kind.
-            let kind = settings.faults.iter().cycle().nth(job + job / tasks.len() + self.repeat);
+            let kind = settings.faults.iter().cycle().nth(job + self.repeat);
             Script {
                 task,
                 waits,

@@ -12,7 +12,7 @@ use crate::{
     job::{Part, Player, Purpose},
     plan::{self, Wave},
     results::WaveRecord,
-    rig::{Machine, Meter, Rig, Scratch},
+    rig::{Machine, Meter, Rig, Scratch, programs},
     workload::{Origin, Saves, Shape},
 };
 
@@ -24,7 +24,8 @@ pub enum Progress {
 }
 
 /// If `stop` completes, the wave that is under way is given up. Either way, all that the run made is
-/// removed. A wave in which a job failed counts as not done.
+/// removed. A wave in which a job failed counts as not done, unless a second try could hide a wrong
+/// restore of Turnpoint's.
 pub async fn run(
     workload: &Workload,
     tools: impl FnOnce() -> Result<Tools>,
@@ -34,7 +35,12 @@ pub async fn run(
 ) -> Result<()> {
     let all = plan::waves(workload);
     let is_done = |wave: Wave| {
-        results.of(wave).is_some_and(|it| it.jobs.iter().all(|job| job.error.is_none()))
+        results.of(wave).is_some_and(|it| {
+            let mut judgements = it.jobs.iter().flat_map(|job| &job.judgements);
+            let broke_promise =
+                wave.policy.promises_exactness() && judgements.any(|it| !it.differences.is_empty());
+            broke_promise || it.jobs.iter().all(|job| job.error.is_none())
+        })
     };
     let waves = Vec::from_iter((1..).zip(all.iter().copied()).filter(|&(_, wave)| !is_done(wave)));
     if waves.is_empty() {
@@ -77,10 +83,20 @@ fn check(waves: &[(usize, Wave)], results: &Results) -> Result<()> {
     ensure!(
         (&then.cpu, then.cores, &then.kernel, &then.turnpoint)
             == (&now.cpu, now.cores, &now.kernel, &now.turnpoint),
-        "the results so far are from another machine or build, so times would not compare; choose another --out"
+        "the results so far are from another machine or version, so times would not compare; choose another --out"
     );
     if waves.iter().any(|(_, wave)| wave.policy.is_stock) {
         Yard::check_programs()?;
+    }
+    for (_, wave) in waves {
+        if let Saves::Chosen { command, folder } = &wave.policy.saves {
+            ensure!(
+                programs::find(&command[0], folder).is_some(),
+                "the policy {} needs {}, which is not there",
+                wave.policy.name,
+                command[0]
+            );
+        }
     }
     for task in
         waves.iter().filter(|(_, wave)| wave.number == 0).flat_map(|(_, wave)| &wave.point.tasks)
@@ -109,7 +125,9 @@ async fn measure(wave: Wave<'_>, rig: &mut Rig, doing: &dyn Fn(String)) -> Resul
         })
         .await?;
         for (job, again) in timed.jobs.iter_mut().zip(judged.jobs) {
-            (job.judgements, job.error) = (again.judgements, job.error.take().or(again.error));
+            // The timed play has a judgement only for a restore that failed outright.
+            job.judgements.extend(again.judgements);
+            job.error = job.error.take().or(again.error);
         }
     }
     Ok(timed)

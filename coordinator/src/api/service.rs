@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tonic::{Request, Response, Status, Streaming};
-use turnpoint_model::{CommandId, Digest, JournalPosition, TurnNumber, Wish};
+use turnpoint_model::{CommandId, Digest, JournalPosition, Scrutiny, TurnNumber, Wish};
 use turnpoint_proto::{
     MAX_AGENT_STATE_BYTES,
     v1::{self, turnpoint_server::Turnpoint},
@@ -159,7 +159,12 @@ impl Turnpoint for Service {
     async fn end_turn(&self, request: Request<v1::EndTurnRequest>) -> Answer<v1::Turn> {
         let mut request = request.into_inner();
         let caller = self.caller(&request.sandbox, &request.agent).await?;
-        let wish = Wish { save: check::verdict(request.save)?, fingerprint: request.fingerprint };
+        let scrutiny = match (request.fingerprint, request.glance) {
+            (true, _) => Scrutiny::Fingerprint,
+            (false, true) => Scrutiny::Glance,
+            (false, false) => Scrutiny::None,
+        };
+        let wish = Wish { save: check::verdict(request.save)?, scrutiny };
         let state = match request.agent_state.take() {
             Some(bytes) => Some(agent_state(bytes).await?),
             None => None,

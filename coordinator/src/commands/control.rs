@@ -1,6 +1,6 @@
 //! Input, signals and terminal sizes for a command that is running. Each passes the gate.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use turnpoint_engine::Replies;
@@ -11,12 +11,7 @@ use turnpoint_wire::{
 };
 
 use super::{Caller, ask, send};
-use crate::{
-    Coordinator, Error, Result,
-    requests::Stamp,
-    sandbox::{Run, Sandbox},
-    to_the_end,
-};
+use crate::{Coordinator, Error, Result, requests::Stamp, sandbox::Run, to_the_end};
 
 pub struct Input {
     pub command: CommandId,
@@ -25,8 +20,10 @@ pub struct Input {
 }
 
 impl Input {
-    pub(super) fn entry(&self, sandbox: &Sandbox) -> Entry {
-        let data = sandbox.spec.record_input.then(|| BASE64_STANDARD.encode(&self.data));
+    pub(super) fn entry(&self, run: &Run) -> Entry {
+        let is_recorded =
+            run.recorded.lock().unwrap_or_else(PoisonError::into_inner).contains(&self.command);
+        let data = is_recorded.then(|| BASE64_STANDARD.encode(&self.data));
         Entry::Input {
             command: self.command,
             bytes: self.data.len() as u64,
@@ -48,8 +45,7 @@ impl Coordinator {
         input: Input,
         stamp: Stamp,
     ) -> Result<bool> {
-        let (command, run, entry) =
-            (input.command, caller.run.clone(), input.entry(&caller.sandbox));
+        let (command, run, entry) = (input.command, caller.run.clone(), input.entry(&caller.run));
         let replies =
             match self.once(caller.clone(), command, entry, input.request(), stamp).await? {
                 Some(replies) => replies,

@@ -4,7 +4,7 @@ mod control;
 mod events;
 mod transfer;
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 pub use control::Input;
 pub use events::{Event, Events};
@@ -73,8 +73,13 @@ impl Coordinator {
             (spec.base_environment, spec.base_directory) =
                 (defaults.environment, defaults.directory);
             spec.user = spec.user.or(defaults.user);
+            let has_secrets =
+                matches!(&action, Action::Exec { secrets, .. } if !secrets.is_empty());
             let command =
                 this.catalog.start_command(&run.lease, &agent, action, claim.ticket()).await?;
+            if sandbox.spec.record_input && !has_secrets {
+                run.recorded.lock().unwrap_or_else(PoisonError::into_inner).insert(command);
+            }
             let shim = admission.shim.clone();
             let replies = send(
                 &run,
@@ -108,6 +113,7 @@ impl Coordinator {
     }
 
     async fn record(&self, run: &Run, command: CommandId, result: Option<CommandResult>) {
+        run.recorded.lock().unwrap_or_else(PoisonError::into_inner).remove(&command);
         match self.catalog.end_command(&run.lease, command, result).await {
             Ok(()) | Err(turnpoint_catalog::Error::Stale) => {}
             Err(error) => tracing::warn!(%command, %error, "a command's result is not on record"),

@@ -133,7 +133,7 @@ impl Upload {
                 let admission = self.coordinator.admit(sandbox, run, agent).await?;
                 let input = Input { command, data, close: last };
                 if sandbox.spec.record_input {
-                    self.coordinator.catalog.append(&run.lease, input.entry(sandbox), None).await?;
+                    self.coordinator.catalog.append(&run.lease, input.entry(run), None).await?;
                 }
                 let replies = send(run, admission, command, &input.request()).await?;
                 if !taken(run, replies).await? || last {

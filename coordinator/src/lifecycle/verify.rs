@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use turnpoint_engine::random;
-use turnpoint_model::{Comparison, Rule, SavedState, TurnNumber, Wish};
+use turnpoint_model::{Comparison, Rule, SavedState, Scrutiny, TurnNumber, Wish};
 
 use super::Choice;
 use crate::{Coordinator, Error, Result, sandbox::Sandbox, to_the_end};
@@ -52,7 +52,9 @@ impl Coordinator {
         let head = run.board.borrow().head;
         let (instance, parent) = (run.running()?, self.manifest(&sandbox.key, head).await?.state);
         let unstored = self
-            .engine(move |_| instance.cut(&parent, Wish { fingerprint: true, save: None }))
+            .engine(move |_| {
+                instance.cut(&parent, Wish { scrutiny: Scrutiny::FingerprintOrFail, save: None })
+            })
             .await?;
         drop(order);
         let cut = self.engine(move |_| unstored()).await?;

@@ -9,8 +9,8 @@ use std::{
 use turnpoint_catalog::Checkpoint;
 use turnpoint_engine::{Cut, Shares};
 use turnpoint_model::{
-    AgentId, Digest, JournalPosition, MANIFEST_FORMAT, Manifest, SavedState, TurnNumber, Verdict,
-    Wish,
+    AgentId, Digest, JournalPosition, MANIFEST_FORMAT, Manifest, SavedState, Scrutiny, TurnNumber,
+    Verdict, Wish,
 };
 
 use super::Board;
@@ -137,7 +137,7 @@ impl Coordinator {
         Ok(best)
     }
 
-    /// A turn that provably changed nothing does not queue for a worker.
+    /// A turn that provably changed nothing, or is to save nothing, does not queue for a worker.
     async fn cut(
         self: &Arc<Self>,
         run: &Run,
@@ -152,11 +152,15 @@ impl Coordinator {
                 false => Ok(order),
             }
         };
-        if !wish.fingerprint && wish.save.is_none_or(|save| save == Verdict::None) {
+        if wish.scrutiny < Scrutiny::Fingerprint
+            && wish.save.is_none_or(|save| save == Verdict::None)
+        {
             let _order = exclude_commands().await?;
             let (instance, state) = (run.running()?, parent.clone());
-            let unchanged = self
-                .engine(move |_| instance.cut_if_unchanged(&state)?.map(|rest| rest()).transpose());
+            let unchanged = self.engine(move |_| match wish.save {
+                Some(_) => instance.cut_nothing(&state)?().map(Some),
+                None => instance.cut_if_unchanged(&state)?.map(|rest| rest()).transpose(),
+            });
             let (unchanged, position) =
                 tokio::join!(unchanged, self.catalog.journal_end(&run.lease.key));
             if let Some(cut) = unchanged? {

@@ -21,6 +21,9 @@ pub struct Sampling {
     pub is_drawn: bool,
     /// The last cut, and its sleepers just after the thaw.
     pub baseline: Option<(Fingerprint, Glance)>,
+    /// For a caller that asks for glances: the sleepers that only freezes have stirred since the last
+    /// image was taken, as they were after the last thaw.
+    pub undisturbed: Option<Glance>,
     /// The turn would have been `none` with no freeze, had the oracle not needed one.
     pub was_still: bool,
 }
@@ -34,7 +37,8 @@ pub struct Sight {
 
 impl Sampling {
     pub fn new(share: f64) -> Self {
-        let mut sampling = Self { share, is_drawn: false, baseline: None, was_still: false };
+        let mut sampling =
+            Self { share, is_drawn: false, baseline: None, undisturbed: None, was_still: false };
         sampling.next(|| None);
         sampling
     }

@@ -5,7 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use turnpoint_model::{Changes, Comparison, Cost, Rule, SavedState, Wish};
+use turnpoint_model::{Changes, Comparison, Cost, Rule, SavedState, Scrutiny, Verdict, Wish};
+use turnpoint_oracle::Glance;
 use turnpoint_wire::shim::{Ledger, Request, Step};
 
 use super::{
@@ -58,12 +59,19 @@ impl Instance for Container {
         Ok(Some(Box::new(|| draft.store())))
     }
 
+    fn cut_nothing(&self, parent: &SavedState) -> Result<Unstored> {
+        let (ledger, ()) = self.tracking_since(parent).line.read(&self.shim, parent, || ())?;
+        let draft = Draft { rule: Rule::Chosen(Verdict::None), ..self.unchanged(parent, ledger) };
+        Ok(Box::new(|| draft.store()))
+    }
+
     fn preview(&self, parent: &SavedState) -> Result<(Rule, Changes)> {
         self.look_ahead(parent)
     }
 
     fn compare_with(&self, cut: &SavedState) -> Result<Comparison> {
-        let _no_cut = self.tracking.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tracking = self.tracking.lock().unwrap_or_else(PoisonError::into_inner);
+        tracking.sampling.undisturbed = None;
         let (start, sleepers) = (Instant::now(), self.glance());
         let mut frozen = freeze(&self.shim)?;
         let now = self.fingerprint(&mut frozen)?.map_err(Error::Shim)?;
@@ -80,25 +88,30 @@ impl Instance for Container {
         let since = last.take().map_or_else(|| Since::saved(parent, &**files), Ok)?;
         files.flush(self.plan.instance)?;
         let mut cost = Cost::default();
-        let glance = (wish.fingerprint || sampling.is_due())
-            .then(|| timed(&mut cost.oracle_ms, || self.glance()));
+        let wants_sight = wish.scrutiny >= Scrutiny::Fingerprint || sampling.is_due();
+        let is_watched = wish.scrutiny >= Scrutiny::Glance;
         let (baseline, earlier) = sampling.baseline.take().unzip();
+        let undisturbed = sampling.undisturbed.take().filter(|_| is_watched);
+        let sleepers = match wants_sight || is_watched {
+            true => timed(&mut cost.oracle_ms, || self.glance()),
+            false => Glance::default(),
+        };
+        let sleepers =
+            sleepers.unchanged_since(earlier.as_ref()).unchanged_since(undisturbed.as_ref());
         let was_still = std::mem::take(&mut sampling.was_still);
         tracker.prepare().context("track the sandbox")?;
 
         let start = Instant::now();
         let mut frozen = freeze(&self.shim)?;
         let mut findings = tracker.inspect().context("inspect the sandbox")?;
-        let sight = match glance
-            .as_ref()
-            .map(|_| timed(&mut cost.oracle_frozen_ms, || self.fingerprint(&mut frozen)))
-            .transpose()?
-        {
-            Some(Err(why)) if wish.fingerprint => return Err(Error::Shim(why)),
-            taken => taken.and_then(|it| it.ok()).zip(glance).map(|(fingerprint, glance)| {
-                let sleepers = glance.unchanged_since(earlier.as_ref());
-                Sight { fingerprint, sleepers }
-            }),
+        let fingerprint = wants_sight
+            .then(|| timed(&mut cost.oracle_frozen_ms, || self.fingerprint(&mut frozen)));
+        let sight = match fingerprint.transpose()? {
+            Some(Err(why)) if wish.scrutiny == Scrutiny::FingerprintOrFail => {
+                return Err(Error::Shim(why));
+            }
+            Some(Ok(fingerprint)) => Some(Sight { fingerprint, sleepers: sleepers.clone() }),
+            _ => None,
         };
         let (ledger, ()) = line.read(&self.shim, parent, || ())?;
         let draft = Draft { sight, cost, ..self.unchanged(parent, ledger) };
@@ -121,6 +134,10 @@ impl Instance for Container {
             frozen.ask(&Step::Thaw)?;
             draft.frozen = start.elapsed();
             tracker.settle(is_dumped);
+            if is_watched && (is_dumped || undisturbed.is_some()) {
+                let now = timed(&mut draft.cost.oracle_ms, || self.glance());
+                sampling.undisturbed = Some(if is_dumped { now } else { now.among(&sleepers) });
+            }
             *last = Some(Since { snapshot: draft.snapshot, image: draft.image(), ..since });
             let sight =
                 draft.sight.as_ref().filter(|_| since.unsaved.is_none() && wish.save.is_none());
@@ -140,7 +157,7 @@ impl Container {
         tracking.since.take_if(|since| (since.snapshot, since.image) != saved);
         if tracking.since.is_none() {
             tracking.tracker.forget_baseline();
-            tracking.sampling.baseline = None;
+            (tracking.sampling.baseline, tracking.sampling.undisturbed) = (None, None);
         }
         tracking
     }

@@ -44,6 +44,7 @@ impl Containers {
         if let Some(mut frozen) = frozen {
             frozen.ask(&Step::Thaw)?;
             tracking.tracker.settle(true);
+            sampling.undisturbed = from.fingerprints.map(|_| container.glance());
         }
         // A lost fingerprint is no reason to refuse a restore.
         let compared = fingerprint.as_ref().and_then(|restored| {

@@ -24,6 +24,8 @@ struct Info {
 
 #[derive(Deserialize)]
 struct Step {
+    /// It may be null, but not missing.
+    #[serde(deserialize_with = "Option::deserialize")]
     action: Option<String>,
     observation: Option<String>,
     /// An object, or in older files its JSON as text.

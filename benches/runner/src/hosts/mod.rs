@@ -14,6 +14,15 @@ use turnpoint_proto::v1::{ExecRequest, PreviewResponse, Verdict};
 
 use crate::results::CheckpointRecord;
 
+/// What the oracle does at a checkpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Look {
+    None,
+    /// Enough to tell, at a later fingerprint, which sleepers have changed since their image.
+    Glance,
+    Fingerprint,
+}
+
 /// A checkpoint that is durable.
 pub struct Saved {
     /// Without the times that only the caller knows.
@@ -42,7 +51,7 @@ pub trait Host {
         &self,
         agent_state: Option<Vec<u8>>,
         save: Option<Verdict>,
-        fingerprint: bool,
+        look: Look,
     ) -> Result<Saved>;
 
     /// What a runtime calls when the model has answered.

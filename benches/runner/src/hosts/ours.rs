@@ -12,7 +12,7 @@ use turnpoint_proto::v1::{
     RestoreResponse, Sandbox, SandboxState, TurnState, Verdict, VerifyRequest,
 };
 
-use super::{Host, Restored, Saved};
+use super::{Host, Look, Restored, Saved};
 use crate::{results::CheckpointRecord, rig::Daemon};
 
 pub struct Ours {
@@ -71,7 +71,7 @@ impl Host for Ours {
         &self,
         agent_state: Option<Vec<u8>>,
         save: Option<Verdict>,
-        fingerprint: bool,
+        look: Look,
     ) -> Result<Saved> {
         let (_calm, mut client) = (self.daemon.calm.read().await, self.daemon.client());
         let save = save.unwrap_or_default().into();
@@ -79,7 +79,8 @@ impl Host for Ours {
             sandbox: self.name(),
             agent_state,
             save,
-            fingerprint,
+            fingerprint: look == Look::Fingerprint,
+            glance: look == Look::Glance,
             ..Default::default()
         };
         let id = client.end_turn(request).await?.into_inner().turn;

@@ -11,7 +11,7 @@ use tokio::{
 use turnpoint_harness::trace::{Call, excerpt};
 use turnpoint_proto::v1::{PreviewResponse, Verdict};
 
-use crate::rig::programs::command;
+use crate::rig::programs::{command, find};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: u64 = 4096;
@@ -36,8 +36,7 @@ pub struct Chooser {
 
 impl Chooser {
     pub fn start(words: &[String], folder: &Path) -> Result<Self> {
-        let program =
-            if words[0].contains('/') { folder.join(&words[0]) } else { words[0].clone().into() };
+        let program = find(&words[0], folder).unwrap_or_else(|| words[0].clone().into());
         let started = command(program)
             .args(&words[1..])
             .current_dir(folder)

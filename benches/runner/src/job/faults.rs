@@ -130,20 +130,15 @@ impl Player<'_> {
     /// The sandbox lives on, and each call is made again under its request id. runc has no daemon.
     async fn lose_daemon(&mut self, Fault { kind, turn, lateness }: Fault) -> Result<()> {
         let (part, delay) = (self.part, CALL_SPAN.mul_f64(lateness));
-        if !part.policy.is_stock {
-            self.record.fault =
-                Some(FaultRecord { kind, turn, at_ms: ms(self.clock.now() + delay) });
-            self.is_later = true;
-            let (ended, acting) = (Notify::new(), self.act());
-            let killing = async {
-                let _ = timeout(delay, ended.notified()).await;
-                part.daemon.kill_and_restart().await
-            };
-            let (acted, killed) =
-                tokio::join!(async { (acting.await, ended.notify_one()).0 }, killing);
-            killed.and(acted)?;
-            self.save().await?;
-        }
-        Ok(())
+        self.record.fault = Some(FaultRecord { kind, turn, at_ms: ms(self.clock.now() + delay) });
+        self.is_later = true;
+        let (ended, acting) = (Notify::new(), self.act());
+        let killing = async {
+            let _ = timeout(delay, ended.notified()).await;
+            if part.policy.is_stock { Ok(()) } else { part.daemon.kill_and_restart().await }
+        };
+        let (acted, killed) = tokio::join!(async { (acting.await, ended.notify_one()).0 }, killing);
+        killed.and(acted)?;
+        self.save().await
     }
 }

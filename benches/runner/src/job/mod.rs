@@ -20,7 +20,7 @@ use turnpoint_harness::{
 use turnpoint_proto::v1::Verdict;
 
 use crate::{
-    hosts::Host,
+    hosts::{Host, Look},
     plan::Script,
     results::{CheckpointRecord, JobRecord, TurnRecord},
     rig::Daemon,
@@ -214,13 +214,17 @@ impl<'a> Player<'a> {
     async fn save(&mut self) -> Result<()> {
         self.position.turns_done += 1;
         let (turn, start) = (self.position.turns_done, self.clock.now());
-        let fingerprint = self.to_judge.remove(&turn) && self.part.purpose != Purpose::Timing;
+        let look = match self.to_judge.remove(&turn) {
+            _ if self.part.purpose == Purpose::Timing => Look::None,
+            true => Look::Fingerprint,
+            false => Look::Glance,
+        };
         let state = Some(serde_json::to_vec(&self.position)?);
         let save = match &self.part.policy.saves {
             Saves::Never | Saves::OnlyTheStart => {
-                if fingerprint {
+                if look == Look::Fingerprint {
                     self.cut =
-                        self.host.checkpoint(state, Some(Verdict::None), true).await?.record.id;
+                        self.host.checkpoint(state, Some(Verdict::None), look).await?.record.id;
                     self.clock.set_back(start);
                 }
                 return Ok(());
@@ -229,19 +233,22 @@ impl<'a> Player<'a> {
             Saves::WhatIsNeeded => None,
             Saves::Chosen { .. } => Some(self.choose(turn).await?),
         };
-        let saved = self.host.checkpoint(state, save, fingerprint).await?;
+        let saved = self.host.checkpoint(state, save, look).await?;
         self.clock.excuse(saved.oracle);
         let took = self.clock.now().saturating_sub(start);
         (self.cut, self.cut_took, self.cut_oracle) = (saved.record.id, took, saved.oracle);
 
         let exposed = match (self.part.script.waits.get(turn), self.part.policy.overlaps) {
             // No call waits for the last turn's checkpoint.
-            (None, _) => Duration::ZERO,
-            (Some(_), true) => (start + took).saturating_sub(self.ask(start)),
-            (Some(_), false) => took,
+            (None, _) => None,
+            (Some(_), true) => Some((start + took).saturating_sub(self.ask(start))),
+            (Some(_), false) => Some(took),
         };
-        let record =
-            CheckpointRecord { checkpoint_ms: ms(took), exposed_ms: ms(exposed), ..saved.record };
+        let record = CheckpointRecord {
+            checkpoint_ms: ms(took),
+            exposed_ms: exposed.map(ms),
+            ..saved.record
+        };
         self.last_row().checkpoint = Some(record);
         Ok(())
     }

@@ -37,15 +37,20 @@ impl Player<'_> {
             self.play_to(durable.turn).await?;
             return self.judge_replay(durable, start).await;
         }
-        let restored = self.host.restore(None).await.context("cannot recover")?;
+        let recovered = async {
+            let restored = self.host.restore(None).await.context("cannot recover")?;
+            // A checkpoint may have become durable just as the crash came.
+            let landed = position(&restored)?.turns_done;
+            ensure!(
+                (durable.turn..=durable.turn + 1).contains(&landed),
+                "it came back at turn {landed}, though turn {} was durable",
+                durable.turn
+            );
+            Ok(restored)
+        };
+        let restored = recovered.await.map_err(|error| self.not_restored(durable, error))?;
         self.arrive(restored, start)?;
-        // A checkpoint may have become durable just as the crash came.
         let landed = self.position.turns_done;
-        ensure!(
-            (durable.turn..=durable.turn + 1).contains(&landed),
-            "it came back at turn {landed}, though turn {} was durable",
-            durable.turn
-        );
         for row in self.record.turns.iter_mut().filter(|row| row.turn > landed) {
             row.is_lost = true;
         }
@@ -60,7 +65,9 @@ impl Player<'_> {
             self.redo_calls(to.turn).await?;
             self.judge_replay(to, start).await?;
         } else {
-            self.arrive(self.host.restore(Some(to.cut)).await.context("cannot rewind")?, start)?;
+            let restored = self.host.restore(Some(to.cut)).await.context("cannot rewind");
+            let restored = restored.map_err(|error| self.not_restored(to, error))?;
+            self.arrive(restored, start)?;
         }
         self.asked = Asked::default();
         Ok(())
@@ -78,6 +85,10 @@ impl Player<'_> {
 
     pub(super) fn arrive(&mut self, mut restored: Restored, start: Duration) -> Result<()> {
         let differences = restored.differences.take();
+        ensure!(
+            differences.is_some() || self.part.purpose == Purpose::Timing,
+            "the oracle could not read the sandbox; set `oracle = false` to do without"
+        );
         self.take_over(restored)?;
         self.record_restore(start, differences);
         Ok(())
@@ -86,17 +97,20 @@ impl Player<'_> {
     /// From here on the agent knows only what the restore handed back.
     pub(super) fn take_over(&mut self, restored: Restored) -> Result<()> {
         self.clock.excuse(restored.oracle);
-        self.position = match restored.agent_state {
-            Some(state) => {
-                serde_json::from_slice(&state).context("the agent's state came back damaged")?
-            }
-            None => Position::default(),
-        };
+        self.position = position(&restored)?;
         if matches!(self.part.policy.saves, Saves::Always(Verdict::None | Verdict::Filesystem)) {
             self.position.memory.forget_processes();
         }
         (self.cut, self.is_later) = (restored.id, true);
         Ok(())
+    }
+
+    /// It counts as inexact, with or without the oracle.
+    pub(super) fn not_restored(&mut self, to: Mark, error: anyhow::Error) -> anyhow::Error {
+        self.record
+            .judgements
+            .push(Judgement { turn: to.turn, differences: vec![crate::run::describe(&error)] });
+        error
     }
 
     async fn judge_replay(&mut self, first: Mark, start: Duration) -> Result<()> {
@@ -120,4 +134,9 @@ impl Player<'_> {
             .judgements
             .extend(differences.map(|differences| Judgement { turn, differences }));
     }
+}
+
+fn position(restored: &Restored) -> Result<Position> {
+    let state = restored.agent_state.as_deref().map(serde_json::from_slice).transpose();
+    Ok(state.context("the agent's state came back damaged")?.unwrap_or_default())
 }

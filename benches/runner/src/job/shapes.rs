@@ -53,7 +53,10 @@ impl<'a> Player<'a> {
         }));
         let mut failed = Ok(());
         for fork in forks.await {
-            failed = fork.map(|fork| self.forks.push(fork)).and(failed);
+            match fork {
+                Ok(fork) => self.forks.push(fork),
+                Err(error) => failed = Err(self.not_restored(mark, error)),
+            }
         }
         failed
     }

@@ -106,7 +106,7 @@ impl Samples {
         Self {
             frozen: sorted(checkpoints(pairs).map(|it| it.frozen_ms).filter(|&ms| ms > 0.0)),
             checkpoint: sorted(checkpoints(pairs).map(|it| it.checkpoint_ms)),
-            exposed: sorted(checkpoints(pairs).map(|it| it.exposed_ms)),
+            exposed: sorted(checkpoints(pairs).filter_map(|it| it.exposed_ms)),
             restore: sorted(jobs(pairs).flat_map(|(job, _)| &job.restores).map(|it| it.restore_ms)),
         }
     }

@@ -67,7 +67,7 @@ pub fn render(sections: &[Section]) -> Result<Vec<u8>> {
                         verdict: saved.map(|it| &*it.verdict),
                         checkpoint_ms: saved.map(|it| it.checkpoint_ms),
                         frozen_ms: saved.map(|it| it.frozen_ms),
-                        exposed_ms: saved.map(|it| it.exposed_ms),
+                        exposed_ms: saved.and_then(|it| it.exposed_ms),
                         file_bytes: saved.map(|it| it.file_bytes),
                         process_bytes: saved.map(|it| it.process_bytes),
                     })?;

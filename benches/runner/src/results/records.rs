@@ -80,7 +80,8 @@ pub struct CheckpointRecord {
     pub verdict: String,
     pub checkpoint_ms: f64,
     pub frozen_ms: f64,
-    pub exposed_ms: f64,
+    /// `None` for the last turn.
+    pub exposed_ms: Option<f64>,
     pub file_bytes: u64,
     pub process_bytes: u64,
 }

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    path::{Path, PathBuf},
     process::{Output, Stdio},
 };
 
@@ -11,6 +12,16 @@ use tokio::process::Command;
 /// Root's own `PATH` may lack these, where Debian puts runc and iptables.
 pub fn search_path() -> String {
     format!("{}:/usr/local/sbin:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default())
+}
+
+/// As a shell in `folder` would.
+pub fn find(program: &str, folder: &Path) -> Option<PathBuf> {
+    let places = if program.contains('/') {
+        vec![folder.into()]
+    } else {
+        Vec::from_iter(std::env::split_paths(&search_path()))
+    };
+    places.into_iter().map(|place| place.join(program)).find(|path| path.is_file())
 }
 
 /// It is out of reach of Ctrl-C, which is for the run to act on.

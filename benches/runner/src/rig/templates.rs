@@ -8,7 +8,7 @@ use turnpoint_proto::v1::{CreateRequest, ExecRequest, Limits, Policy};
 
 use super::Daemon;
 use crate::{
-    hosts::{Host, Ours, StockTemplate, Yard, own_command},
+    hosts::{Host, Look, Ours, StockTemplate, Yard, own_command},
     workload::{Origin, Start, Task},
 };
 
@@ -87,7 +87,7 @@ impl Templates {
             ensure!(outcome.is_ok(), "its `setup` failed: {}", outcome.why);
         }
         let saved = template
-            .checkpoint(None, None, false)
+            .checkpoint(None, None, Look::None)
             .await
             .context("cannot save its starting state")?;
         Ok((template, saved.record.process_bytes > 0))

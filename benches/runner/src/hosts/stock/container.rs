@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::{StockTemplate, yard::snapshot};
-use crate::rig::programs::{command, run};
+use crate::rig::programs::run;
 
 const FLAGS: [&str; 2] = ["--tcp-established", "--file-locks"];
 
@@ -106,11 +106,6 @@ impl Container {
             Some(format!("process {} ({})", status.nspid?.last()?, status.name))
         };
         Ok(pids.into_iter().filter_map(describe).collect())
-    }
-
-    pub async fn remove(&self) -> Result<()> {
-        self.tell(&["delete", "--force"]).await?;
-        run(command("btrfs").args(["subvolume", "delete"]).arg(self.root())).await.map(drop)
     }
 
     /// The logs go with the scratch folder, so what they say must be in the error.

@@ -23,7 +23,7 @@ use turnpoint_oracle::Facts;
 use turnpoint_proto::v1::Verdict;
 pub use yard::Yard;
 
-use super::{Host, Restored, Saved};
+use super::{Host, Look, Restored, Saved};
 use crate::{
     results::CheckpointRecord,
     rig::programs::{command, run},
@@ -37,6 +37,8 @@ struct Stock {
     /// The first has the number 1.
     checkpoints: RefCell<Vec<Rc<Checkpoint>>>,
     head: RefCell<u64>,
+    /// The trees of its earlier containers.
+    spent: RefCell<Vec<PathBuf>>,
     /// How many of the checkpoints belong to the container that this one was forked from.
     inherited: usize,
 }
@@ -55,11 +57,12 @@ struct Sight {
 
 impl Stock {
     fn new(template: Rc<StockTemplate>, checkpoints: Vec<Rc<Checkpoint>>) -> Self {
-        let (container, head) = Default::default();
+        let (container, head, spent) = Default::default();
         Self {
             template,
             container,
             head,
+            spent,
             inherited: checkpoints.len(),
             checkpoints: checkpoints.into(),
         }
@@ -117,14 +120,14 @@ impl Host for Stock {
         &self,
         agent_state: Option<Vec<u8>>,
         _: Option<Verdict>,
-        fingerprint: bool,
+        look: Look,
     ) -> Result<Saved> {
         let (container, folder) = (self.container()?, self.template.yard.new_folder()?);
         let (image, mut oracle, mut sight) = (folder.join("image"), Duration::ZERO, None);
         yard::open_folder(&image)?;
         container.tell(&["pause"]).await?;
         let paused = Instant::now();
-        if fingerprint {
+        if look == Look::Fingerprint {
             (sight, oracle) = (Some(self.look(&container).await?), paused.elapsed());
         }
         container.dump(&image).await?;
@@ -178,7 +181,8 @@ impl Host for Stock {
             }
         }
         if let Some(old) = self.container.replace(Some(container)) {
-            old.remove().await?;
+            old.tell(&["delete", "--force"]).await?;
+            self.spent.borrow_mut().push(old.root());
         }
         Ok(restored)
     }
@@ -196,13 +200,14 @@ impl Host for Stock {
     }
 
     async fn remove(&self) -> Result<()> {
-        self.container()?.remove().await?;
-        let own = self.checkpoints.take().split_off(self.inherited);
-        for some in own.chunks(100) {
-            run(command("btrfs")
-                .args(["subvolume", "delete"])
-                .args(some.iter().map(|it| it.folder.join("root"))))
-            .await?;
+        let (container, own) =
+            (self.container()?, self.checkpoints.take().split_off(self.inherited));
+        container.tell(&["delete", "--force"]).await?;
+        let snapshots = own.iter().map(|checkpoint| checkpoint.folder.join("root"));
+        for some in
+            Vec::from_iter(snapshots.chain(self.spent.take()).chain([container.root()])).chunks(100)
+        {
+            run(command("btrfs").args(["subvolume", "delete"]).args(some)).await?;
         }
         Ok(own.iter().try_for_each(|checkpoint| fs::remove_dir_all(&checkpoint.folder))?)
     }

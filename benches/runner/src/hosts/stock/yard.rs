@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
-use crate::rig::programs::{command, run, search_path};
+use crate::rig::programs::{command, find, run, search_path};
 
 /// The image is sparse.
 const POOL_BYTES: u64 = 256 << 30;
@@ -25,7 +25,7 @@ impl Yard {
     pub fn check_programs() -> Result<()> {
         for program in PROGRAMS {
             ensure!(
-                std::env::split_paths(&search_path()).any(|folder| folder.join(program).exists()),
+                find(program, Path::new("/")).is_some(),
                 "the policies `stock` and `runc` need {program}; leave them out, or run \
                  `apt-get install --no-install-recommends runc iptables btrfs-progs iproute2 mount`"
             );

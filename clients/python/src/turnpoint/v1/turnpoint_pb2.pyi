@@ -447,20 +447,22 @@ class Turn(_message.Message):
     def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ..., file_bytes: _Optional[int] = ..., process_bytes: _Optional[int] = ..., oracle_ms: _Optional[float] = ..., oracle_frozen_ms: _Optional[float] = ...) -> None: ...
 
 class EndTurnRequest(_message.Message):
-    __slots__ = ("sandbox", "agent", "agent_state", "request_id", "save", "fingerprint")
+    __slots__ = ("sandbox", "agent", "agent_state", "request_id", "save", "fingerprint", "glance")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     AGENT_STATE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SAVE_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    GLANCE_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     agent: str
     agent_state: bytes
     request_id: str
     save: Verdict
     fingerprint: bool
-    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., agent_state: _Optional[bytes] = ..., request_id: _Optional[str] = ..., save: _Optional[_Union[Verdict, str]] = ..., fingerprint: bool = ...) -> None: ...
+    glance: bool
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., agent_state: _Optional[bytes] = ..., request_id: _Optional[str] = ..., save: _Optional[_Union[Verdict, str]] = ..., fingerprint: bool = ..., glance: bool = ...) -> None: ...
 
 class BeginTurnRequest(_message.Message):
     __slots__ = ("sandbox", "agent", "waive")
