@@ -127,6 +127,8 @@ mod tests {
             let examples: Vec<_> = help.lines().filter(|l| l.starts_with("  turnpoint ")).collect();
             assert!(!examples.is_empty(), "{} has no example", verb.get_name());
             for example in examples {
+                // A secret with no value is read from the environment.
+                let example = example.replace("GH_TOKEN", "GH_TOKEN=x");
                 let parsed = Cli::try_parse_from(example.split_whitespace());
                 assert_eq!(parsed.err().map(|error| error.to_string()), None, "{example}");
             }
