@@ -21,6 +21,7 @@ pub struct TurnJson<'a> {
     agent: &'a str,
     ended_unix_ms: u64,
     checkpoint_ms: f64,
+    queued_ms: f64,
     frozen_ms: f64,
     exposed_ms: f64,
     file_bytes: u64,
@@ -41,6 +42,7 @@ pub fn turn_json(turn: &Turn) -> TurnJson<'_> {
         agent: &turn.agent,
         ended_unix_ms: turn.ended_unix_ms,
         checkpoint_ms: turn.checkpoint_ms,
+        queued_ms: turn.queued_ms,
         frozen_ms: turn.frozen_ms,
         exposed_ms: turn.exposed_ms,
         file_bytes: turn.file_bytes,
@@ -184,7 +186,7 @@ mod tests {
         let mut expected = json!({
             "turn": 3, "verdict": null, "state": "pending", "rule": "", "reason": "", "parent": 2,
             "epoch": 1, "agent": "", "ended_unix_ms": 0, "checkpoint_ms": 0.0, "frozen_ms": 0.0,
-            "exposed_ms": 0.0, "file_bytes": 0, "process_bytes": 0, "left_behind": false, "files_only": false,
+            "queued_ms": 0.0, "exposed_ms": 0.0, "file_bytes": 0, "process_bytes": 0, "left_behind": false, "files_only": false,
         });
         assert_eq!(json!(turn_json(&turn)), expected);
 

@@ -1,6 +1,6 @@
 use tonic::{Code, Status, metadata::MetadataValue};
 use turnpoint_engine::ImageError;
-use turnpoint_model::{BadName, TurnNumber};
+use turnpoint_model::{BadName, ManifestError, TurnNumber};
 
 /// Each variant has its value of the `turnpoint-reason` trailer.
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +27,9 @@ pub enum Error {
     NoSpace(String),
     #[error("{0}")]
     Refused(String),
+    /// A refusal, because something stored is not as it was.
+    #[error("{0}")]
+    Damaged(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -44,7 +47,8 @@ impl From<turnpoint_engine::Error> for Error {
         let words = error.to_string();
         match error {
             turnpoint_engine::Error::Gone => Self::NotRunning,
-            turnpoint_engine::Error::Corrupt(_) => Self::Refused(words),
+            turnpoint_engine::Error::Corrupt(_) => Self::Damaged(words),
+            turnpoint_engine::Error::Newer(_) => Self::Refused(words),
             turnpoint_engine::Error::Image(ImageError::Bad(_)) => Self::Invalid(words),
             turnpoint_engine::Error::Image(ImageError::NotFound(_)) => Self::NotFound(words),
             turnpoint_engine::Error::Image(ImageError::LoginRefused(_)) => Self::Refused(words),
@@ -61,6 +65,7 @@ impl From<turnpoint_catalog::Error> for Error {
         let words = error.to_string();
         match error {
             Catalog::Exists(_) => Self::Exists(words),
+            Catalog::Manifest(_, ManifestError::Corrupt(_)) => Self::Damaged(words),
             Catalog::Stale | Catalog::Manifest(..) | Catalog::Newer => Self::Refused(words),
             Catalog::NoSpace => Self::NoSpace(words),
             Catalog::Database(_) => Self::Failed(words),
@@ -91,7 +96,7 @@ impl From<Error> for Status {
             Error::NotRunning => (Code::FailedPrecondition, "NOT_RUNNING"),
             Error::NotDurable(..) | Error::Overdue(..) => (Code::FailedPrecondition, "NOT_DURABLE"),
             Error::NoSpace(_) => (Code::ResourceExhausted, "NO_SPACE"),
-            Error::Refused(_) => (Code::FailedPrecondition, "REFUSED"),
+            Error::Refused(_) | Error::Damaged(_) => (Code::FailedPrecondition, "REFUSED"),
             Error::Failed(_) => (Code::Internal, "FAILED"),
         };
         let mut status = Self::new(code, error.to_string());

@@ -12,9 +12,13 @@ use std::{
 use tokio::sync::{Mutex, MutexGuard, RwLock, watch};
 use turnpoint_catalog::{Key, Lease, SandboxRecord, Scope};
 use turnpoint_engine::{Instance, Plan, Shares};
-use turnpoint_model::{CommandId, InstanceId, Manifest, Name, Share, Spec};
+use turnpoint_model::{CommandId, InstanceId, Manifest, Name, Share, Spec, TurnNumber};
 
-use crate::{Error, Result, network::Ports, turns::Board};
+use crate::{
+    Error, Result,
+    network::Ports,
+    turns::{Board, Habits},
+};
 
 pub struct Sandbox {
     pub key: Key,
@@ -24,6 +28,7 @@ pub struct Sandbox {
     /// How many times in a row it has tried to recover by itself.
     pub recoveries: AtomicU32,
     pub ports: Ports,
+    pub habits: Habits,
     shares: Arc<std::sync::Mutex<Shares>>,
     /// Held to queue a checkpoint, and throughout a restore or a removal.
     lifecycle: Mutex<()>,
@@ -70,6 +75,7 @@ impl Sandbox {
             created_unix_ms,
             recoveries: AtomicU32::new(0),
             ports: Ports::default(),
+            habits: Habits::default(),
             shares: Arc::default(),
             lifecycle: Mutex::new(()),
             current: watch::Sender::new(run),
@@ -122,8 +128,12 @@ impl Sandbox {
     }
 
     pub fn plan(&self, instance: InstanceId) -> Plan {
-        Plan { sandbox: self.key.id, instance, spec: self.spec.clone() }
+        plan(&self.key, instance, self.spec.clone())
     }
+}
+
+pub fn plan(key: &Key, instance: InstanceId, spec: Spec) -> Plan {
+    Plan { tenant: key.tenant.clone(), sandbox: key.id, instance, spec }
 }
 
 impl Run {
@@ -220,6 +230,19 @@ impl Run {
     /// Waits for the checkpoints that are queued now.
     pub async fn settled(&self) {
         let last = self.board.borrow().last_queued();
-        self.wait_for(|board| last.is_none_or(|turn| !board.is_queued(turn))).await;
+        if let Some(turn) = last {
+            self.await_turn(turn).await;
+        }
+    }
+
+    /// Waits until a turn is durable or has failed.
+    pub async fn await_turn(&self, turn: TurnNumber) {
+        self.hurry(turn);
+        self.wait_for(|board| !board.is_queued(turn)).await;
+    }
+
+    /// Puts a turn before those of other sandboxes that nobody waits for.
+    pub fn hurry(&self, turn: TurnNumber) {
+        self.board.send_if_modified(|board| board.hurry(turn));
     }
 }

@@ -13,6 +13,9 @@ pub enum Error {
     /// What was stored is not what is there now.
     #[error("{0}")]
     Corrupt(String),
+    /// A later release stored it.
+    #[error("{0}")]
+    Newer(String),
     /// The shim's own account.
     #[error("{0}")]
     Shim(String),

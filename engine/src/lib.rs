@@ -13,6 +13,7 @@ mod shares;
 mod shim;
 mod state_dir;
 mod store;
+mod workers;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
@@ -26,20 +27,21 @@ pub use runtime::{Cut, Instance, Plan, Runtime, Unstored};
 pub use shares::{SharedChanges, Shares};
 pub use shim::{Replies, Shim};
 pub use state_dir::StateDir;
-pub use store::{Blobs, Store};
-use tokio::sync::Semaphore;
+pub use store::{Blobs, Checked, Store};
 use turnpoint_filesystem::{Btrfs, Filesystem};
 pub use turnpoint_filesystem::{PoolOptions, Progress};
 use turnpoint_inspector::Inspector;
 pub use turnpoint_oci::Error as ImageError;
 use turnpoint_oci::{Cache, Images};
+use turnpoint_scheduler::Scheduler;
 use turnpoint_shim::Criu;
+pub use workers::{Worker, Workers};
 
 pub struct Config {
     pub criu: Option<PathBuf>,
     pub pool: PoolOptions,
-    /// How many cuts may run at once.
-    pub workers: usize,
+    /// Says when each cut may run.
+    pub scheduler: Box<dyn Scheduler>,
     pub without_hooks: Vec<String>,
     /// From 0 to 1: of verdicts, how many the oracle judges.
     pub audit_share: f64,
@@ -55,7 +57,7 @@ pub struct Engine {
     pub store: Arc<Store>,
     pub inspector: Arc<Inspector>,
     /// A cut holds one of these from before its freeze until its data is on disk.
-    pub workers: Semaphore,
+    pub workers: Workers,
     images: Images,
 }
 
@@ -67,7 +69,8 @@ impl Engine {
         let inspector = Inspector::load(&config.without_hooks)?;
         let state = StateDir::lock(state_dir)?;
         let files: Box<dyn Filesystem> = Box::new(Btrfs::open(state.path(), config.pool)?);
-        let store = Arc::new(Store { state, files, counters: Counters::default() });
+        let images = store::Images::new(state.path().join(state_dir::IMAGES));
+        let store = Arc::new(Store { state, files, images, counters: Counters::default() });
         let runtime = Box::new(container::Containers {
             store: store.clone(),
             inspector: inspector.clone(),
@@ -80,7 +83,7 @@ impl Engine {
             max_bytes: config.layer_cache_bytes,
         };
         let images = Images { cache, insecure: config.insecure_registries };
-        Ok(Self { runtime, store, inspector, images, workers: Semaphore::new(config.workers) })
+        Ok(Self { runtime, store, inspector, images, workers: Workers::new(config.scheduler) })
     }
 }
 

@@ -4,13 +4,14 @@
 use std::{sync::Arc, time::Duration};
 
 use turnpoint_model::{
-    Changes, Comparison, Cost, InstanceId, Rule, SandboxId, SavedState, Spec, Wish,
+    Changes, Comparison, Cost, InstanceId, Rule, SandboxId, SavedState, Spec, Tenant, Wish,
 };
 
 use crate::{Result, Shim};
 
 #[derive(Clone)]
 pub struct Plan {
+    pub tenant: Tenant,
     pub sandbox: SandboxId,
     pub instance: InstanceId,
     pub spec: Spec,
@@ -23,6 +24,8 @@ pub struct Cut {
     pub changes: Changes,
     pub frozen: Duration,
     pub cost: Cost,
+    /// The size of any dump before it was packed.
+    pub dump_bytes: u64,
 }
 
 /// The rest of a cut, which can be done while the sandbox runs on. If it fails or is dropped,

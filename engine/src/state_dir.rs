@@ -6,7 +6,7 @@
 //! catalog.db               sandboxes, manifests and journals
 //! catalog.reserve          space that lets a sandbox be removed from a full disk
 //! pool/, pool.img          trees and snapshots
-//! images/IMAGE/            process images
+//! images/IMAGE/            process images, in chunks
 //! blobs/SANDBOX/DIGEST     agents' states, sessions and jobs
 //! layers/TENANT/DIGEST     the cache of OCI layers
 //! instances/INSTANCE/      a shim's socket and logs
@@ -24,7 +24,7 @@ use std::{
 };
 
 use rustix::fs::FallocateFlags;
-use turnpoint_model::{Digest, ImageId, InstanceId, SandboxId};
+use turnpoint_model::{Digest, InstanceId, SandboxId};
 
 use crate::{Context, Error, Result};
 
@@ -99,10 +99,6 @@ impl StateDir {
     /// Even a removal has to be written to the catalog before it frees anything.
     pub fn spend_reserve(&self) -> Result<()> {
         remove(&self.path.join(RESERVE))
-    }
-
-    pub(crate) fn image(&self, image: ImageId) -> PathBuf {
-        self.path.join(IMAGES).join(image.to_string())
     }
 
     pub(crate) fn blobs(&self, sandbox: SandboxId) -> PathBuf {

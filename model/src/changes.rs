@@ -18,12 +18,14 @@ pub struct Changes {
     pub audit: Option<Audit>,
 }
 
-/// What a checkpoint added to the store, and what the oracle added to its time.
+/// What a checkpoint added to the store, and what the queue and the oracle added to its time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
     /// Of file data that its snapshot has, and its parent's has not.
     pub file_bytes: u64,
     pub process_bytes: u64,
+    #[serde(default)]
+    pub queued_ms: f64,
     pub oracle_frozen_ms: f64,
     pub oracle_ms: f64,
 }

@@ -109,7 +109,8 @@ impl Daemon {
         paths
     }
 
-    /// The files of its state directory that hold this text, the pool's raw image included; and its log.
+    /// The files of its state directory that hold this text, the pool's raw image and the
+    /// inside of packs included; and its log.
     pub fn places_with(&self, text: &str) -> Vec<String> {
         Command::new("sync").args(["-f", "pool"]).current_dir(&self.state_dir).run().ok();
         // A snapshot's files are all in the image, if there is one.
@@ -126,7 +127,18 @@ impl Daemon {
         let mut places = Vec::from_iter(
             String::from_utf8_lossy(&found.stdout).lines().map(String::from).chain(logged),
         );
+        let images = fs::read_dir(self.state_dir.join("images")).unwrap().flatten();
+        for file in images.flat_map(|image| fs::read_dir(image.path()).unwrap().flatten()) {
+            let content = zstd::decode_all(fs::File::open(file.path()).unwrap()).unwrap();
+            if content.windows(text.len()).any(|window| window == text.as_bytes()) {
+                places.push(format!(
+                    "./{}",
+                    file.path().strip_prefix(&self.state_dir).unwrap().display()
+                ));
+            }
+        }
         places.sort();
+        places.dedup();
         places
     }
 

@@ -244,7 +244,16 @@ fn malformed_requests_are_invalid() {
             assert_eq!(reason(client.create(request).await), "INVALID");
         }
         assert_eq!(
-            reason(client.get_turn(GetTurnRequest { sandbox, turn: u64::MAX, wait: true }).await),
+            reason(
+                client
+                    .get_turn(GetTurnRequest {
+                        sandbox,
+                        turn: u64::MAX,
+                        wait: true,
+                        patient: false
+                    })
+                    .await
+            ),
             "NOT_FOUND"
         );
     });
@@ -260,7 +269,10 @@ fn end_turn_saving(sandbox: &Sandbox, save: Verdict, fingerprint: bool) -> Resul
             ..Default::default()
         };
         let turn = client.end_turn(request).await?.into_inner().turn;
-        Ok(client.get_turn(GetTurnRequest { sandbox, turn, wait: true }).await?.into_inner())
+        Ok(client
+            .get_turn(GetTurnRequest { sandbox, turn, wait: true, patient: false })
+            .await?
+            .into_inner())
     })
 }
 

@@ -13,6 +13,7 @@ use turnpoint_tests::{Daemon, Run, Sandbox, is_long, scratch, setting, suite, wa
 suite![
     the_shipped_workload_tells_the_policies_apart,
     rewinds_and_forks_are_exact,
+    a_run_can_be_simulated_by_a_user_who_can_only_read_it,
     a_live_run_can_be_exported_and_replayed,
     an_interrupted_run_keeps_its_results_and_leaves_nothing,
     a_policy_is_told_the_changes_and_its_failure_is_shown,
@@ -176,6 +177,38 @@ fn rewinds_and_forks_are_exact() {
         assert_not_all(policies, "files", "later_jobs_as_baseline");
         bench.assert_is_clean();
     }
+}
+
+fn a_run_can_be_simulated_by_a_user_who_can_only_read_it() {
+    let bench = Bench::new();
+    let command = || {
+        bench.command(
+            &shipped("scripted.toml"),
+            "sandboxes=3 repeats=1 speed=50 policies=turnpoint oracle=false faults=[]",
+        )
+    };
+    command().arg("--simulate").run().refused("cannot read the results");
+    let real = &command().run().json()["points"][0]["policies"]["turnpoint"];
+
+    // Root with no capabilities may only read what is another user's.
+    Command::new("chown").args(["-R", "nobody"]).arg(bench.path("out")).run().ok();
+    let mut powerless = Command::new("setpriv");
+    powerless.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(setting("BIN"));
+    powerless.args(command().get_args()).arg("--simulate=3,1000").current_dir(bench.0.path());
+    let simulated = powerless.run().json();
+    let runs = simulated["runs"].as_array().unwrap();
+    let names = Vec::from_iter(
+        runs.iter()
+            .map(|run| format!("{} {}", run["sandboxes"], run["scheduler"].as_str().unwrap())),
+    );
+    assert_eq!(
+        names.join(", "),
+        "3 first-come, 3 two-queues, 3 deadlines, 1000 first-come, 1000 two-queues, 1000 deadlines"
+    );
+    assert!(runs[5]["exposed_share"].as_f64() > runs[2]["exposed_share"].as_f64());
+    let error = &simulated["errors"][0];
+    assert_eq!(error["real"]["checkpoint_ms"]["samples"], real["checkpoint_ms"]["samples"]);
+    assert_eq!(error["simulated"]["checkpoint_ms"]["samples"], real["checkpoint_ms"]["samples"]);
 }
 
 fn a_live_run_can_be_exported_and_replayed() {

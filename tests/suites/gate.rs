@@ -10,6 +10,7 @@ suite![
     an_unfinished_checkpoint_holds_the_next_command,
     no_call_can_change_what_a_queued_checkpoint_saves,
     a_turn_that_changed_nothing_does_not_queue,
+    a_checkpoint_whose_gate_is_waiting_goes_first,
     each_agent_has_its_own_gate,
     a_failed_checkpoint_shuts_the_gate_until_a_retry_succeeds,
     waived_changes_are_saved_by_the_next_checkpoint,
@@ -124,6 +125,30 @@ fn a_turn_that_changed_nothing_does_not_queue() {
     let turn = sandbox.turn();
     criu.hold(false);
     assert_eq!([&turn["verdict"], &turn["frozen_ms"]], [&json!("none"), &json!(0.0)]);
+}
+
+fn a_checkpoint_whose_gate_is_waiting_goes_first() {
+    let (daemon, criu) = one_worker();
+    let [early, late] = [(); 2].map(|()| Sandbox::tiny(&daemon));
+    let _blocker = block_the_worker(&daemon, &criu);
+    for sandbox in [&early, &late] {
+        sandbox.sh("echo a >/file");
+    }
+    for sandbox in [&early, &late] {
+        sandbox.cli("turn", &[]).ok();
+    }
+    let next = late.shell("true").start();
+    wait_until_held(&late, 1);
+    criu.hold(false);
+    next.finish().ok();
+    early.cli("gate", &[]).ok();
+
+    let [early, late] = [early, late].map(|sandbox| {
+        let turn = &sandbox.cli("log", &["--json"]).json()[1];
+        let [ended, queued] = ["ended_unix_ms", "queued_ms"].map(|key| turn[key].as_f64().unwrap());
+        ended + queued
+    });
+    assert!(late < early, "they got the worker at {late} and {early}");
 }
 
 fn each_agent_has_its_own_gate() {

@@ -212,8 +212,16 @@ fn a_full_disk() {
     assert_eq!(daemon.footprint(), before);
     spare.cli("rm", &[]).ok();
 
-    fs::remove_file(filler).unwrap();
+    fs::remove_file(&filler).unwrap();
+    sandbox.sh(
+        "mkfifo /ready /size; (printf -v x %20000000s; : >/ready; echo ${#x} >/size) & cat /ready",
+    );
     assert_eq!(sandbox.verdict(), "full");
+
+    // There is room for the catalog, and not for a copy of the image.
+    assert!(fs::write(&filler, vec![1; 400 << 20]).is_err());
+    let filler = fs::File::options().write(true).open(filler).unwrap();
+    filler.set_len(filler.metadata().unwrap().len() - (8 << 20)).unwrap();
     sandbox.crash_and_restore();
-    assert_eq!(sandbox.sh("cat /file"), "saved");
+    assert_eq!(sandbox.sh("cat /file /size"), "saved\n20000000");
 }

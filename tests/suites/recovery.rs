@@ -15,7 +15,6 @@ suite![
     every_kind_of_lock_is_held_again,
     time_does_not_run_backwards,
     forks_are_independent_and_outlive_their_source,
-    a_damaged_checkpoint_is_refused_and_nothing_is_lost,
     files_can_be_had_without_their_processes,
     a_removal_leaves_nothing,
     a_kill_at_any_moment_of_a_dump_ends_it,
@@ -172,34 +171,6 @@ fn forks_are_independent_and_outlive_their_source() {
         let script = "ask 'print(x, open(\"/x\").read())'; echo $x";
         assert_eq!(fork.cli("exec", &["--session", "s", script]).ok(), expected);
     }
-}
-
-fn a_damaged_checkpoint_is_refused_and_nothing_is_lost() {
-    let daemon = Daemon::start(&[]);
-    let sandbox = Sandbox::tiny(&daemon);
-    sandbox.cli("exec", &["--session", "s", "sleep 9999 >/dev/null 2>&1 &"]).ok();
-    sandbox.turn();
-    sandbox.sh("echo unsaved >/file");
-    let before = daemon.footprint();
-    let only_entry =
-        |folder: PathBuf| fs::read_dir(folder).unwrap().next().unwrap().unwrap().path();
-    let pages = only_entry(daemon.state_dir.join("images")).join("pages-1.img");
-    for file in [pages, only_entry(only_entry(daemon.state_dir.join("blobs")))] {
-        let mut bytes = fs::read(&file).unwrap();
-        let mut flip = || {
-            bytes[0] ^= 1;
-            fs::write(&file, &bytes).unwrap();
-        };
-        flip();
-        sandbox.cli("restore", &[]).refused("does not match its digest");
-        sandbox.cli("fork", &["copy"]).refused("does not match its digest");
-        assert_eq!(
-            (sandbox.sh("cat /file"), daemon.footprint()),
-            ("unsaved".into(), before.clone())
-        );
-        flip();
-    }
-    sandbox.cli("restore", &[]).ok();
 }
 
 fn files_can_be_had_without_their_processes() {

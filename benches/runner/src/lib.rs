@@ -13,7 +13,7 @@ mod rig;
 mod run;
 mod workload;
 
-pub use report::{Report, Table};
+pub use report::{Report, Simulation, Table};
 pub use results::Results;
 pub use rig::Tools;
 pub use run::{Progress, run};

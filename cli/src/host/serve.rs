@@ -6,6 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use turnpoint_catalog::Sqlite;
 use turnpoint_coordinator::Coordinator;
 use turnpoint_engine::{Config, Engine, PoolOptions};
+use turnpoint_scheduler::{Deadlines, Limits};
 
 use super::{CriuChoice, require_root};
 use crate::units;
@@ -21,6 +22,9 @@ pub struct Serve {
     /// How many checkpoints may be taken at once [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     checkpoint_workers: Option<u16>,
+    /// How much they may be expected to write between them; a larger one runs alone [default: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    checkpoint_bytes: Option<u64>,
     /// The first size of the btrfs image, if the state directory is not on btrfs [default: 4G]
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     pool_size: Option<u64>,
@@ -61,7 +65,10 @@ impl Serve {
                 initial_bytes: self.pool_size.unwrap_or(usual_bytes),
                 max_bytes: self.pool_max,
             },
-            workers: self.checkpoint_workers.map_or(cores, usize::from),
+            scheduler: Box::new(Deadlines::new(Limits {
+                workers: self.checkpoint_workers.map_or(cores, usize::from),
+                bytes: self.checkpoint_bytes.unwrap_or(Limits::USUAL_BYTES),
+            })),
             without_hooks: self.without_hook,
             audit_share: self.audit,
             resolvers: self.dns,

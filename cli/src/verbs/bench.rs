@@ -1,7 +1,8 @@
 use std::{cell::Cell, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context as _, Result};
-use turnpoint_bench::{Progress, Report, Results, Tools, Workload};
+use serde::Serialize;
+use turnpoint_bench::{Progress, Report, Results, Table, Tools, Workload};
 use turnpoint_shim::Criu;
 
 use super::Context;
@@ -21,6 +22,7 @@ const INEXACT: u8 = 3;
   turnpoint bench benches/workloads/scripted.toml
   turnpoint bench mine.toml --set sandboxes=16 --set policies=none,turnpoint --out dense
   turnpoint bench mine.toml --resume
+  turnpoint bench mine.toml --simulate
 
 It runs a daemon of its own, and leaves the state directory alone. It exits 1 if a job failed, and
 3 if one of Turnpoint's own restores was not exact. docs/harness.md describes the workload file.")]
@@ -33,6 +35,17 @@ pub struct Bench {
     /// Keep the results that are in that folder, and run what is missing
     #[arg(long)]
     resume: bool,
+    /// Run nothing, and need no root: play the costs in that folder against each scheduler, at
+    /// these numbers of sandboxes [default: 16,64,256,1000]
+    #[arg(
+        long, value_name = "N,…", conflicts_with = "resume", num_args = 0..=1, require_equals = true,
+        value_delimiter = ',', default_missing_value = "16,64,256,1000",
+        value_parser = clap::value_parser!(u16).range(1..=1024),
+    )]
+    simulate: Vec<u16>,
+    /// How many checkpoints a simulation takes at once [default: the cores that the results had]
+    #[arg(long, value_name = "N", requires = "simulate", value_parser = clap::value_parser!(u16).range(1..))]
+    workers: Option<u16>,
     /// Override a key of the workload; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -57,6 +70,13 @@ impl Bench {
             .for_each(|key| output::note(&format!("passing over the unknown key `{key}`")));
         workload.unplayable().iter().for_each(|line| output::note(line));
         let folder = self.out.unwrap_or_else(|| format!("{}-results", workload.name).into());
+        if !self.simulate.is_empty() {
+            let densities = Vec::from_iter(self.simulate.into_iter().map(usize::from));
+            let simulation = Report::new(&workload, &Results::read(&folder)?)
+                .simulate(&densities, self.workers.map(usize::from))?;
+            show(context, &simulation, simulation.tables())?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let mut results = Results::open(&folder, self.resume)?;
 
         let tools = || {
@@ -83,14 +103,7 @@ impl Bench {
         let tables = report.tables();
         if !tables.is_empty() {
             report.write()?;
-            if context.json {
-                output::json(&report.json())?;
-            }
-            for table in tables.into_iter().filter(|_| !context.json) {
-                output::line(&table.title)?;
-                output::rows(table.rows)?;
-                output::line("")?;
-            }
+            show(context, &report.json(), tables)?;
             report.warnings().iter().for_each(|line| output::note(line));
             output::note(&format!("the report is {}", folder.join("report.html").display()));
         }
@@ -102,4 +115,15 @@ impl Bench {
             None => Ok(ExitCode::SUCCESS),
         }
     }
+}
+
+fn show(context: &Context, json: &impl Serialize, tables: Vec<Table>) -> Result<()> {
+    if context.json {
+        return output::json(json);
+    }
+    tables.into_iter().try_for_each(|table| {
+        output::line(&table.title)?;
+        output::rows(table.rows)?;
+        output::line("")
+    })
 }

@@ -8,6 +8,7 @@ mod diff;
 mod download;
 mod exec;
 mod fork;
+mod fsck;
 mod gate;
 mod jobs;
 mod journal;
@@ -51,6 +52,7 @@ pub enum Verb {
     Journal(journal::Journal),
     Diff(diff::Diff),
     Verify(verify::Verify),
+    Fsck(fsck::Fsck),
     Kill(kill::Kill),
     Restore(restore::Restore),
     Fork(fork::Fork),
@@ -80,6 +82,7 @@ impl Verb {
             Self::Journal(verb) => verb.run(context).await?,
             Self::Diff(verb) => verb.run(context).await?,
             Self::Verify(verb) => verb.run(context).await?,
+            Self::Fsck(verb) => verb.run(context).await?,
             Self::Kill(verb) => verb.run(context).await?,
             Self::Restore(verb) => verb.run(context).await?,
             Self::Fork(verb) => verb.run(context).await?,

@@ -46,7 +46,8 @@ impl Turn {
         let mut client = context.connect().await?;
         let mut turn = client.end_turn(request).await?.into_inner();
         if self.wait && turn.state() == TurnState::Pending {
-            let request = GetTurnRequest { sandbox: self.name, turn: turn.turn, wait: true };
+            let request =
+                GetTurnRequest { sandbox: self.name, turn: turn.turn, wait: true, patient: false };
             let saving = format!("saving turn {}", turn.turn);
             turn = spin(&saving, client.get_turn(request)).await?.into_inner();
         }

@@ -194,8 +194,10 @@ impl Turnpoint for Service {
     async fn get_turn(&self, request: Request<v1::GetTurnRequest>) -> Answer<v1::Turn> {
         let request = request.into_inner();
         let (sandbox, turn) = (self.0.registry.find(&request.sandbox)?, TurnNumber(request.turn));
-        if request.wait {
-            sandbox.run().wait_for(|board| !board.is_queued(turn)).await;
+        match (request.wait, request.patient) {
+            (true, true) => sandbox.run().wait_for(|board| !board.is_queued(turn)).await,
+            (true, false) => sandbox.run().await_turn(turn).await,
+            (false, _) => {}
         }
         Ok(Response::new(view::turn(self.0.turn(&sandbox, turn).await?)))
     }
@@ -214,7 +216,7 @@ impl Turnpoint for Service {
     async fn diff(&self, request: Request<v1::DiffRequest>) -> Answer<v1::DiffResponse> {
         let request = request.into_inner();
         let (sandbox, number) = (self.0.registry.find(&request.sandbox)?, TurnNumber(request.turn));
-        sandbox.run().wait_for(|board| !board.is_queued(number)).await;
+        sandbox.run().await_turn(number).await;
         let turn = self.0.turn(&sandbox, number).await?;
         let changes = self.0.catalog.changes(&sandbox.key, number).await.map_err(Error::from)?;
         Ok(Response::new(view::diff(turn, changes.unwrap_or_default())))
@@ -232,6 +234,11 @@ impl Turnpoint for Service {
             (self.0.registry.find(&request.sandbox)?, request.turn.map(TurnNumber));
         let (rule, comparison) = self.0.verify(sandbox, turn, request.running).await?;
         Ok(Response::new(view::verified(&rule, &comparison)))
+    }
+
+    async fn check(&self, request: Request<v1::CheckRequest>) -> Answer<v1::CheckResponse> {
+        let sandbox = self.0.registry.find(&request.get_ref().sandbox)?;
+        Ok(Response::new(view::health(self.0.check(&sandbox).await?)))
     }
 
     async fn read_journal(

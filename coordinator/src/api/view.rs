@@ -6,7 +6,7 @@ use turnpoint_catalog::{JournalRecord, Outcome, Turn};
 use turnpoint_engine::Engine;
 use turnpoint_model::{
     Changes, CommandResult, Comparison, Limits, Name, Network, PathChange, PathChangeKind, Policy,
-    Port, ProcessChange, ProcessChangeKind, Rule, Share, Verdict, printable,
+    Port, ProcessChange, ProcessChangeKind, Rule, Share, TurnNumber, Verdict, printable,
 };
 use turnpoint_proto::{
     MAX_CHUNK_BYTES,
@@ -17,7 +17,7 @@ use turnpoint_wire::{init::Stream, shim::JobStatus};
 use crate::{
     Error,
     commands::{Event, result_of},
-    lifecycle::{LostCommand, Restored},
+    lifecycle::{Health, LostCommand, Restored},
     registry::Slot,
     sandbox::Sandbox,
 };
@@ -145,11 +145,23 @@ pub fn turn(turn: Turn) -> v1::Turn {
             frozen_ms,
             file_bytes: cost.file_bytes,
             process_bytes: cost.process_bytes,
+            queued_ms: cost.queued_ms,
             oracle_ms: cost.oracle_ms,
             oracle_frozen_ms: cost.oracle_frozen_ms,
             files_only: rule.is_files_only(),
             ..pending
         },
+    }
+}
+
+pub fn health(health: Health) -> v1::CheckResponse {
+    const MAX_LISTED: usize = 1000;
+    let damage = |(turn, reason): (TurnNumber, _)| v1::Damage { turn: turn.0, reason };
+    v1::CheckResponse {
+        checkpoints: health.checkpoints as u64,
+        damaged: health.damaged.len() as u64,
+        damage: health.damaged.into_iter().take(MAX_LISTED).map(damage).collect(),
+        newest_sound_turn: health.newest_sound.map(|turn| turn.0),
     }
 }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use tokio::net::TcpListener;
 use turnpoint_catalog::{Answer, Birth, Checkpoint, Key, Lease, SandboxRecord, Scope, unix_ms};
-use turnpoint_engine::{Origin, Plan, Progress, Recipe, Shares, random};
+use turnpoint_engine::{Origin, Progress, Recipe, Shares, random};
 use turnpoint_model::{
     AgentId, Changes, Entry, Epoch, JournalPosition, MANIFEST_FORMAT, Manifest, Name, Rule,
     SandboxId, SavedState, Spec, TurnNumber, Verdict,
@@ -14,7 +14,7 @@ use super::{Choice, Chosen, Restored, resumed};
 use crate::{
     Coordinator, Error, Result, network,
     requests::{Claim, Stamp},
-    sandbox::{Run, Sandbox},
+    sandbox::{Run, Sandbox, plan},
     to_the_end,
     turns::Board,
 };
@@ -109,7 +109,8 @@ impl Coordinator {
         }
         let source = self.registry.find(&source)?;
         source.run().settled().await;
-        to_the_end(async move {
+        let lender = source.clone();
+        let forked = to_the_end(async move {
             let start = Instant::now();
             let reservation = this.registry.reserve(&name, &source.spec, Arc::default())?;
             let mut spec = source.spec.clone();
@@ -139,8 +140,8 @@ impl Coordinator {
             let sandbox = this.bear(&name, seed, &claim).await?;
             reservation.fill(sandbox.clone());
             Ok(Restored::afresh(sandbox, agent_state, files_only))
-        })
-        .await
+        });
+        self.or_offer(&lender, choice, forked).await
     }
 
     fn made_earlier(&self, name: &Name, id: SandboxId) -> Result<Arc<Sandbox>> {
@@ -186,8 +187,7 @@ impl Coordinator {
         claim: &Claim,
     ) -> Result<Arc<Sandbox>> {
         let Seed { spec, listeners, manifest, lender, entry, start } = seed;
-        let (plan, from) =
-            (Plan { sandbox: record.key.id, instance: record.instance, spec }, manifest.clone());
+        let (plan, from) = (plan(&record.key, record.instance, spec), manifest.clone());
         let instance = self.engine(move |engine| {
             let blobs = engine.store.blobs(plan.sandbox);
             blobs.create()?;

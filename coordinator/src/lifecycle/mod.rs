@@ -1,6 +1,7 @@
 //! How sandboxes begin, crash, come back and go.
 
 mod create;
+mod damage;
 mod recover;
 mod remove;
 mod restore;
@@ -10,6 +11,7 @@ mod verify;
 
 use std::sync::{Arc, atomic::Ordering};
 
+pub use damage::Health;
 pub use restore::Restored;
 pub use rewound::{Loss, LostCommand};
 use turnpoint_catalog::{Key, Outcome, Ticket};

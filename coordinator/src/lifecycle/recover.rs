@@ -34,7 +34,7 @@ impl Coordinator {
             let Err(error) = self.try_to_recover(&sandbox, &run).await else { return };
             why = error.to_string();
             // Trying again cannot mend a damaged checkpoint, or give consent.
-            if matches!(error, Error::Refused(_)) {
+            if matches!(error, Error::Refused(_) | Error::Damaged(_)) {
                 break;
             }
         }
@@ -56,8 +56,12 @@ impl Coordinator {
             return Ok(());
         }
         run.settled().await;
-        let chosen = self.choose(sandbox, self.as_before(run).await?).await?;
-        self.replace_instance(sandbox, &chosen, None).await.map(drop)
+        let choice = self.as_before(run).await?;
+        let recovered = async {
+            let chosen = self.choose(sandbox, choice).await?;
+            self.replace_instance(sandbox, &chosen, None).await.map(drop)
+        };
+        self.or_offer(sandbox, choice, recovered).await
     }
 
     /// The head; without its processes, if that is how this run was made from it.

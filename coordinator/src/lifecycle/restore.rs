@@ -72,9 +72,13 @@ impl Coordinator {
             // Asking for a recovery that is due only hurries it.
             let is_due = choice == Choice::HEAD && old.is_recovering();
             let choice = if is_due { this.as_before(&old).await? } else { choice };
-            let chosen = this.choose(&sandbox, choice).await?;
-            let agent_state = this.agent_state(&sandbox, &chosen.manifest, &agent).await?;
-            let told = this.replace_instance(&sandbox, &chosen, Some((agent, &claim))).await?;
+            let restored = async {
+                let chosen = this.choose(&sandbox, choice).await?;
+                let agent_state = this.agent_state(&sandbox, &chosen.manifest, &agent).await?;
+                let told = this.replace_instance(&sandbox, &chosen, Some((agent, &claim))).await?;
+                Ok((agent_state, told))
+            };
+            let (agent_state, told) = this.or_offer(&sandbox, choice, restored).await?;
             if !is_due {
                 sandbox.recoveries.store(0, Ordering::Relaxed);
             }

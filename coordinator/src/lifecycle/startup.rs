@@ -7,13 +7,13 @@ use std::{
 
 use tokio::sync::Semaphore;
 use turnpoint_catalog::{Catalog, Lease, Outcome, SandboxRecord, Turn};
-use turnpoint_engine::{Engine, Plan, Shares};
+use turnpoint_engine::{Engine, Shares};
 use turnpoint_model::{Rule, Tenant};
 
 use super::remove::remove_expired;
 use crate::{
     Coordinator, Error, Result,
-    sandbox::{Run, Sandbox},
+    sandbox::{Run, Sandbox, plan},
     turns::{AgentState, Board, Gate, Standing},
 };
 
@@ -67,8 +67,7 @@ impl Coordinator {
     async fn adopt(self: &Arc<Self>, record: SandboxRecord) -> Result<Arc<Sandbox>> {
         let lease = Lease { key: record.key.clone(), epoch: record.epoch };
         let board = self.rebuild_board(&record, &lease).await?;
-        let plan =
-            Plan { sandbox: record.key.id, instance: record.instance, spec: record.spec.clone() };
+        let plan = plan(&record.key, record.instance, record.spec.clone());
         let instance = match record.running {
             true => self.engine(move |engine| engine.runtime.adopt(&plan)).await,
             false => Err(Error::NotRunning),

@@ -1,7 +1,7 @@
 //! Restores a checkpoint on the side, and has the oracle compare it with its cut. The copy never
 //! runs, and neither the head nor the log moves.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc, time::Duration};
 
 use turnpoint_engine::random;
 use turnpoint_model::{Comparison, Rule, SavedState, Scrutiny, TurnNumber, Wish};
@@ -47,7 +47,8 @@ impl Coordinator {
 
     async fn verify_now(self: &Arc<Self>, sandbox: &Sandbox) -> Result<(Rule, Comparison)> {
         let run = sandbox.run();
-        let worker = self.engine.workers.acquire().await;
+        let worker =
+            self.engine.workers.acquire(sandbox.habits.job(Duration::MAX), ready(())).await;
         let order = run.order.write().await;
         let head = run.board.borrow().head;
         let (instance, parent) = (run.running()?, self.manifest(&sandbox.key, head).await?.state);

@@ -2,7 +2,7 @@
 //! It does no I/O.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -16,6 +16,8 @@ pub struct Board {
     pub head: TurnNumber,
     /// In the order in which they are cut. The first is under way.
     queue: VecDeque<TurnNumber>,
+    /// Those of them that somebody waits for.
+    awaited: BTreeSet<TurnNumber>,
     gates: HashMap<AgentId, Gate>,
     /// Kept until a checkpoint has them, so that one which fails loses nothing.
     states: BTreeMap<TurnNumber, (AgentId, AgentState)>,
@@ -56,6 +58,7 @@ impl Board {
         Self {
             head,
             queue: VecDeque::new(),
+            awaited: BTreeSet::new(),
             gates: HashMap::new(),
             states: BTreeMap::new(),
             overdue: HashMap::new(),
@@ -116,6 +119,7 @@ impl Board {
 
     fn finish(&mut self, turn: TurnNumber, standing: Standing) {
         self.queue.retain(|&queued| queued != turn);
+        self.awaited.remove(&turn);
         if let Some(gate) = self
             .gates
             .values_mut()
@@ -161,6 +165,16 @@ impl Board {
         self.gates
             .get(agent)
             .is_none_or(|gate| matches!(gate.standing, Standing::Durable | Standing::Waived))
+    }
+
+    /// Notes that somebody waits for a turn. Returns whether that is news.
+    pub fn hurry(&mut self, turn: TurnNumber) -> bool {
+        self.is_queued(turn) && self.awaited.insert(turn)
+    }
+
+    /// Whether somebody waits for the turn that is under way, or for one behind it.
+    pub fn is_awaited(&self) -> bool {
+        !self.awaited.is_empty()
     }
 
     pub fn is_next(&self, turn: TurnNumber) -> bool {
@@ -232,6 +246,17 @@ mod tests {
         board.commit(TurnNumber(2));
         assert_eq!(board.states_for(TurnNumber(2)), [].into());
         assert_eq!(board.states_for(TurnNumber(3)), [(agent("a"), state("third"))].into());
+    }
+
+    #[test]
+    fn a_wait_for_a_turn_hurries_those_before_it_and_no_later_one() {
+        let mut board = board(&[("a", None), ("b", None), ("c", None)]);
+        assert_eq!([2, 2, 9].map(|turn| board.hurry(TurnNumber(turn))), [true, false, false]);
+        let awaited = [1, 2].map(|turn| {
+            board.commit(TurnNumber(turn));
+            board.is_awaited()
+        });
+        assert_eq!(awaited, [true, false]);
     }
 
     #[test]

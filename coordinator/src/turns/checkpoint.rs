@@ -12,14 +12,31 @@ use turnpoint_model::{
     AgentId, Digest, JournalPosition, MANIFEST_FORMAT, Manifest, SavedState, Scrutiny, TurnNumber,
     Verdict, Wish,
 };
+use turnpoint_scheduler::Cost;
 
-use super::Board;
+use super::{Board, Habits};
 use crate::{
     Coordinator, Error, Result,
     sandbox::{Run, Sandbox},
 };
 
 const SECOND_CHANCES_MS: [u64; 4] = [5, 20, 100, 400];
+
+/// A turn on its way to the disk.
+struct Saving<'a> {
+    run: &'a Run,
+    habits: &'a Habits,
+    agent: &'a AgentId,
+    turn: TurnNumber,
+    start: Instant,
+    wish: Wish,
+}
+
+impl Saving<'_> {
+    fn is_overdue(&self) -> bool {
+        self.run.board.borrow().is_overdue(self.agent, self.turn)
+    }
+}
 
 impl Coordinator {
     /// Runs a turn that is on the board's queue.
@@ -34,8 +51,9 @@ impl Coordinator {
         run.wait_for(|board| board.is_next(turn)).await;
         // The next turn must not remove a shared file before its name is known.
         sandbox.with_shares(Shares::look).await;
-        let sandbox = &sandbox.name;
-        match self.save(&run, &agent, turn, start).await {
+        let wish = run.board.borrow().wishes.get(&turn).copied().unwrap_or_default();
+        let (habits, sandbox) = (&sandbox.habits, &sandbox.name);
+        match self.save(&Saving { run: &run, habits, agent: &agent, turn, start, wish }).await {
             Ok(Checkpoint { manifest, checkpoint_ms, frozen_ms, .. }) => {
                 let (verdict, rule) = (manifest.rule.verdict(), manifest.rule.name());
                 *run.last_committed.lock().await = Some(manifest);
@@ -58,25 +76,16 @@ impl Coordinator {
         }
     }
 
-    async fn save(
-        self: &Arc<Self>,
-        run: &Arc<Run>,
-        agent: &AgentId,
-        turn: TurnNumber,
-        start: Instant,
-    ) -> Result<Checkpoint> {
+    async fn save(self: &Arc<Self>, saving: &Saving<'_>) -> Result<Checkpoint> {
+        let &Saving { run, turn, start, .. } = saving;
         let head = run.board.borrow().head;
         let parent = match run.last_committed.lock().await.take().filter(|it| it.turn == head) {
             Some(manifest) => manifest,
             None => self.manifest(&run.lease.key, head).await?,
         };
         // The states go to disk beside the cut, so that a large one does not delay it.
-        let is_overdue = |board: &Board| board.is_overdue(agent, turn);
-        let wish = run.board.borrow().wishes.get(&turn).copied().unwrap_or_default();
-        let (states, cut) = tokio::join!(
-            self.store_states(run, turn),
-            self.best_cut(run, &parent, wish, is_overdue)
-        );
+        let (states, cut) =
+            tokio::join!(self.store_states(run, turn), self.best_cut(saving, &parent));
         let (cut, journal_position) = cut?;
         let mut checkpoint = child_of(&parent, turn, cut, journal_position, start);
         let committed = async {
@@ -114,20 +123,18 @@ impl Coordinator {
     /// What cannot be saved is often gone a moment later, as when a watcher reads its events.
     async fn best_cut(
         self: &Arc<Self>,
-        run: &Run,
+        saving: &Saving<'_>,
         parent: &Manifest,
-        wish: Wish,
-        is_overdue: impl Fn(&Board) -> bool,
     ) -> Result<(Cut, JournalPosition)> {
-        let mut best = self.cut(run, &parent.state, wish, &is_overdue).await?;
+        let mut best = self.cut(saving, &parent.state).await?;
         for pause in SECOND_CHANCES_MS.map(Duration::from_millis) {
             if !best.0.rule.is_files_only() || parent.rule.is_files_only() {
                 break;
             }
             tokio::time::sleep(pause).await;
-            match self.cut(run, &parent.state, wish, &is_overdue).await {
+            match self.cut(saving, &parent.state).await {
                 // The first cut was in time.
-                Err(_) if is_overdue(&run.board.borrow()) => break,
+                Err(_) if saving.is_overdue() => break,
                 later => {
                     self.release(best.0.state.parts()).await;
                     best = later?;
@@ -140,14 +147,13 @@ impl Coordinator {
     /// A turn that provably changed nothing, or is to save nothing, does not queue for a worker.
     async fn cut(
         self: &Arc<Self>,
-        run: &Run,
+        saving: &Saving<'_>,
         parent: &SavedState,
-        wish: Wish,
-        is_overdue: &impl Fn(&Board) -> bool,
     ) -> Result<(Cut, JournalPosition)> {
+        let &Saving { run, habits, start, wish, .. } = saving;
         let exclude_commands = async || {
             let order = run.order.write().await;
-            match is_overdue(&run.board.borrow()) {
+            match saving.is_overdue() {
                 true => Err(Error::Refused("the gate's deadline passed before its cut".into())),
                 false => Ok(order),
             }
@@ -168,10 +174,12 @@ impl Coordinator {
             }
         }
 
+        let (job, submitted) = (habits.job(start.elapsed()), Instant::now());
         let _worker = tokio::select! {
-            worker = self.engine.workers.acquire() => worker,
+            worker = self.engine.workers.acquire(job, run.wait_for(Board::is_awaited)) => worker,
             stopped = run.stopped() => return Err(stopped),
         };
+        let started = Instant::now();
         let order = exclude_commands().await?;
         let position = self.catalog.journal_end(&run.lease.key).await?;
         let (instance, state) = (run.running()?, parent.clone());
@@ -182,7 +190,11 @@ impl Coordinator {
         });
         let unstored = unstored.await?;
         drop(order);
-        Ok((self.engine(move |_| unstored()).await?, position))
+        let mut cut = self.engine(move |_| unstored()).await?;
+        let bytes = cut.cost.file_bytes + cut.dump_bytes;
+        habits.saw_cost(Cost { time: started.elapsed(), bytes });
+        cut.cost.queued_ms = (started - submitted).as_secs_f64() * 1e3;
+        Ok((cut, position))
     }
 }
 

@@ -56,6 +56,7 @@ impl Coordinator {
     ) -> Result<Passage> {
         let (start, mut held_by, policy) = (Instant::now(), None, sandbox.spec.policy);
         let deadline = Duration::from_millis(policy.gate_deadline_ms);
+        sandbox.habits.came_back(agent);
         let passed = loop {
             let gate = run.board.borrow().gate(agent);
             // A turn that is being stored may still become durable after a crash.
@@ -66,6 +67,7 @@ impl Coordinator {
             match standing {
                 Standing::Durable | Standing::Waived => break Ok(Some(turn)),
                 Standing::Pending => {
+                    run.hurry(turn);
                     if held_by.replace(turn) != Some(turn) {
                         let held = Entry::GateHeld { turn, agent: agent.clone() };
                         log_failure(self.catalog.append(&run.lease, held, None).await);

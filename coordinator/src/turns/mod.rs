@@ -3,12 +3,14 @@
 mod board;
 mod checkpoint;
 mod gate;
+mod habits;
 
 use std::sync::Arc;
 
 pub use board::{AgentState, Board, Gate, Standing};
 pub use checkpoint::child_of;
 pub use gate::Admission;
+pub use habits::Habits;
 use turnpoint_catalog::{Answer, Outcome, Turn};
 use turnpoint_model::{Changes, Rule, TurnNumber, Verdict, Wish};
 
@@ -56,6 +58,7 @@ impl Coordinator {
                 board.add(&agent, gate, state);
                 board.wishes.extend((wish != Wish::default()).then_some((turn.number, wish)));
             });
+            sandbox.habits.left(&agent);
             tokio::spawn(this.checkpoint(sandbox.clone(), run, agent, turn.number));
             Ok(turn)
         })

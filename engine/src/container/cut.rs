@@ -150,11 +150,12 @@ impl Instance for Container {
 
 impl Container {
     /// If the tracker's baseline is not `parent`, some cut was never committed, and what it saw
-    /// counts as unseen.
+    /// counts as unseen. So do the processes, if their image is damaged.
     pub(super) fn tracking_since(&self, parent: &SavedState) -> MutexGuard<'_, Tracking> {
         let mut tracking = self.tracking.lock().unwrap_or_else(PoisonError::into_inner);
         let saved = (parent.snapshot, parent.image.map(|image| image.id));
-        tracking.since.take_if(|since| (since.snapshot, since.image) != saved);
+        let is_damaged = saved.1.is_some_and(|image| self.store.images.is_known_damaged(image));
+        tracking.since.take_if(|since| is_damaged || (since.snapshot, since.image) != saved);
         if tracking.since.is_none() {
             tracking.tracker.forget_baseline();
             (tracking.sampling.baseline, tracking.sampling.undisturbed) = (None, None);
@@ -164,6 +165,7 @@ impl Container {
 
     pub(super) fn unchanged(&self, parent: &SavedState, ledger: Ledger) -> Draft {
         Draft {
+            tenant: self.plan.tenant.clone(),
             sandbox: self.plan.sandbox,
             parent: parent.clone(),
             parts: NewParts::new(&self.store),

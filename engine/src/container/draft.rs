@@ -1,12 +1,12 @@
 //! A cut between its thaw and its commit.
 
-use std::{collections::BTreeSet, fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
 use turnpoint_filesystem::Mark;
 use turnpoint_inspector::Findings;
 use turnpoint_model::{
     Audit, Changes, Cost, Image, ImageId, InstanceId, Parts, Rule, SandboxId, SavedState,
-    SnapshotId,
+    SnapshotId, Tenant,
 };
 use turnpoint_wire::shim::Ledger;
 
@@ -14,7 +14,7 @@ use super::{
     audit::{Sight, timed},
     ledger,
 };
-use crate::{Context, Cut, Result, Store, random, store::images};
+use crate::{Cut, Result, Store, random};
 
 /// Snapshots and images that a cut has made. Those that it does not keep go when this is dropped.
 pub struct NewParts {
@@ -35,15 +35,9 @@ impl NewParts {
 
     /// An empty folder for a dump.
     pub fn image(&mut self) -> Result<(ImageId, PathBuf)> {
-        use std::os::unix::fs::PermissionsExt;
-
         let id = ImageId::from(random());
         self.parts.images.insert(id);
-        let path = self.store.state.image(id);
-        // Restored tasks read it as the sandbox's root, through a descriptor that CRIU gives them.
-        let made = fs::create_dir(&path)
-            .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)));
-        made.context("make a folder for the process image").map(|()| (id, path))
+        Ok((id, self.store.images.begin(id)?))
     }
 
     pub fn keep(&mut self, state: &SavedState) {
@@ -74,6 +68,7 @@ pub enum Processes {
 }
 
 pub struct Draft {
+    pub tenant: Tenant,
     pub sandbox: SandboxId,
     pub parent: SavedState,
     pub parts: NewParts,
@@ -102,15 +97,15 @@ impl Draft {
 
     /// Puts it all on disk, and lists what changed.
     pub fn store(mut self) -> Result<Cut> {
-        let (store, mut cost) = (&self.parts.store, self.cost);
+        let (store, mut cost, mut dump_bytes) = (&self.parts.store, self.cost, 0);
         cost.oracle_ms += cost.oracle_frozen_ms;
         let image = match self.processes {
             Processes::AsInParent => self.parent.image,
             Processes::None => None,
             Processes::Dumped { id, linked } => {
-                let digest;
-                (digest, cost.process_bytes) = images::seal(&store.state.image(id))?;
-                Some(Image { id, digest, linked })
+                let packed = store.images.pack(&self.tenant, id, self.parent.image)?;
+                (cost.process_bytes, dump_bytes) = (packed.bytes, packed.dump_bytes);
+                Some(Image { id, digest: packed.digest, linked })
             }
         };
         let blobs = store.blobs(self.sandbox);
@@ -148,6 +143,6 @@ impl Draft {
             state.leave_out_processes();
         }
         self.parts.keep(&state);
-        Ok(Cut { state, rule: self.rule, changes, frozen: self.frozen, cost })
+        Ok(Cut { state, rule: self.rule, changes, frozen: self.frozen, cost, dump_bytes })
     }
 }

@@ -17,7 +17,7 @@ use turnpoint_wire::shim::{INIT_NAME, Launch, Network, Reply, Request, Share, St
 use super::{
     Container, Containers, Since, Tracking, audit::Sampling, cut::freeze, ledger, notes::Notes,
 };
-use crate::{Context, Error, Plan, Result, Runtime, Shim, shim::Dialogue, store::images};
+use crate::{Context, Error, Plan, Result, Runtime, Shim, shim::Dialogue};
 
 /// The running program, given this one argument, must run `turnpoint_shim::main`.
 pub const SHIM_VERB: &str = "shim";
@@ -75,16 +75,13 @@ impl Containers {
     /// With an image, the container is left frozen, and that image's notes are returned.
     fn spawn(&self, plan: &Plan, from: &SavedState) -> Result<(Container, Option<Notes>)> {
         let (state, files) = (&self.store.state, &self.store.files);
-        let image = from.image.map(|image| {
-            let path = state.image(image.id);
-            images::verify(&path, image.digest).map(|()| path)
-        });
-        let image = image.transpose()?;
+        self.store.check_snapshot(from.snapshot)?;
         let ledger = ledger::load(from, &self.store.blobs(plan.sandbox))?;
-        let tree = files.clone_tree(from.snapshot, plan.instance)?;
-
         let directory = state.instance(plan.instance);
         fs::create_dir(&directory).context("make a folder for the instance")?;
+        let unpacked = from.image.map(|it| self.store.images.unpack(it, &directory)).transpose()?;
+        let image = unpacked.as_ref().map(|it| it.path.clone());
+        let tree = files.clone_tree(from.snapshot, plan.instance)?;
         // A process image fits only the very init that it was dumped from.
         let init = directory.join(INIT_NAME);
         match &image {
@@ -116,6 +113,7 @@ impl Containers {
                 .collect(),
             owner: (plan.spec.owner.user, plan.spec.owner.group),
         })?;
+        unpacked.map(|it| it.finish()).transpose()?;
         Ok((self.attach(plan)?, notes))
     }
 

@@ -131,7 +131,14 @@ impl Runtime for Containers {
         let cost = Cost { file_bytes: diff.new_bytes, ..Cost::default() };
         let changes =
             Changes { paths: diff.paths, paths_omitted: diff.paths_omitted, ..Changes::default() };
-        Ok(Some(Cut { state, rule: Rule::Salvaged, changes, frozen: Duration::ZERO, cost }))
+        Ok(Some(Cut {
+            state,
+            rule: Rule::Salvaged,
+            changes,
+            frozen: Duration::ZERO,
+            cost,
+            dump_bytes: 0,
+        }))
     }
 
     fn discard(&self, instance: InstanceId) -> Result<()> {

@@ -1,61 +1,126 @@
-//! A process image is a flat folder. Its digest is the BLAKE3 hash of, for each file in order of
-//! name: the name, a zero byte, and the hash of the content.
+//! Process images, between CRIU's plain files and the chunk store.
 
 use std::{
-    fs::{self, File},
-    io,
-    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    collections::HashSet,
+    fs, io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::PermissionsExt,
+    },
     path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use turnpoint_model::Digest;
-use turnpoint_wire::shim::INIT_NAME;
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_string, fsmount,
+    fsopen,
+};
+use turnpoint_chunks::{Chunks, Packed};
+use turnpoint_model::{Image, ImageId, Tenant};
 
-use crate::{Context, Error, Result, state_dir::sync};
+use crate::{Context, Error, Result, state_dir::remove};
 
-/// Makes an image durable. Returns its digest, and its size without init, which images share.
-pub fn seal(image: &Path) -> Result<(Digest, u64)> {
-    let sealed = || {
-        let (paths, mut bytes) = (files(image)?, 0);
-        // With every write under way, the hashing is free and the syncs share one commit.
-        for path in &paths {
-            let file = File::open(path)?;
-            bytes += if path.ends_with(INIT_NAME) { 0 } else { file.metadata()?.len() };
-            // SAFETY: the call takes no pointers.
-            unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+pub struct Images {
+    chunks: Chunks,
+    /// As far as reads have shown.
+    damaged: Mutex<HashSet<ImageId>>,
+}
+
+/// An instance's own copy of an image's files.
+pub struct Unpacked {
+    pub path: PathBuf,
+    /// A tmpfs that is mounted nowhere, and so goes with this.
+    memory: Option<OwnedFd>,
+}
+
+impl Images {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { chunks: Chunks::new(folder), damaged: Mutex::default() }
+    }
+
+    /// An empty folder for a dump.
+    pub fn begin(&self, image: ImageId) -> Result<PathBuf> {
+        let dump = self.chunks.dump_folder(image);
+        let made = fs::create_dir(self.chunks.folder(image)).and_then(|()| make_folder(&dump));
+        made.context("make a folder for the process image").map(|()| dump)
+    }
+
+    pub fn pack(&self, tenant: &Tenant, image: ImageId, parent: Option<Image>) -> Result<Packed> {
+        self.chunks.pack(tenant, image, parent).context("store the process image")
+    }
+
+    /// Into an instance's folder; or into memory, since a full disk must not block the way back.
+    pub fn unpack(&self, image: Image, instance: &Path) -> Result<Unpacked> {
+        let fill = |copy: io::Result<Unpacked>| {
+            let copy = copy.context("make a folder for the process image")?;
+            self.blame(image.id, self.chunks.unpack(image, &copy.path)).map(|()| copy)
+        };
+        let path = instance.join("image");
+        match fill(make_folder(&path).map(|()| Unpacked { path: path.clone(), memory: None })) {
+            Err(error) if error.is_no_space() => {
+                remove(&path).and_then(|()| fill(Unpacked::in_memory()))
+            }
+            other => other,
         }
-        let digest = digest(&paths)?;
-        paths.iter().try_for_each(|path| sync(path))?;
-        sync(image).and_then(|()| sync(&image.join(".."))).map(|()| (digest, bytes))
-    };
-    sealed().context("store the process image")
-}
+    }
 
-pub fn verify(image: &Path, expected: Digest) -> Result<()> {
-    let damaged =
-        |how: String| Error::Corrupt(format!("the process image {} {how}", image.display()));
-    match files(image).and_then(|paths| digest(&paths)) {
-        Ok(found) if found == expected => Ok(()),
-        Ok(_) => Err(damaged("does not match its digest".into())),
-        Err(cause) => Err(damaged(format!("cannot be read: {cause}"))),
+    pub fn check(&self, image: Image) -> Result<()> {
+        self.blame(image.id, self.chunks.check(image))
+    }
+
+    pub fn is_known_damaged(&self, image: ImageId) -> bool {
+        self.damaged().contains(&image)
+    }
+
+    pub fn remove(&self, image: ImageId) -> Result<()> {
+        self.damaged().remove(&image);
+        remove(&self.chunks.folder(image))
+    }
+
+    fn blame(
+        &self,
+        id: ImageId,
+        read: std::result::Result<(), turnpoint_chunks::Error>,
+    ) -> Result<()> {
+        use turnpoint_chunks::Error::{Damaged, Io, Newer};
+
+        let image = format!("the process image {}", self.chunks.folder(id).display());
+        read.map_err(|error| match error {
+            Damaged(_) => {
+                self.damaged().insert(id);
+                Error::Corrupt(format!("{image} {error}"))
+            }
+            Newer(_) => Error::Newer(format!("{image} {error}")),
+            Io(cause) => Error::Io { action: format!("unpack {image}"), cause },
+        })
+    }
+
+    fn damaged(&self) -> MutexGuard<'_, HashSet<ImageId>> {
+        self.damaged.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn files(image: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths: Vec<_> =
-        fs::read_dir(image)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-    paths.sort();
-    Ok(paths)
+impl Unpacked {
+    fn in_memory() -> io::Result<Self> {
+        let tmpfs = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_set_string(&tmpfs, "mode", "755")?;
+        fsconfig_create(&tmpfs)?;
+        let root = fsmount(&tmpfs, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
+        let path = format!("/proc/{}/fd/{}", std::process::id(), root.as_raw_fd());
+        Ok(Self { path: path.into(), memory: Some(root) })
+    }
+
+    /// Call once it has been restored from, and before anything runs.
+    pub fn finish(self) -> Result<()> {
+        if self.memory.is_some() {
+            return Ok(());
+        }
+        turnpoint_chunks::confirm(&self.path).context("unpack the process image")?;
+        remove(&self.path)
+    }
 }
 
-fn digest(paths: &[PathBuf]) -> io::Result<Digest> {
-    let mut whole = blake3::Hasher::new();
-    for path in paths {
-        let content = blake3::Hasher::new().update_reader(File::open(path)?)?.finalize();
-        whole
-            .update(path.file_name().unwrap_or_default().as_bytes())
-            .update(&[0])
-            .update(content.as_bytes());
-    }
-    Ok(<[u8; 32]>::from(whole.finalize()).into())
+/// Restored tasks read it as the sandbox's root, through a descriptor that CRIU gives them.
+fn make_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir(path).and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(0o755)))
 }

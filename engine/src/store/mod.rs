@@ -1,20 +1,24 @@
 //! Where the parts of checkpoints are kept. Which of them are still needed is the catalog's to say.
 
 mod blobs;
-pub(crate) mod images;
+mod check;
+mod images;
 
 pub use blobs::Blobs;
+pub use check::Checked;
+pub(crate) use images::Images;
 use turnpoint_filesystem::Filesystem;
 use turnpoint_model::{Parts, SandboxId};
 
 use crate::{
     Result, StateDir,
-    state_dir::{self, BLOBS, IMAGES},
+    state_dir::{BLOBS, IMAGES},
 };
 
 pub struct Store {
     pub state: StateDir,
     pub files: Box<dyn Filesystem>,
+    pub(crate) images: Images,
     pub counters: crate::Counters,
 }
 
@@ -36,7 +40,7 @@ impl Store {
     }
 
     pub fn remove(&self, parts: &Parts) -> Result<()> {
-        parts.images.iter().try_for_each(|&image| state_dir::remove(&self.state.image(image)))?;
+        parts.images.iter().try_for_each(|&image| self.images.remove(image))?;
         Ok(parts.snapshots.iter().try_for_each(|&snapshot| self.files.remove_snapshot(snapshot))?)
     }
 }

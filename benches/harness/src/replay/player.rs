@@ -96,8 +96,12 @@ impl<'a, 't> Player<'a, 't> {
 
         // No model call follows the last turn, so waiting for it is not exposed time.
         (self.observe)(Event::Saving { turn: self.position.turns_done });
-        let request =
-            GetTurnRequest { sandbox: self.sandbox.clone(), turn: self.ended.turn, wait: true };
+        let request = GetTurnRequest {
+            sandbox: self.sandbox.clone(),
+            turn: self.ended.turn,
+            wait: true,
+            patient: false,
+        };
         let last = self.client.get_turn(request).await.map_err(cannot("wait for the last turn"))?;
         self.record(last.into_inner())?;
         if crash_at == Some(CrashAt::End) {

@@ -46,12 +46,14 @@ pub struct Restored {
 pub trait Host {
     fn machine(&self) -> &dyn Machine;
 
-    /// Returns once it is durable. With no `save`, it has what is needed.
+    /// Returns once it is durable. With no `save`, it has what is needed. It holds nobody up until
+    /// `wait` has passed.
     async fn checkpoint(
         &self,
         agent_state: Option<Vec<u8>>,
         save: Option<Verdict>,
         look: Look,
+        wait: Duration,
     ) -> Result<Saved>;
 
     /// What a runtime calls when the model has answered.

@@ -72,6 +72,7 @@ impl Host for Ours {
         agent_state: Option<Vec<u8>>,
         save: Option<Verdict>,
         look: Look,
+        wait: Duration,
     ) -> Result<Saved> {
         let (_calm, mut client) = (self.daemon.calm.read().await, self.daemon.client());
         let save = save.unwrap_or_default().into();
@@ -84,15 +85,22 @@ impl Host for Ours {
             ..Default::default()
         };
         let id = client.end_turn(request).await?.into_inner().turn;
-        let turn = client
-            .get_turn(GetTurnRequest { sandbox: self.name(), turn: id, wait: true })
-            .await?
-            .into_inner();
+        let get = async |patient| {
+            let request = GetTurnRequest { sandbox: self.name(), turn: id, wait: true, patient };
+            client.clone().get_turn(request).await
+        };
+        let answered = async {
+            tokio::time::sleep(wait).await;
+            get(false).await
+        };
+        let turn =
+            tokio::select! { turn = get(true) => turn, turn = answered => turn }?.into_inner();
         ensure!(turn.state() == TurnState::Durable, "its checkpoint failed: {}", turn.reason);
         let record = CheckpointRecord {
             id,
             verdict: crate::job::verdict_name(turn.verdict()).into(),
             frozen_ms: (turn.frozen_ms - turn.oracle_frozen_ms).max(0.0),
+            queued_ms: turn.queued_ms,
             file_bytes: turn.file_bytes,
             process_bytes: turn.process_bytes,
             ..CheckpointRecord::default()

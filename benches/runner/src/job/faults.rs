@@ -14,8 +14,10 @@ use crate::{hosts::own_command, plan::Fault, results::FaultRecord, workload::Fau
 
 /// A fault in a call strikes within this long, or else as the turn's last call returns.
 const CALL_SPAN: Duration = Duration::from_millis(100);
-/// Makes init the kernel's first choice, and then takes memory until the kernel chooses.
-const HOG: &str = "echo 1000 >/proc/1/oom_score_adj && exec tail /dev/zero";
+/// Makes init the kernel's first choice, and then takes memory until the kernel chooses it. Two
+/// processes share the memory, because one that held all of it would score as high as init.
+const HOG: &str = "echo 1000 >/proc/1/oom_score_adj && \
+                   while :; do tail /dev/zero & tail /dev/zero; wait; done";
 const HOG_PATIENCE: Duration = Duration::from_secs(120);
 
 impl Player<'_> {

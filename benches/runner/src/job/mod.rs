@@ -223,8 +223,12 @@ impl<'a> Player<'a> {
         let save = match &self.part.policy.saves {
             Saves::Never | Saves::OnlyTheStart => {
                 if look == Look::Fingerprint {
-                    self.cut =
-                        self.host.checkpoint(state, Some(Verdict::None), look).await?.record.id;
+                    self.cut = self
+                        .host
+                        .checkpoint(state, Some(Verdict::None), look, Duration::ZERO)
+                        .await?
+                        .record
+                        .id;
                     self.clock.set_back(start);
                 }
                 return Ok(());
@@ -233,7 +237,9 @@ impl<'a> Player<'a> {
             Saves::WhatIsNeeded => None,
             Saves::Chosen { .. } => Some(self.choose(turn).await?),
         };
-        let saved = self.host.checkpoint(state, save, look).await?;
+        let wait = self.part.script.waits.get(turn).filter(|_| self.part.policy.overlaps);
+        let saved =
+            self.host.checkpoint(state, save, look, wait.copied().unwrap_or_default()).await?;
         self.clock.excuse(saved.oracle);
         let took = self.clock.now().saturating_sub(start);
         (self.cut, self.cut_took, self.cut_oracle) = (saved.record.id, took, saved.oracle);

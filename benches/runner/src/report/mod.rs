@@ -2,6 +2,7 @@
 
 mod page;
 mod plots;
+mod simulation;
 mod summary;
 mod tables;
 mod turns_csv;
@@ -10,6 +11,7 @@ use std::{collections::BTreeMap, fs};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+pub use simulation::Simulation;
 use summary::{Pair, Samples, Summary, jobs};
 pub use tables::Table;
 

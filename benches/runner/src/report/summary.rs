@@ -198,7 +198,7 @@ impl FromIterator<bool> for Share {
 
 impl Quantiles {
     /// By nearest rank, so that each is a time that was measured.
-    fn of(sorted: &[f64]) -> Option<Self> {
+    pub fn of(sorted: &[f64]) -> Option<Self> {
         let at = |percent: usize| {
             sorted.get((sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()
         };
@@ -229,7 +229,7 @@ impl Spread {
     }
 }
 
-fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+pub fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     values

@@ -118,7 +118,7 @@ pub fn short(number: f64) -> String {
     format!("{number:.*}", usize::from(number > 0.0 && number < 9.95))
 }
 
-fn quantiles(times: Option<Quantiles>) -> String {
+pub fn quantiles(times: Option<Quantiles>) -> String {
     times.map_or(NOTHING.into(), |it| [it.p50, it.p95, it.p99].map(short).join(" / "))
 }
 

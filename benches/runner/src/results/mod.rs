@@ -32,7 +32,7 @@ pub struct Results {
     pub folder: PathBuf,
     pub(crate) machine: Machine,
     pub(crate) waves: Vec<WaveRecord>,
-    /// Locked.
+    /// Locked, if it is open for writing.
     file: File,
 }
 
@@ -50,26 +50,22 @@ impl Results {
         Ok(results)
     }
 
+    /// For results that another user owns, or that a run is still adding to.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(FILE_NAME);
+        let read = || {
+            let mut file = File::open(&path)?;
+            let Stored { header, mut waves, last, .. } = Stored::read(&mut file)?;
+            waves.extend(last);
+            let machine = header.context("it is empty")?.machine;
+            anyhow::Ok(Self { folder: folder.into(), machine, waves, file })
+        };
+        read().with_context(|| format!("cannot read the results in {}", path.display()))
+    }
+
     fn load(&mut self, resume: bool) -> Result<()> {
-        let mut bytes = Vec::new();
-        self.file.read_to_end(&mut bytes)?;
-        let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-        let text = str::from_utf8(&bytes[..whole])?.trim_start_matches('\u{feff}');
-        let mut lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
-        let header = lines
-            .next()
-            .map(|(_, line)| serde_json::from_str::<Header>(line))
-            .transpose()
-            .context("line 1 is no header")?;
-        ensure!(
-            header.as_ref().is_none_or(|header| header.format == FORMAT),
-            "a later version wrote it"
-        );
-        for (number, line) in lines {
-            self.waves.push(serde_json::from_str(line).with_context(|| format!("line {number}"))?);
-        }
-        // A last line with no end is either whole, or what a crash left of one.
-        let last = serde_json::from_slice::<WaveRecord>(&bytes[whole..]).ok();
+        let Stored { header, waves, whole_bytes, last } = Stored::read(&mut self.file)?;
+        self.waves = waves;
         let is_empty = self.waves.is_empty() && last.is_none();
         ensure!(
             resume || is_empty,
@@ -78,7 +74,7 @@ impl Results {
         match header.filter(|_| !is_empty) {
             Some(header) => {
                 self.machine = header.machine;
-                self.file.set_len(whole as u64)?;
+                self.file.set_len(whole_bytes)?;
             }
             None => {
                 self.file.set_len(0)?;
@@ -103,6 +99,40 @@ impl Results {
     fn write(&mut self, line: &impl Serialize) -> Result<()> {
         self.file.write_all((serde_json::to_string(line)? + "\n").as_bytes())?;
         Ok(self.file.sync_data()?)
+    }
+}
+
+/// The file's content.
+struct Stored {
+    header: Option<Header>,
+    waves: Vec<WaveRecord>,
+    /// Up to the end of the last line that has one.
+    whole_bytes: u64,
+    last: Option<WaveRecord>,
+}
+
+impl Stored {
+    fn read(file: &mut File) -> Result<Self> {
+        let (mut bytes, mut waves) = (Vec::new(), Vec::new());
+        file.read_to_end(&mut bytes)?;
+        let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+        let text = str::from_utf8(&bytes[..whole])?.trim_start_matches('\u{feff}');
+        let mut lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+        let header = lines
+            .next()
+            .map(|(_, line)| serde_json::from_str::<Header>(line))
+            .transpose()
+            .context("line 1 is no header")?;
+        ensure!(
+            header.as_ref().is_none_or(|header| header.format == FORMAT),
+            "a later version wrote it"
+        );
+        for (number, line) in lines {
+            waves.push(serde_json::from_str(line).with_context(|| format!("line {number}"))?);
+        }
+        // A last line with no end is either whole, or what a crash left of one.
+        let last = serde_json::from_slice::<WaveRecord>(&bytes[whole..]).ok();
+        Ok(Self { header, waves, whole_bytes: whole as u64, last })
     }
 }
 

@@ -79,6 +79,9 @@ pub struct CheckpointRecord {
     pub id: u64,
     pub verdict: String,
     pub checkpoint_ms: f64,
+    /// The part of that which it waited for a worker.
+    #[serde(default)]
+    pub queued_ms: f64,
     pub frozen_ms: f64,
     /// `None` for the last turn.
     pub exposed_ms: Option<f64>,

@@ -1,6 +1,6 @@
 //! Starting states. Each is made once, in a sandbox that its jobs are then copied from.
 
-use std::{collections::HashMap, path::PathBuf, rc::Rc};
+use std::{collections::HashMap, path::PathBuf, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use turnpoint_harness::tools::{Outcome, Tools};
@@ -87,7 +87,7 @@ impl Templates {
             ensure!(outcome.is_ok(), "its `setup` failed: {}", outcome.why);
         }
         let saved = template
-            .checkpoint(None, None, Look::None)
+            .checkpoint(None, None, Look::None, Duration::ZERO)
             .await
             .context("cannot save its starting state")?;
         Ok((template, saved.record.process_bytes > 0))

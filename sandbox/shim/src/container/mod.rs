@@ -145,15 +145,11 @@ fn start(launch: &Launch, cgroup: &Cgroup) -> Result<Started> {
 fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Result<Started> {
     let (mut held, mut wiring) = (None, None);
     let mounts = mounts_from_host(&launch.shares);
-    let copy = launch.directory.join("image");
     let supplement = Supplement::load(image)?;
     supplement.shared.check(&launch.shares)?;
-    let copied = supplement
-        .fit(image, &launch.tree, &launch.shares, &copy)
-        .context("name the deleted files")?;
-    let fitting = if copied { &copy } else { image };
+    supplement.fit(image, &launch.tree, &launch.shares).context("name the deleted files")?;
     let pid =
-        criu.restore(stage::ROOT, &mounts, fitting, &launch.directory, |moment| match moment {
+        criu.restore(stage::ROOT, &mounts, image, &launch.directory, |moment| match moment {
             // The tree has only its root so far, and no memory or sockets yet.
             Moment::NamespacesMade { pid } => {
                 cgroup.confine(pid, Limits::of(launch).with_room_for_criu())?;
@@ -171,7 +167,6 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
     if cgroup.has_killed_for_memory() {
         return Err(Error::new("restore the processes", "they do not fit the memory limit"));
     }
-    let _ = std::fs::remove_dir_all(copy);
     let terminals = Terminals::load(image).context("read the saved terminals")?;
     let descriptors = Descriptor::all_in(&cgroup.saved()).context("list open files")?;
     terminals.put_back(&descriptors).context("refill a terminal")?;

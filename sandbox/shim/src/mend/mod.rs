@@ -80,14 +80,8 @@ impl Supplement {
         })
     }
 
-    /// Makes `copy` an image that fits the tree, and returns true, unless `image` fits it already.
-    pub fn fit(
-        &self,
-        image: &Path,
-        tree: &Path,
-        shares: &[Share],
-        copy: &Path,
-    ) -> io::Result<bool> {
+    /// Rewrites an instance's own copy of an image to fit its tree.
+    pub fn fit(&self, image: &Path, tree: &Path, shares: &[Share]) -> io::Result<()> {
         let (original, lost) = (fs::read(image.join(remap::FILES))?, remap::Lost::read(image)?);
         let fitted = entries::rewrite(&original, |entry| {
             match lost.fit(entry, tree)?.or(shared::fit(entry, shares)?) {
@@ -95,18 +89,7 @@ impl Supplement {
                 fitted => Ok(fitted),
             }
         })?;
-        if fitted == original {
-            return Ok(false);
-        }
-        fs::create_dir(copy)?;
-        for entry in fs::read_dir(image)? {
-            let name = entry?.file_name();
-            match name == remap::FILES {
-                true => fs::write(copy.join(name), &fitted)?,
-                false => fs::hard_link(image.join(&name), copy.join(name))?,
-            }
-        }
-        Ok(true)
+        if fitted == original { Ok(()) } else { fs::write(image.join(remap::FILES), fitted) }
     }
 
     /// Call once restored, and before the thaw.

@@ -121,6 +121,7 @@ impl Host for Stock {
         agent_state: Option<Vec<u8>>,
         _: Option<Verdict>,
         look: Look,
+        _: Duration,
     ) -> Result<Saved> {
         let (container, folder) = (self.container()?, self.template.yard.new_folder()?);
         let (image, mut oracle, mut sight) = (folder.join("image"), Duration::ZERO, None);

@@ -407,7 +407,7 @@ class RemoveResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class Turn(_message.Message):
-    __slots__ = ("turn", "state", "verdict", "rule", "reason", "parent", "epoch", "agent", "ended_unix_ms", "checkpoint_ms", "frozen_ms", "exposed_ms", "left_behind", "files_only", "file_bytes", "process_bytes", "oracle_ms", "oracle_frozen_ms")
+    __slots__ = ("turn", "state", "verdict", "rule", "reason", "parent", "epoch", "agent", "ended_unix_ms", "checkpoint_ms", "frozen_ms", "exposed_ms", "left_behind", "files_only", "file_bytes", "process_bytes", "oracle_ms", "oracle_frozen_ms", "queued_ms")
     TURN_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
@@ -426,6 +426,7 @@ class Turn(_message.Message):
     PROCESS_BYTES_FIELD_NUMBER: _ClassVar[int]
     ORACLE_MS_FIELD_NUMBER: _ClassVar[int]
     ORACLE_FROZEN_MS_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_MS_FIELD_NUMBER: _ClassVar[int]
     turn: int
     state: TurnState
     verdict: Verdict
@@ -444,7 +445,8 @@ class Turn(_message.Message):
     process_bytes: int
     oracle_ms: float
     oracle_frozen_ms: float
-    def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ..., file_bytes: _Optional[int] = ..., process_bytes: _Optional[int] = ..., oracle_ms: _Optional[float] = ..., oracle_frozen_ms: _Optional[float] = ...) -> None: ...
+    queued_ms: float
+    def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ..., file_bytes: _Optional[int] = ..., process_bytes: _Optional[int] = ..., oracle_ms: _Optional[float] = ..., oracle_frozen_ms: _Optional[float] = ..., queued_ms: _Optional[float] = ...) -> None: ...
 
 class EndTurnRequest(_message.Message):
     __slots__ = ("sandbox", "agent", "agent_state", "request_id", "save", "fingerprint", "glance")
@@ -485,14 +487,16 @@ class BeginTurnResponse(_message.Message):
     def __init__(self, last: _Optional[_Union[Turn, _Mapping]] = ..., held: bool = ..., exposed_ms: _Optional[float] = ...) -> None: ...
 
 class GetTurnRequest(_message.Message):
-    __slots__ = ("sandbox", "turn", "wait")
+    __slots__ = ("sandbox", "turn", "wait", "patient")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
     WAIT_FIELD_NUMBER: _ClassVar[int]
+    PATIENT_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     turn: int
     wait: bool
-    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., wait: bool = ...) -> None: ...
+    patient: bool
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., wait: bool = ..., patient: bool = ...) -> None: ...
 
 class ListTurnsRequest(_message.Message):
     __slots__ = ("sandbox", "include_left_behind")
@@ -599,6 +603,32 @@ class Comparison(_message.Message):
     differences: _containers.RepeatedScalarFieldContainer[str]
     oracle_ms: float
     def __init__(self, facts: _Optional[int] = ..., unchecked: _Optional[int] = ..., differing: _Optional[int] = ..., differences: _Optional[_Iterable[str]] = ..., oracle_ms: _Optional[float] = ...) -> None: ...
+
+class CheckRequest(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
+
+class CheckResponse(_message.Message):
+    __slots__ = ("checkpoints", "damage", "damaged", "newest_sound_turn")
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    DAMAGE_FIELD_NUMBER: _ClassVar[int]
+    DAMAGED_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_SOUND_TURN_FIELD_NUMBER: _ClassVar[int]
+    checkpoints: int
+    damage: _containers.RepeatedCompositeFieldContainer[Damage]
+    damaged: int
+    newest_sound_turn: int
+    def __init__(self, checkpoints: _Optional[int] = ..., damage: _Optional[_Iterable[_Union[Damage, _Mapping]]] = ..., damaged: _Optional[int] = ..., newest_sound_turn: _Optional[int] = ...) -> None: ...
+
+class Damage(_message.Message):
+    __slots__ = ("turn", "reason")
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    turn: int
+    reason: str
+    def __init__(self, turn: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
     __slots__ = ("sandbox", "turn", "running")
