@@ -10,7 +10,7 @@ pub use records::*;
 pub use sqlite::Sqlite;
 use turnpoint_model::{
     Action, AgentId, Changes, CommandId, CommandResult, Digest, Entry, InstanceId, JournalPosition,
-    Manifest, ManifestError, Name, Parts, Tenant, TurnNumber,
+    Kept, Manifest, ManifestError, Name, Parts, Tenant, TurnNumber,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +34,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// A method that takes a [`Lease`] does nothing, and fails with `Stale`, under an old epoch. One
 /// that takes a [`Ticket`] records its answer in the same transaction.
 #[async_trait]
-pub trait Catalog: Send + Sync {
+pub trait Catalog: Keeping + Sleeping + Send + Sync {
     /// Of every tenant, for a daemon that is starting.
     async fn sandboxes(&self) -> Result<Vec<SandboxRecord>>;
 
@@ -53,7 +53,7 @@ pub trait Catalog: Send + Sync {
         ticket: Option<&Ticket>,
     ) -> Result<()>;
 
-    /// Moves the head and starts the next epoch. Returns what its caller is told by that.
+    /// Moves the head, ends any sleep, and starts the next epoch. Returns what its caller is told by that.
     async fn restore(
         &self,
         lease: &Lease,
@@ -145,4 +145,32 @@ pub trait Catalog: Send + Sync {
         scope: &Scope,
         request_id: &str,
     ) -> Result<Option<(Digest, Answer)>>;
+}
+
+/// Which checkpoints stay.
+#[async_trait]
+pub trait Keeping {
+    /// `None` takes any pin off. Fails with `Stale` if the turn has no checkpoint.
+    async fn pin(&self, key: &Key, turn: TurnNumber, pin: Option<Pin>) -> Result<()>;
+
+    async fn labelled(&self, key: &Key, label: &Name) -> Result<Option<TurnNumber>>;
+
+    /// Oldest first.
+    async fn kept(&self, key: &Key) -> Result<Vec<Kept>>;
+
+    /// Removes these turns' checkpoints, and returns the parts that they named. The turns stay.
+    /// Fails with `Stale` if one is needed.
+    async fn collect(&self, lease: &Lease, turns: &[TurnNumber]) -> Result<Parts>;
+}
+
+/// A sleep undoes nothing, so the epoch, the head and the running commands stay as they are.
+#[async_trait]
+pub trait Sleeping {
+    /// Fails with `Stale` if the instance is known to have crashed.
+    async fn fall_asleep(&self, lease: &Lease, checkpoint: &Checkpoint) -> Result<()>;
+
+    /// What it will wake from, verified against its digest.
+    async fn sleep(&self, key: &Key) -> Result<Option<Checkpoint>>;
+
+    async fn wake(&self, lease: &Lease, instance: InstanceId) -> Result<()>;
 }

@@ -29,6 +29,7 @@ pub struct SandboxRecord {
     pub head: TurnNumber,
     pub instance: InstanceId,
     pub running: bool,
+    pub asleep: bool,
 }
 
 pub struct Checkpoint {
@@ -58,12 +59,16 @@ pub struct Restoration {
     pub files_only: bool,
     /// The agent that asked for it, and so needs no telling.
     pub by: Option<AgentId>,
+    /// It would have happened unasked.
+    pub is_recovery: bool,
 }
 
 /// A restore that has happened.
 #[derive(Clone, Debug)]
 pub struct Rewind {
     pub jump: Jump,
+    /// The turn that undoes it. A recovery has none.
+    pub undo: Option<TurnNumber>,
     pub turn: TurnNumber,
     pub files_only: bool,
     pub left_behind: Option<TurnNumber>,
@@ -94,6 +99,15 @@ pub struct Turn {
     pub exposed_ms: f64,
     pub waived: bool,
     pub left_behind: bool,
+    pub pin: Option<Pin>,
+    /// Its checkpoint has been removed.
+    pub collected: bool,
+}
+
+/// It keeps a checkpoint from being removed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pin {
+    pub label: Option<Name>,
 }
 
 /// Enough to list a turn without reading its manifest.

@@ -41,6 +41,7 @@ impl Fixture {
 
     async fn restore(&self, epoch: u64) {
         let restoration = Restoration {
+            is_recovery: false,
             turn: TurnNumber(0),
             instance: [9; 12].into(),
             left_behind: None,
@@ -93,6 +94,7 @@ fn birth(id: u8, name: &str) -> Birth {
             head: TurnNumber(0),
             instance: [id; 12].into(),
             running: true,
+            asleep: false,
         },
         checkpoint: checkpoint(0, None),
         entry: Entry::Created { rootfs: "/tree".into() },

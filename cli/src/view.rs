@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 use turnpoint_proto::v1::{
-    Comparison, Exit, Mount, Network, Port, Sandbox, SandboxState, Turn, TurnState, Verdict,
+    Comparison, Exit, Mount, Network, Port, Retention, Sandbox, SandboxState, Turn, TurnState,
+    Verdict,
 };
 
 use crate::{output, units::show_ms};
@@ -28,6 +29,9 @@ pub struct TurnJson<'a> {
     process_bytes: u64,
     left_behind: bool,
     files_only: bool,
+    pinned: bool,
+    label: Option<&'a str>,
+    collected: bool,
 }
 
 pub fn turn_json(turn: &Turn) -> TurnJson<'_> {
@@ -49,6 +53,9 @@ pub fn turn_json(turn: &Turn) -> TurnJson<'_> {
         process_bytes: turn.process_bytes,
         left_behind: turn.left_behind,
         files_only: turn.files_only,
+        pinned: turn.pinned,
+        label: Some(&*turn.label).filter(|label| !label.is_empty()),
+        collected: turn.collected,
     }
 }
 
@@ -84,7 +91,13 @@ pub fn outcome(turn: &Turn) -> &'static str {
 pub fn reason(turn: &Turn) -> String {
     let left_behind = if turn.left_behind { "[left behind] " } else { "" };
     let files_only = if turn.files_only { "[files only] " } else { "" };
-    format!("{left_behind}{files_only}{}", turn.reason)
+    let keeping = match (turn.collected, turn.pinned, &*turn.label) {
+        (true, ..) => "[collected] ".into(),
+        (_, false, _) => String::new(),
+        (_, true, "") => "[pinned] ".into(),
+        (_, true, label) => format!("[pinned as {label}] "),
+    };
+    format!("{keeping}{left_behind}{files_only}{}", turn.reason)
 }
 
 pub fn turn_line(turn: &Turn) -> String {
@@ -104,6 +117,7 @@ pub fn sandbox_state(state: SandboxState) -> &'static str {
         SandboxState::Unspecified => "unknown",
         SandboxState::Creating => "creating",
         SandboxState::Running => "running",
+        SandboxState::Asleep => "asleep",
         SandboxState::Crashed => "crashed",
         SandboxState::Recovering => "recovering",
     }
@@ -111,6 +125,8 @@ pub fn sandbox_state(state: SandboxState) -> &'static str {
 
 pub fn sandbox_json(sandbox: &Sandbox) -> Value {
     let (limits, policy) = (sandbox.limits.unwrap_or_default(), sandbox.policy.unwrap_or_default());
+    let Retention { max_checkpoints, max_age_ms, max_bytes } =
+        sandbox.retention.unwrap_or_default();
     json!({
         "name": sandbox.name,
         "state": sandbox_state(sandbox.state()),
@@ -137,6 +153,8 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
         })),
         "labels": sandbox.labels,
         "expires_unix_ms": sandbox.expires_unix_ms,
+        "sleep_after_ms": sandbox.sleep_after_ms,
+        "retention": {"max_checkpoints": max_checkpoints, "max_age_ms": max_age_ms, "max_bytes": max_bytes},
     })
 }
 
@@ -187,6 +205,7 @@ mod tests {
             "turn": 3, "verdict": null, "state": "pending", "rule": "", "reason": "", "parent": 2,
             "epoch": 1, "agent": "", "ended_unix_ms": 0, "checkpoint_ms": 0.0, "frozen_ms": 0.0,
             "queued_ms": 0.0, "exposed_ms": 0.0, "file_bytes": 0, "process_bytes": 0, "left_behind": false, "files_only": false,
+            "pinned": false, "label": null, "collected": false,
         });
         assert_eq!(json!(turn_json(&turn)), expected);
 

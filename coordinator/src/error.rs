@@ -15,6 +15,10 @@ pub enum Error {
     NotRunning,
     #[error("the sandbox has crashed, and was not recovered: {0}")]
     NotRecovered(String),
+    #[error(
+        "the host is drained for a shutdown; try again once it is back, or after `turnpoint drain --cancel`"
+    )]
+    Drained,
     #[error("{0}")]
     Rewound(String),
     #[error(
@@ -37,6 +41,12 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    pub(crate) fn collected(turn: TurnNumber) -> Self {
+        Self::NotFound(format!(
+            "the checkpoint of turn {turn} has been collected; `turnpoint pin` keeps one from that"
+        ))
+    }
+
     pub(crate) fn superseded() -> Self {
         turnpoint_catalog::Error::Stale.into()
     }
@@ -95,6 +105,7 @@ impl From<Error> for Status {
             Error::NotRecovered(_) => (Code::FailedPrecondition, "NOT_RECOVERED"),
             Error::NotRunning => (Code::FailedPrecondition, "NOT_RUNNING"),
             Error::NotDurable(..) | Error::Overdue(..) => (Code::FailedPrecondition, "NOT_DURABLE"),
+            Error::Drained => (Code::Unavailable, "DRAINED"),
             Error::NoSpace(_) => (Code::ResourceExhausted, "NO_SPACE"),
             Error::Refused(_) | Error::Damaged(_) => (Code::FailedPrecondition, "REFUSED"),
             Error::Failed(_) => (Code::Internal, "FAILED"),

@@ -8,15 +8,18 @@ mod lifecycle;
 mod network;
 mod registry;
 mod requests;
+mod retention;
+mod run;
 mod sandbox;
+mod sleep;
 mod turns;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 pub use api::serve;
 pub use error::Error;
 use error::Result;
-use tokio::sync::{RwLock, Semaphore};
+use tokio::sync::Semaphore;
 use turnpoint_catalog::Catalog;
 use turnpoint_engine::Engine;
 use turnpoint_model::Tenant;
@@ -30,8 +33,8 @@ pub struct Coordinator {
     tenant: Tenant,
     registry: Registry,
     requests: Requests,
-    /// Shared by a fork until it has named the parts that it borrows; exclusive to a removal.
-    borrowing: RwLock<()>,
+    /// Nothing may start or wake.
+    drained: AtomicBool,
     /// After a reboot, every sandbox wants to recover at once.
     recovery_slots: Semaphore,
 }

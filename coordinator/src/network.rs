@@ -1,5 +1,5 @@
 //! Published ports. They belong to a sandbox, not to an instance, so a client that connects during a
-//! restore waits for it, and reaches the new one.
+//! restore waits for it, and reaches the new one. One that connects to a sleeping sandbox wakes it.
 
 use std::{
     net::SocketAddr,
@@ -12,13 +12,16 @@ use tokio::{
     sync::{Mutex, Semaphore},
     task::JoinSet,
 };
+use tokio::{sync::watch, time::Instant};
 use turnpoint_model::{Port, Spec};
 use turnpoint_wire::shim::{Reply, Request};
 
-use crate::{Error, Result, sandbox::Sandbox};
+use crate::{Coordinator, Error, Result, sandbox::Sandbox};
 
 /// For each port. More stay in the kernel's queue.
 const MAX_WAITING: usize = 64;
+/// After a failure to wake, connections are closed for this long.
+const WAKE_PERIOD: Duration = Duration::from_secs(5);
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -38,29 +41,39 @@ pub async fn bind(spec: &mut Spec) -> Result<Vec<TcpListener>> {
     Ok(listeners)
 }
 
-impl Sandbox {
+impl Coordinator {
     /// Ports that have no listener yet are bound as soon as they are free.
-    pub async fn open_ports(self: &Arc<Self>, listeners: Vec<TcpListener>) {
-        let (mut tasks, mut listeners) = (self.ports.0.lock().await, listeners.into_iter());
-        for &port in self.spec.network.iter().flat_map(|network| &network.ports) {
+    pub(crate) async fn open_ports(
+        self: &Arc<Self>,
+        sandbox: &Arc<Sandbox>,
+        listeners: Vec<TcpListener>,
+    ) {
+        let (mut tasks, mut listeners) = (sandbox.ports.0.lock().await, listeners.into_iter());
+        for &port in sandbox.spec.network.iter().flat_map(|network| &network.ports) {
             let listener = match listeners.next() {
                 Some(listener) => Ok(listener),
                 None => TcpListener::bind(port.host).await,
             };
             let listener = listener.inspect_err(|error| {
-                tracing::warn!(sandbox = %self.name, address = %port.host, %error, "a published port is taken");
+                tracing::warn!(sandbox = %sandbox.name, address = %port.host, %error, "a published port is taken");
             });
-            tasks.spawn(serve(Arc::downgrade(self), port, listener.ok()));
+            tasks.spawn(serve(self.clone(), Arc::downgrade(sandbox), port, listener.ok()));
         }
     }
+}
 
+impl Sandbox {
     pub async fn close_ports(&self) {
         self.ports.0.lock().await.shutdown().await;
     }
 
     /// When, what, and why.
     pub async fn network_failures(&self) -> Result<Vec<(u64, String, String)>> {
-        let instance = self.recovered().await.running()?;
+        let run = self.recovered().await;
+        if run.is_asleep() {
+            return Ok(Vec::new());
+        }
+        let instance = run.running()?;
         match instance.shim().request(&Request::NetworkFailures).await?.next().await? {
             Reply::NetworkFailures(failures) => Ok(failures),
             other => Err(turnpoint_engine::Error::unexpected(&other).into()),
@@ -68,20 +81,40 @@ impl Sandbox {
     }
 }
 
-async fn serve(sandbox: Weak<Sandbox>, port: Port, listener: Option<TcpListener>) {
+async fn serve(
+    coordinator: Arc<Coordinator>,
+    sandbox: Weak<Sandbox>,
+    port: Port,
+    listener: Option<TcpListener>,
+) {
     let listener = match listener {
         Some(listener) => listener,
         None => bind_once_free(port.host).await,
     };
     let room = Arc::new(Semaphore::new(MAX_WAITING));
+    let failed_at = Arc::new(watch::Sender::new(None::<Instant>));
     while let Ok(room) = room.clone().acquire_owned().await {
         let Ok((outside, _)) = listener.accept().await else {
             tokio::time::sleep(RETRY_PERIOD).await;
             continue;
         };
         let Some(sandbox) = sandbox.upgrade() else { return };
+        let has_just_failed = failed_at.borrow().is_some_and(|at| at.elapsed() < WAKE_PERIOD);
+        if has_just_failed && sandbox.run().is_asleep() {
+            continue;
+        }
+        let (coordinator, failed_at) = (coordinator.clone(), failed_at.clone());
         tokio::spawn(async move {
             let _room = room;
+            let _visit = match coordinator.visit(&sandbox).await {
+                Ok(visit) => visit,
+                Err(Error::Drained) => return,
+                Err(error) => {
+                    failed_at.send_replace(Some(Instant::now()));
+                    tracing::warn!(sandbox = %sandbox.name, %error, "a connection was turned away");
+                    return;
+                }
+            };
             while let run = sandbox.recovered().await
                 && let Ok(instance) = run.running()
                 && let Err(turnpoint_engine::Error::Gone) =

@@ -23,7 +23,7 @@ pub use doctor::{Finding, Health, examine};
 pub use error::Error;
 use error::{Context, Result};
 pub use root::{Origin, Recipe};
-pub use runtime::{Cut, Instance, Plan, Runtime, Unstored};
+pub use runtime::{Cut, Instance, Plan, Runtime, Stillness, Unstored};
 pub use shares::{SharedChanges, Shares};
 pub use shim::{Replies, Shim};
 pub use state_dir::StateDir;

@@ -32,6 +32,9 @@ pub struct Cut {
 /// nothing of the cut is left.
 pub type Unstored = Box<dyn FnOnce() -> Result<Cut> + Send>;
 
+/// Keeps an instance still until it is dropped.
+pub type Stillness = Box<dyn Send>;
+
 pub trait Runtime: Send + Sync {
     /// Verifies a saved state and runs a copy of it. A failure leaves nothing behind.
     fn launch(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>>;
@@ -74,6 +77,16 @@ pub trait Instance: Send + Sync {
 
     /// Freezes, settles the verdict, saves what it calls for, and thaws.
     fn cut(&self, parent: &SavedState, wish: Wish) -> Result<Unstored>;
+
+    /// For an instance that is about to end, and go on from this cut. So it leaves nothing out,
+    /// ignored paths included, and fails if it cannot save the processes.
+    fn last_cut(&self, parent: &SavedState) -> Result<(Unstored, Stillness)>;
+
+    /// The processor time that it has used.
+    fn cpu_time(&self) -> Result<Duration>;
+
+    /// Whether it has a connection to the outside.
+    fn is_connected(&self) -> Result<bool>;
 
     /// What a cut would find, by a look with no freeze. It keeps nothing, and resets nothing.
     fn preview(&self, parent: &SavedState) -> Result<(Rule, Changes)>;

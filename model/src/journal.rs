@@ -83,6 +83,13 @@ pub enum Entry {
     RecoveryStopped {
         why: String,
     },
+    /// It was saved as it stood, and its instance ended.
+    Slept,
+    Woke,
+    /// Their checkpoints were removed.
+    Collected {
+        turns: Vec<TurnNumber>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

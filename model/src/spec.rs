@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Policy;
+use crate::{Policy, Retention};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,6 +28,9 @@ pub struct Spec {
     pub lifetime_ms: Option<u64>,
     /// Its journal keeps uploads and commands' input, and not only their sizes.
     pub record_input: bool,
+    pub retention: Retention,
+    /// It is put to sleep once it has been idle for this long.
+    pub sleep_after_ms: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ pub use daemon::Daemon;
 pub use libtest_mimic::Trial;
 pub use process::{Ran, Run, Running, through};
 pub use roots::{test_root, tiny_root};
-pub use sandbox::{Sandbox, sandbox};
+pub use sandbox::{Sandbox, UNSAVEABLE, sandbox};
 pub use tripwire::Tripwire;
 
 /// Only a hang takes this long. No test passes or fails by how fast something is.

@@ -33,6 +33,9 @@ while True:
 ask 'print(os.getpid())' >/keeper
 "#;
 
+/// CRIU cannot save a netlink socket that has an answer waiting.
+pub const UNSAVEABLE: &str = "s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW); s.send(bytes([16, 0, 0, 0, 1, 0, 5, 0]) + bytes(8))";
+
 pub struct Sandbox {
     pub daemon: Arc<Daemon>,
     pub name: String,

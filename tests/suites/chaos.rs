@@ -1,5 +1,5 @@
-//! Kills the daemon at every step of checkpoints, restores, forks and recoveries, and at seeded
-//! moments of them. The oracle compares each restore with its cut.
+//! Kills the daemon at every step of checkpoints, restores, forks, recoveries, sleeps, wakings and
+//! collections, and at seeded moments of them. The oracle compares each restore with its cut.
 
 use std::{
     collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc, thread::sleep,
@@ -8,8 +8,8 @@ use std::{
 
 use turnpoint_tests::{Daemon, Run, Running, Sandbox, Tripwire, is_long, trial};
 
-const VERBS: [&str; 4] = ["turn", "restore", "fork", "kill"];
-/// Longer than any of the four takes, so that some deaths come just after.
+const VERBS: [&str; 7] = ["turn", "restore", "fork", "kill", "sleep", "wake", "gc"];
+/// Longer than any of them takes, so that some deaths come just after.
 const SPAN_MS: u64 = 400;
 /// A shell that sleeps on a FIFO, and has a value in its memory and in a file.
 const KEEPER: &str = "mkfifo /request /reply
@@ -30,9 +30,9 @@ fn draw(round: u64, what: &str, bound: u64) -> u64 {
 }
 
 fn at_seeded_moments() {
-    let (mut arena, rounds) = (Arena::new(), if is_long() { 500 } else { 16 });
+    let (mut arena, rounds) = (Arena::new(), if is_long() { 500 } else { 14 });
     for round in 1..=rounds {
-        arena.play(round, VERBS[round as usize % 4], |_, start| {
+        arena.play(round, VERBS[round as usize % VERBS.len()], |_, start| {
             let call = start();
             sleep(Duration::from_millis(draw(round, "moment", SPAN_MS)));
             call
@@ -107,6 +107,10 @@ impl Arena {
         verb: &str,
         until_death: impl FnOnce(&Sandbox, &dyn Fn() -> Running) -> Running,
     ) {
+        if verb == "gc" {
+            let value = self.set(round + 1000);
+            self.saved.insert(self.sandbox.turn()["turn"].as_u64().unwrap(), value);
+        }
         let (unsaved, fork) = (self.set(round + 1), Sandbox::reserve(&self.daemon));
         let Self { daemon, sandbox, saved, cut_short } = self;
         let before = sandbox.listed();
@@ -115,9 +119,17 @@ impl Arena {
             "turn" => vec!["--wait".into()],
             "restore" => vec!["--to".into(), target.to_string()],
             "fork" => vec![fork.name.clone(), "--from".into(), target.to_string()],
+            "gc" => vec!["--max-checkpoints".into(), "1".into()],
             _ => vec![],
         };
-        let call = until_death(sandbox, &|| sandbox.command(verb, &[]).args(&arguments).start());
+        let event = if verb == "wake" { "woke" } else { "slept" };
+        let sleeps = || sandbox.events().iter().filter(|kind| *kind == event).count();
+        let earlier_sleeps = sleeps();
+        if verb == "wake" {
+            sandbox.cli("sleep", &[]).ok();
+        }
+        let word = if verb == "wake" { "gate" } else { verb };
+        let call = until_death(sandbox, &|| sandbox.command(word, &[]).args(&arguments).start());
         daemon.restart();
         let is_acknowledged = call.finish().code == Some(0);
         *cut_short += u32::from(!is_acknowledged);
@@ -132,11 +144,16 @@ impl Arena {
         let after = sandbox.listed();
         let (head, went_back) =
             (after["head"].as_u64().unwrap(), after["epoch"] != before["epoch"]);
+        let (log, known) = (sandbox.cli("log", &["--all", "--json"]).json(), saved.len());
+        saved.retain(|&turn, _| log[turn as usize]["collected"] == false);
         let is_done = match verb {
+            "sleep" | "wake" => sleeps() > earlier_sleeps,
+            "gc" => saved.len() < known,
             "turn" => after["head"] != before["head"],
             "fork" => !fork.listed().is_null(),
             _ => went_back,
         };
+        assert!(!went_back || ["restore", "kill"].contains(&verb), "round {round} went back");
         assert!(is_done || !is_acknowledged, "round {round} lost its {verb}");
         match (verb, is_done) {
             ("turn", true) => assert_eq!(saved.insert(head, unsaved.clone()), None),

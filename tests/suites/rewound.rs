@@ -5,7 +5,7 @@ use std::{io::Write, process::Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use turnpoint_tests::{
-    Daemon, Ran, Run, Sandbox, SteeredCriu, sandbox, suite, test_root, wait_until,
+    Daemon, Ran, Run, Sandbox, SteeredCriu, UNSAVEABLE, sandbox, suite, test_root, wait_until,
 };
 
 suite![
@@ -24,8 +24,6 @@ suite![
 ];
 
 const SURVIVOR: &str = "sleep 9999 >/dev/null 2>&1 &";
-/// CRIU cannot save a netlink socket that has an answer waiting.
-const UNSAVEABLE: &str = "s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW); s.send(bytes([16, 0, 0, 0, 1, 0, 5, 0]) + bytes(8))";
 
 fn call(sandbox: &Sandbox, agent: &str, verb: &str, arguments: &[&str]) -> Ran {
     sandbox.cli(verb, &[&["--agent", agent], arguments].concat())

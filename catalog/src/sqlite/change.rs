@@ -115,7 +115,7 @@ impl Change {
     pub async fn set_outcome(&mut self, turn: TurnNumber, outcome: &Outcome) -> Result<()> {
         let update = self.sql(
             "UPDATE turns SET outcome = ?4 WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3
-             AND NOT EXISTS (SELECT 1 FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3)
+             AND NOT collected AND NOT EXISTS (SELECT 1 FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3)
              RETURNING 1",
         );
         self.one(update.bind(int(turn.0)).bind(to_json(outcome))).await.map(drop)
@@ -129,16 +129,8 @@ impl Change {
             &Outcome::Durable { parent, rule, checkpoint_ms, frozen_ms, cost },
         )
         .await?;
-        let (bytes, digest) = manifest.encode();
-        let insert = self
-            .sql("INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)")
-            .bind(int(manifest.turn.0))
-            .bind(manifest.state.snapshot.to_string())
-            .bind(manifest.state.image.map(|image| image.id.to_string()))
-            .bind(digest.to_string())
-            .bind(bytes)
-            .bind(to_json(&checkpoint.changes));
-        self.run(insert).await.map(drop)
+        let insert = self.sql("INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)");
+        self.run(rows::with_content(insert.bind(int(manifest.turn.0)), checkpoint)).await.map(drop)
     }
 
     pub async fn add_commands(&mut self, commands: &[CommandId]) -> Result<()> {

@@ -1,8 +1,10 @@
 //! The catalog of a single host.
 
 mod change;
+mod keeping;
 mod open;
 mod rows;
+mod sleeping;
 
 use async_trait::async_trait;
 use sqlx::{Row, SqlitePool, sqlite::SqliteRow};
@@ -13,7 +15,7 @@ use turnpoint_model::{
 
 use self::{
     change::{Change, TOLD},
-    rows::{about, int, json, optional, parsed, scope_text, to_json},
+    rows::{about, int, json, parsed, scope_text, to_json},
 };
 use crate::{
     Answer, Birth, Catalog, Checkpoint, Error, JournalRecord, Key, Lease, Outcome, Restoration,
@@ -36,7 +38,7 @@ impl Sqlite {
 
     async fn is_named(&self, part: String) -> Result<bool> {
         let query =
-            sqlx::query("SELECT 1 FROM checkpoints WHERE snapshot = ?1 OR image = ?1 LIMIT 1");
+            sqlx::query("SELECT 1 FROM named_parts WHERE snapshot = ?1 OR image = ?1 LIMIT 1");
         Ok(query.bind(part).fetch_optional(&self.readers).await?.is_some())
     }
 }
@@ -44,7 +46,7 @@ impl Sqlite {
 #[async_trait]
 impl Catalog for Sqlite {
     async fn sandboxes(&self) -> Result<Vec<SandboxRecord>> {
-        sqlx::query("SELECT * FROM sandboxes")
+        sqlx::query("SELECT *, (tenant, sandbox) IN (SELECT tenant, sandbox FROM sleeps) AS asleep FROM sandboxes")
             .fetch_all(&self.readers)
             .await?
             .iter()
@@ -76,14 +78,10 @@ impl Catalog for Sqlite {
 
     async fn remove_sandbox(&self, key: &Key, ticket: Option<&Ticket>) -> Result<Parts> {
         let mut change = Change::begin(&self.writer, key).await?;
-        let mut parts = Parts::default();
         let named = change.sql(
-            "SELECT DISTINCT snapshot, image FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2",
+            "SELECT DISTINCT snapshot, image FROM named_parts WHERE tenant = ?1 AND sandbox = ?2",
         );
-        for row in change.run(named).await? {
-            parts.snapshots.insert(parsed(&row, "snapshot")?);
-            parts.images.extend(optional(&row, "image", parsed::<turnpoint_model::ImageId>)?);
-        }
+        let parts = rows::parts(&change.run(named).await?)?;
         change
             .one(change.sql("DELETE FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2 RETURNING 1"))
             .await?;
@@ -126,8 +124,16 @@ impl Catalog for Sqlite {
         restoration: Restoration,
         ticket: Option<&Ticket>,
     ) -> Result<Told> {
-        let Restoration { turn, instance, left_behind: unsaved, resumed, cut, files_only, by } =
-            restoration;
+        let Restoration {
+            turn,
+            instance,
+            left_behind: unsaved,
+            resumed,
+            cut,
+            files_only,
+            by,
+            is_recovery,
+        } = restoration;
         let mut change = Change::under(&self.writer, lease).await?;
         let mut left_behind = None;
         if let Some(mut checkpoint) = unsaved {
@@ -140,6 +146,10 @@ impl Catalog for Sqlite {
         change.run(change.sql("DELETE FROM commands WHERE tenant = ?1 AND sandbox = ?2")).await?;
         change.add_commands(&resumed).await?;
         change.forget_requests(Some(lease.epoch)).await?;
+        change.run(change.sql("DELETE FROM sleeps WHERE tenant = ?1 AND sandbox = ?2")).await?;
+        let head = change.sql("SELECT head FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2");
+        let head = TurnNumber(change.one(head).await?.try_get(0)?);
+        let undo = (!is_recovery).then(|| int(left_behind.unwrap_or(head).0));
         let update = change.sql(
             "UPDATE sandboxes SET epoch = epoch + 1, head = ?3, instance = ?4, running = TRUE
              WHERE tenant = ?1 AND sandbox = ?2",
@@ -151,12 +161,14 @@ impl Catalog for Sqlite {
         };
         change.append(&Entry::Restored { turn, left_behind, by: by.clone() }).await?;
         let insert = change.sql(
-            "INSERT INTO rewinds SELECT tenant, sandbox, last_position, ?3, ?4, ?5, ?6, ?7
+            "INSERT INTO rewinds SELECT tenant, sandbox, last_position, ?3, ?4, ?5, ?6, ?7, ?8
              FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2",
         );
         let insert = insert.bind(int(cut.0)).bind(int(turn.0)).bind(files_only);
         change
-            .run(insert.bind(left_behind.map(|turn| int(turn.0))).bind(to_json(&resumed)))
+            .run(
+                insert.bind(left_behind.map(|turn| int(turn.0))).bind(to_json(&resumed)).bind(undo),
+            )
             .await?;
         if let Some(agent) = &by {
             change.tell(agent).await?;
@@ -259,9 +271,7 @@ impl Catalog for Sqlite {
 
     async fn manifest(&self, key: &Key, turn: TurnNumber) -> Result<Option<Manifest>> {
         let sql = "SELECT digest, manifest FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3";
-        let Some(row) = self.find(key, turn.0, sql).await? else { return Ok(None) };
-        let manifest = Manifest::decode(row.try_get("manifest")?, parsed(&row, "digest")?);
-        manifest.map(Some).map_err(|error| Error::Manifest(turn, error))
+        self.find(key, turn.0, sql).await?.map(|row| rows::manifest(&row, turn)).transpose()
     }
 
     async fn changes(&self, key: &Key, turn: TurnNumber) -> Result<Option<Changes>> {

@@ -12,9 +12,10 @@ use super::Sqlite;
 use crate::{Error, Result};
 
 /// In order; a migration's version is its place, from 1.
-const MIGRATIONS: [(&str, &str); 2] = [
+const MIGRATIONS: [(&str, &str); 3] = [
     ("sandboxes", include_str!("../../migrations/0001_sandboxes.sql")),
     ("rewinds", include_str!("../../migrations/0002_rewinds.sql")),
+    ("retention and sleep", include_str!("../../migrations/0003_retention_and_sleep.sql")),
 ];
 
 impl Sqlite {

@@ -7,15 +7,30 @@ use sqlx::{
     Row,
     sqlite::{SqliteArguments, SqliteRow},
 };
-use turnpoint_model::{AgentId, Epoch, JournalPosition, Jump, Tenant, TurnNumber};
+use turnpoint_model::{
+    AgentId, Epoch, ImageId, JournalPosition, Jump, Manifest, Parts, Tenant, TurnNumber,
+};
 
-use crate::{Error, JournalRecord, Key, Result, Rewind, SandboxRecord, Scope, Turn};
+use crate::{
+    Checkpoint, Error, JournalRecord, Key, Pin, Result, Rewind, SandboxRecord, Scope, Turn,
+};
 
 pub type Query = sqlx::query::Query<'static, sqlx::Sqlite, SqliteArguments>;
 
 /// A statement in which `?1` is the tenant and `?2` the sandbox.
 pub fn about(key: &Key, sql: &'static str) -> Query {
     sqlx::query(sql).bind(key.tenant.0.to_string()).bind(key.id.to_string())
+}
+
+/// Binds its snapshot, image, digest, manifest and changes.
+pub fn with_content(query: Query, Checkpoint { manifest, changes, .. }: &Checkpoint) -> Query {
+    let (bytes, digest) = manifest.encode();
+    query
+        .bind(manifest.state.snapshot.to_string())
+        .bind(manifest.state.image.map(|image| image.id.to_string()))
+        .bind(digest.to_string())
+        .bind(bytes)
+        .bind(to_json(changes))
 }
 
 /// A number too large for a column names no row.
@@ -65,10 +80,12 @@ pub fn sandbox(row: &SqliteRow) -> Result<SandboxRecord> {
         head: TurnNumber(row.try_get("head")?),
         instance: parsed(row, "instance")?,
         running: row.try_get("running")?,
+        asleep: row.try_get("asleep")?,
     })
 }
 
 pub fn turn(row: &SqliteRow) -> Result<Turn> {
+    let label = optional(row, "label", parsed)?;
     Ok(Turn {
         number: TurnNumber(row.try_get("turn")?),
         epoch: Epoch(row.try_get("epoch")?),
@@ -79,7 +96,24 @@ pub fn turn(row: &SqliteRow) -> Result<Turn> {
         exposed_ms: row.try_get("exposed_ms")?,
         waived: row.try_get("waived")?,
         left_behind: row.try_get("left_behind")?,
+        pin: row.try_get::<bool, _>("pinned")?.then_some(Pin { label }),
+        collected: row.try_get("collected")?,
     })
+}
+
+/// Verified against its digest.
+pub fn manifest(row: &SqliteRow, turn: TurnNumber) -> Result<Manifest> {
+    Manifest::decode(row.try_get("manifest")?, parsed(row, "digest")?)
+        .map_err(|error| Error::Manifest(turn, error))
+}
+
+pub fn parts(rows: &[SqliteRow]) -> Result<Parts> {
+    let mut parts = Parts::default();
+    for row in rows {
+        parts.snapshots.insert(parsed(row, "snapshot")?);
+        parts.images.extend(optional(row, "image", parsed::<ImageId>)?);
+    }
+    Ok(parts)
 }
 
 pub fn journal_record(row: &SqliteRow) -> Result<JournalRecord> {
@@ -97,6 +131,7 @@ pub fn rewind(row: &SqliteRow) -> Result<Rewind> {
             position: JournalPosition(row.try_get("position")?),
             cut: JournalPosition(row.try_get("cut")?),
         },
+        undo: row.try_get::<Option<u64>, _>("undo")?.map(TurnNumber),
         files_only: row.try_get("files_only")?,
         turn: TurnNumber(row.try_get("turn")?),
         left_behind: row.try_get::<Option<u64>, _>("left_behind")?.map(TurnNumber),

@@ -1,9 +1,9 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tonic::Code;
-use turnpoint_proto::v1::{CheckRequest, CheckResponse, ListSandboxesRequest, SandboxState};
+use turnpoint_proto::v1::{CheckRequest, CheckResponse};
 
-use super::Context;
+use super::{Context, named_or_all};
 use crate::{output, output::count, progress::spin};
 
 /// Read back stored checkpoints, and name those that are damaged
@@ -21,14 +21,8 @@ pub struct Fsck {
 impl Fsck {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (mut client, is_all) = (context.connect().await?, self.names.is_empty());
-        let mut names = self.names;
-        if is_all {
-            let all = client.list_sandboxes(ListSandboxesRequest::default()).await?.into_inner();
-            let made = all.sandboxes.into_iter().filter(|it| it.state() != SandboxState::Creating);
-            names.extend(made.map(|sandbox| sandbox.name));
-        }
         let (mut reports, mut damaged) = (Vec::new(), 0);
-        for name in names {
+        for name in named_or_all(&mut client, self.names).await? {
             let request = CheckRequest { sandbox: name.clone() };
             let health = match spin(&format!("checking {name}"), client.check(request)).await {
                 Err(removed) if is_all && removed.code() == Code::NotFound => continue,

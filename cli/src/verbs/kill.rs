@@ -1,5 +1,5 @@
 use anyhow::Result;
-use turnpoint_proto::v1::KillRequest;
+use turnpoint_proto::v1::{KillRequest, SandboxState};
 
 use super::{Context, RequestId};
 use crate::{progress::spin, view};
@@ -21,7 +21,10 @@ impl Kill {
         let name = self.name;
         let request = KillRequest { sandbox: name.clone(), request_id: self.request.id() };
         let sandbox = spin(&format!("killing {name}"), client.kill(request)).await?.into_inner();
-        let line = format!("killed {name}; its head is turn {}", sandbox.head);
+        let line = match sandbox.state() {
+            SandboxState::Asleep => format!("{name} is asleep, so it has nothing to kill"),
+            _ => format!("killed {name}; its head is turn {}", sandbox.head),
+        };
         context.print(&view::sandbox_json(&sandbox), &line)
     }
 }

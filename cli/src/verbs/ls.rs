@@ -16,7 +16,7 @@ pub struct Ls {
     #[arg(short, long, value_name = "KEY[=VALUE]")]
     label: Vec<String>,
     /// Only those in this state
-    #[arg(long, value_parser = ["creating", "running", "recovering", "crashed"])]
+    #[arg(long, value_parser = ["creating", "running", "asleep", "recovering", "crashed"])]
     state: Option<String>,
     /// Print only their names
     #[arg(short, long)]

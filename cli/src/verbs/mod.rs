@@ -6,30 +6,37 @@ mod cp;
 mod create;
 mod diff;
 mod download;
+mod drain;
 mod exec;
 mod fork;
 mod fsck;
 mod gate;
+mod gc;
 mod jobs;
 mod journal;
 mod kill;
 mod log;
 mod ls;
 mod network;
+mod pin;
 mod replay;
 mod restore;
 mod rm;
 mod signal;
+mod sleep;
 mod status;
 mod turn;
 mod upload;
 mod verify;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, str::FromStr};
 
 use anyhow::Result;
 use serde::Serialize;
-use turnpoint_proto::Client;
+use turnpoint_proto::{
+    Client,
+    v1::{ListSandboxesRequest, SandboxState},
+};
 
 use crate::output;
 
@@ -56,6 +63,11 @@ pub enum Verb {
     Kill(kill::Kill),
     Restore(restore::Restore),
     Fork(fork::Fork),
+    Pin(pin::Pin),
+    Unpin(pin::Unpin),
+    Gc(gc::Gc),
+    Sleep(sleep::Sleep),
+    Drain(drain::Drain),
     Rm(rm::Rm),
     Replay(replay::Replay),
     Bench(bench::Bench),
@@ -86,6 +98,11 @@ impl Verb {
             Self::Kill(verb) => verb.run(context).await?,
             Self::Restore(verb) => verb.run(context).await?,
             Self::Fork(verb) => verb.run(context).await?,
+            Self::Pin(verb) => verb.run(context).await?,
+            Self::Unpin(verb) => verb.run(context).await?,
+            Self::Gc(verb) => verb.run(context).await?,
+            Self::Sleep(verb) => verb.run(context).await?,
+            Self::Drain(verb) => verb.run(context).await?,
             Self::Rm(verb) => verb.run(context).await?,
             Self::Replay(verb) => verb.run(context).await?,
         }
@@ -134,4 +151,35 @@ impl RequestId {
     fn id(&self) -> String {
         self.request_id.clone().unwrap_or_default()
     }
+}
+
+/// A turn's number, or else a pin's label.
+#[derive(Clone, Default)]
+struct TurnName {
+    turn: Option<u64>,
+    label: String,
+}
+
+impl FromStr for TurnName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(turn) => Ok(Self { turn: Some(turn), label: String::new() }),
+            Err(_) if text.contains(|c: char| !c.is_ascii_digit()) => {
+                Ok(Self { turn: None, label: text.into() })
+            }
+            Err(_) => Err("give a turn's number, or a label".into()),
+        }
+    }
+}
+
+/// The sandboxes that are named; or with no name, all that have been made.
+async fn named_or_all(client: &mut Client, names: Vec<String>) -> Result<Vec<String>> {
+    if !names.is_empty() {
+        return Ok(names);
+    }
+    let all = client.list_sandboxes(ListSandboxesRequest::default()).await?.into_inner();
+    let made = all.sandboxes.into_iter().filter(|it| it.state() != SandboxState::Creating);
+    Ok(made.map(|sandbox| sandbox.name).collect())
 }

@@ -7,20 +7,24 @@ use turnpoint_proto::{
     v1::{LostCommand, ReadAgentStateRequest, RestoreRequest, RestoreResponse},
 };
 
-use super::{Agent, Context, RequestId};
+use super::{Agent, Context, RequestId, TurnName};
 use crate::{local_file::LocalFile, output, progress::spin, view};
 
 /// Bring a sandbox back at its head or an earlier turn, or acknowledge that it is back
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   turnpoint restore box
-  turnpoint restore box --to 3 --state-out conversation.json")]
+  turnpoint restore box --to 3 --state-out conversation.json
+  turnpoint restore box --undo")]
 pub struct Restore {
     /// The sandbox
     name: String,
-    /// The turn to go back to [default: the head]
+    /// The turn to go back to, by number or label [default: the head]
     #[arg(long, value_name = "TURN")]
-    to: Option<u64>,
+    to: Option<TurnName>,
+    /// Go to where it was just before the last restore, unsaved work included
+    #[arg(long, conflicts_with = "to")]
+    undo: bool,
     /// Start with the files alone; needed for a turn whose processes could not be saved
     #[arg(long)]
     files_only: bool,
@@ -36,10 +40,12 @@ impl Restore {
     pub async fn run(self, context: &Context) -> Result<()> {
         self.state.check()?;
         let mut client = context.connect().await?;
-        let name = self.name;
+        let (name, TurnName { turn, label }) = (self.name, self.to.unwrap_or_default());
         let request = RestoreRequest {
             sandbox: name.clone(),
-            turn: self.to,
+            turn,
+            label,
+            undo: self.undo,
             agent: self.agent.id(),
             request_id: self.request.id(),
             files_only: self.files_only,

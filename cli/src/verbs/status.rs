@@ -22,6 +22,8 @@ impl Status {
                 "pid": status.pid,
                 "sandboxes": status.sandboxes,
                 "running": status.running,
+                "asleep": status.asleep,
+                "drained": status.drained,
                 "hooks": status.hooks,
                 "missing_hooks": status.missing_hooks,
                 "counters": {
@@ -38,7 +40,13 @@ impl Status {
             }));
         }
         output::line(&format!("turnpoint {} is ready (pid {})", status.version, status.pid))?;
-        output::line(&format!("sandboxes: {}, {} running", status.sandboxes, status.running))?;
+        output::line(&format!(
+            "sandboxes: {}, {} running, {} asleep",
+            status.sandboxes, status.running, status.asleep
+        ))?;
+        if status.drained {
+            output::line("drained: none may start or wake until `turnpoint drain --cancel`")?;
+        }
         output::line(&format!("kernel hooks: {} in use", status.hooks.len()))?;
         if !status.missing_hooks.is_empty() {
             let missing = status.missing_hooks.join(", ");

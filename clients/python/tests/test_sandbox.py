@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import time
 import uuid
 
 import pytest
@@ -42,6 +43,27 @@ def test_commands(box):
         pass
     box.signal(job)
     assert box.wait(job).code == 143
+
+
+def test_pins_undo_and_sleep(rootfs):
+    with Sandbox.create(rootfs=rootfs, max_checkpoints=1, sleep_after=600) as box:
+        box.write("/file", "pinned")
+        box.end_turn()
+        assert box.pin(label="first").label == "first"
+        box.write("/file", "later")
+        box.sleep()
+        assert box.info().state == "asleep"
+        with box.fork(turn="first") as fork:
+            assert fork.read("/file") == b"pinned"
+        assert box.restore("first").turn == 1
+        box.restore(undo=True)
+        assert box.read("/file") == b"later"
+        box.unpin("first")
+        box.restore()  # Turn 1 is no longer where an undo would go.
+        deadline = time.monotonic() + 60
+        while not box.turns()[1].collected:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
 
 
 def test_files(box, tmp_path):

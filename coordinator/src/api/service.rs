@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tonic::{Request, Response, Status, Streaming};
+use turnpoint_catalog::{Outcome, Pin};
 use turnpoint_model::{CommandId, Digest, JournalPosition, Scrutiny, TurnNumber, Wish};
 use turnpoint_proto::{
     MAX_AGENT_STATE_BYTES,
@@ -20,6 +21,9 @@ use crate::{
     lifecycle::{Choice, Restored},
     registry::Slot,
     requests::Stamp,
+    run::Run,
+    sandbox::Sandbox,
+    sleep::Visit,
     to_the_end,
     turns::AgentState,
 };
@@ -29,8 +33,31 @@ pub struct Service(pub Arc<Coordinator>);
 type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
-    async fn caller(&self, sandbox: &str, agent: &str) -> crate::Result<Caller> {
-        self.0.caller(self.0.registry.find(sandbox)?, check::agent(agent)?).await
+    async fn caller(&self, sandbox: &str, agent: &str) -> crate::Result<(Caller, Visit)> {
+        let (agent, (sandbox, visit)) = (check::agent(agent)?, self.visit(sandbox).await?);
+        Ok((self.0.caller(sandbox, agent).await?, visit))
+    }
+
+    /// For a call that needs the sandbox awake.
+    async fn visit(&self, sandbox: &str) -> crate::Result<(Arc<Sandbox>, Visit)> {
+        let sandbox = self.0.registry.find(sandbox)?;
+        self.0.visit(&sandbox).await.map(|visit| (sandbox, visit))
+    }
+
+    /// The turn that is named by its number or its label, if by either.
+    async fn named(
+        &self,
+        sandbox: &str,
+        turn: Option<u64>,
+        label: &str,
+    ) -> crate::Result<Option<TurnNumber>> {
+        match (turn, check::label(label)?) {
+            (turn, None) => Ok(turn.map(TurnNumber)),
+            (None, Some(label)) => {
+                self.0.labelled(&*self.0.registry.find(sandbox)?, &label).await.map(Some)
+            }
+            (Some(_), Some(_)) => Err(Error::Invalid("give a turn or a label, not both".into())),
+        }
     }
 
     async fn restored(&self, restored: Restored) -> Answer<v1::RestoreResponse> {
@@ -48,13 +75,17 @@ impl Turnpoint for Service {
 
     async fn status(&self, _: Request<v1::StatusRequest>) -> Answer<v1::StatusResponse> {
         let (slots, inspector) = (self.0.registry.list(), &self.0.engine.inspector);
-        let is_running =
-            |slot: &&Slot| matches!(slot, Slot::Ready(sandbox) if sandbox.run().running().is_ok());
+        let count = |counts: fn(&Run) -> bool| {
+            let is_one = |slot: &&Slot| matches!(slot, Slot::Ready(it) if counts(&it.run()));
+            slots.values().filter(is_one).count() as u32
+        };
         Ok(Response::new(v1::StatusResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             sandboxes: slots.len() as u32,
-            running: slots.values().filter(is_running).count() as u32,
+            running: count(|run| run.running().is_ok()),
+            asleep: count(Run::is_asleep),
+            drained: self.0.is_drained(),
             hooks: inspector.hooks().iter().map(|&hook| hook.into()).collect(),
             missing_hooks: inspector.missing_hooks().iter().map(|&hook| hook.into()).collect(),
             counters: Some(view::counters(&self.0.engine)),
@@ -108,8 +139,12 @@ impl Turnpoint for Service {
         let (sandbox, agent) =
             (self.0.registry.find(&request.sandbox)?, check::agent(&request.agent)?);
         let stamp = Stamp::of(&request.request_id, &request)?;
-        let choice = Choice { turn: request.turn.map(TurnNumber), files_only: request.files_only };
-        self.restored(self.0.restore(sandbox, choice, agent, stamp).await?).await
+        let turn = self.named(&request.sandbox, request.turn, &request.label).await?;
+        if request.undo && turn.is_some() {
+            return Err(Error::Invalid("an undo takes no turn or label".into()).into());
+        }
+        let choice = Choice { turn, files_only: request.files_only };
+        self.restored(self.0.restore(sandbox, choice, request.undo, agent, stamp).await?).await
     }
 
     async fn acknowledge(
@@ -144,7 +179,8 @@ impl Turnpoint for Service {
         let request = request.into_inner();
         let stamp = Stamp::of(&request.request_id, &request)?;
         let (name, agent) = (check::name(&request.name)?, check::agent(&request.agent)?);
-        let choice = Choice { turn: request.turn.map(TurnNumber), files_only: request.files_only };
+        let turn = self.named(&request.sandbox, request.turn, &request.label).await?;
+        let choice = Choice { turn, files_only: request.files_only };
         self.restored(self.0.fork(request.sandbox, name, choice, agent, stamp).await?).await
     }
 
@@ -156,9 +192,50 @@ impl Turnpoint for Service {
         Ok(Response::new(v1::RemoveResponse {}))
     }
 
+    async fn sleep(&self, request: Request<v1::SleepRequest>) -> Answer<v1::Sandbox> {
+        let sandbox = self.0.registry.find(&request.get_ref().sandbox)?;
+        self.0.sleep(sandbox.clone()).await?;
+        Ok(Response::new(view::sandbox(&sandbox)))
+    }
+
+    async fn drain(&self, request: Request<v1::DrainRequest>) -> Answer<v1::DrainResponse> {
+        if request.get_ref().cancel {
+            self.0.cancel_drain();
+            return Ok(Response::new(v1::DrainResponse::default()));
+        }
+        let drained = self.0.drain().await?.into_iter().map(|(name, failure)| v1::Drained {
+            sandbox: name.to_string(),
+            failure: failure.map(|error| error.to_string()).unwrap_or_default(),
+        });
+        Ok(Response::new(v1::DrainResponse { sandboxes: drained.collect() }))
+    }
+
+    async fn pin(&self, request: Request<v1::PinRequest>) -> Answer<v1::Turn> {
+        let v1::PinRequest { sandbox, turn, label, remove } = request.into_inner();
+        let (turn, pin) = match remove {
+            true => (self.named(&sandbox, turn, &label).await?, None),
+            false => (turn.map(TurnNumber), Some(Pin { label: check::label(&label)? })),
+        };
+        Ok(Response::new(view::turn(
+            self.0.pin(&*self.0.registry.find(&sandbox)?, turn, pin).await?,
+        )))
+    }
+
+    async fn collect(&self, request: Request<v1::CollectRequest>) -> Answer<v1::CollectResponse> {
+        let v1::CollectRequest { sandbox, retention, dry_run } = request.into_inner();
+        let sandbox = self.0.registry.find(&sandbox)?;
+        let rules = retention.map_or(Ok(sandbox.spec.retention), check::retention)?;
+        let collection = match dry_run {
+            true => self.0.surplus(&sandbox, rules).await?,
+            false => self.0.collect(sandbox, rules).await?,
+        };
+        let removed = collection.removed.iter().map(|turn| turn.0).collect();
+        Ok(Response::new(v1::CollectResponse { removed, kept: collection.kept as u64 }))
+    }
+
     async fn end_turn(&self, request: Request<v1::EndTurnRequest>) -> Answer<v1::Turn> {
         let mut request = request.into_inner();
-        let caller = self.caller(&request.sandbox, &request.agent).await?;
+        let (caller, _visit) = self.caller(&request.sandbox, &request.agent).await?;
         let scrutiny = match (request.fingerprint, request.glance) {
             (true, _) => Scrutiny::Fingerprint,
             (false, true) => Scrutiny::Glance,
@@ -181,7 +258,8 @@ impl Turnpoint for Service {
         request: Request<v1::BeginTurnRequest>,
     ) -> Answer<v1::BeginTurnResponse> {
         let request = request.into_inner();
-        let Caller { sandbox, run, agent } = self.caller(&request.sandbox, &request.agent).await?;
+        let (Caller { sandbox, run, agent }, _visit) =
+            self.caller(&request.sandbox, &request.agent).await?;
         let passage = self.0.pass_gate(&sandbox, &run, &agent, request.waive).await?;
         let last = match passage.last {
             Some(turn) => Some(view::turn(self.0.turn(&sandbox, turn).await?)),
@@ -219,12 +297,15 @@ impl Turnpoint for Service {
         sandbox.run().await_turn(number).await;
         let turn = self.0.turn(&sandbox, number).await?;
         let changes = self.0.catalog.changes(&sandbox.key, number).await.map_err(Error::from)?;
+        if changes.is_none() && matches!(turn.outcome, Outcome::Durable { .. }) {
+            return Err(Error::collected(number).into());
+        }
         Ok(Response::new(view::diff(turn, changes.unwrap_or_default())))
     }
 
     async fn preview(&self, request: Request<v1::PreviewRequest>) -> Answer<v1::PreviewResponse> {
-        let (rule, changes) =
-            self.0.preview(self.0.registry.find(&request.get_ref().sandbox)?).await?;
+        let (sandbox, _visit) = self.visit(&request.get_ref().sandbox).await?;
+        let (rule, changes) = self.0.preview(sandbox).await?;
         Ok(Response::new(view::preview(&rule, changes)))
     }
 
@@ -260,7 +341,7 @@ impl Turnpoint for Service {
 
     async fn exec(&self, request: Request<v1::ExecRequest>) -> Answer<Self::ExecStream> {
         let request = request.into_inner();
-        let (caller, request_id) =
+        let ((caller, visit), request_id) =
             (self.caller(&request.sandbox, &request.agent).await?, request.request_id.clone());
         let (order, mut stamped) = (check::order(request.clone())?, request);
         if order.options.has_secrets {
@@ -271,14 +352,16 @@ impl Turnpoint for Service {
         }
         Ok(Response::new(streams::command(
             self.0.exec(caller, order, Stamp::of(&request_id, &stamped)?).await?,
+            visit,
         )))
     }
 
     async fn attach(&self, request: Request<v1::AttachRequest>) -> Answer<Self::AttachStream> {
         let v1::AttachRequest { sandbox, command, offset, follow } = request.into_inner();
-        let run = self.0.registry.find(&sandbox)?.run();
+        let (sandbox, visit) = self.visit(&sandbox).await?;
         Ok(Response::new(streams::command(
-            self.0.attach(run, CommandId(command), offset, follow).await?,
+            self.0.attach(sandbox.run(), CommandId(command), offset, follow).await?,
+            visit,
         )))
     }
 
@@ -287,7 +370,7 @@ impl Turnpoint for Service {
         request: Request<v1::WriteInputRequest>,
     ) -> Answer<v1::WriteInputResponse> {
         let request = request.into_inner();
-        let (caller, stamp) = (
+        let ((caller, _visit), stamp) = (
             self.caller(&request.sandbox, &request.agent).await?,
             Stamp::of(&request.request_id, &request)?,
         );
@@ -303,7 +386,7 @@ impl Turnpoint for Service {
 
     async fn signal(&self, request: Request<v1::SignalRequest>) -> Answer<v1::SignalResponse> {
         let request = request.into_inner();
-        let (caller, stamp) = (
+        let ((caller, _visit), stamp) = (
             self.caller(&request.sandbox, &request.agent).await?,
             Stamp::of(&request.request_id, &request)?,
         );
@@ -317,13 +400,8 @@ impl Turnpoint for Service {
         let request = request.into_inner();
         let size =
             check::terminal_size(request.size.ok_or(Error::Invalid("no size was given".into()))?)?;
-        self.0
-            .resize(
-                self.caller(&request.sandbox, &request.agent).await?,
-                CommandId(request.command),
-                size,
-            )
-            .await?;
+        let (caller, _visit) = self.caller(&request.sandbox, &request.agent).await?;
+        self.0.resize(caller, CommandId(request.command), size).await?;
         Ok(Response::new(v1::ResizeResponse {}))
     }
 
@@ -331,7 +409,8 @@ impl Turnpoint for Service {
         &self,
         request: Request<v1::ListJobsRequest>,
     ) -> Answer<v1::ListJobsResponse> {
-        let instance = self.0.registry.find(&request.get_ref().sandbox)?.run().running()?;
+        let (sandbox, _visit) = self.visit(&request.get_ref().sandbox).await?;
+        let instance = sandbox.run().running()?;
         let jobs = commands::jobs(instance.shim()).await?;
         Ok(Response::new(v1::ListJobsResponse { jobs: jobs.into_iter().map(view::job).collect() }))
     }
@@ -357,7 +436,7 @@ impl Turnpoint for Service {
         let mut first = streams::next_piece(&mut pieces).await?;
         let data = std::mem::take(&mut first.data);
         let header = v1::UploadRequest { last: false, ..first.clone() };
-        let (caller, stamp) = (
+        let ((caller, _visit), stamp) = (
             self.caller(&header.sandbox, &header.agent).await?,
             Stamp::of(&header.request_id, &header)?,
         );
@@ -383,11 +462,12 @@ impl Turnpoint for Service {
         request: Request<v1::DownloadRequest>,
     ) -> Answer<Self::DownloadStream> {
         let request = request.into_inner();
-        let caller = self.caller(&request.sandbox, &request.agent).await?;
+        let (caller, visit) = self.caller(&request.sandbox, &request.agent).await?;
         Ok(Response::new(streams::download(
             self.0
                 .download(caller, check::path("the file", request.path)?, request.archive)
                 .await?,
+            visit,
         )))
     }
 }

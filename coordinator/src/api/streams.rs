@@ -9,14 +9,16 @@ use super::{check, view};
 use crate::{
     Error, Result,
     commands::{Download, Events, Upload},
+    sleep::Visit,
 };
 
 pub type Stream<T> = ReceiverStream<std::result::Result<T, Status>>;
 
 const BUFFERED_MESSAGES: usize = 4;
 
-pub fn command(mut events: Events) -> Stream<v1::CommandEvent> {
+pub fn command(mut events: Events, visit: Visit) -> Stream<v1::CommandEvent> {
     produce(|sender| async move {
+        let _visit = visit;
         let started = command_event::Event::Started(v1::Started { command: events.command.0 });
         let _ = sender.send(Ok(v1::CommandEvent { event: Some(started) })).await;
         while let Some(event) = events.next().await? {
@@ -26,8 +28,9 @@ pub fn command(mut events: Events) -> Stream<v1::CommandEvent> {
     })
 }
 
-pub fn download(mut download: Download) -> Stream<v1::DownloadResponse> {
+pub fn download(mut download: Download, visit: Visit) -> Stream<v1::DownloadResponse> {
     produce(|sender| async move {
+        let _visit = visit;
         while let Some(data) = download.next().await? {
             let _ = sender.send(Ok(v1::DownloadResponse { data })).await;
         }

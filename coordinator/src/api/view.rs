@@ -6,7 +6,7 @@ use turnpoint_catalog::{JournalRecord, Outcome, Turn};
 use turnpoint_engine::Engine;
 use turnpoint_model::{
     Changes, CommandResult, Comparison, Limits, Name, Network, PathChange, PathChangeKind, Policy,
-    Port, ProcessChange, ProcessChangeKind, Rule, Share, TurnNumber, Verdict, printable,
+    Port, ProcessChange, ProcessChangeKind, Retention, Rule, Share, TurnNumber, Verdict, printable,
 };
 use turnpoint_proto::{
     MAX_CHUNK_BYTES,
@@ -43,6 +43,7 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
     let init_pid = run.running().ok().map(|instance| instance.init_pid());
     let (state, not_recovered) = match run.running() {
         Ok(_) => (v1::SandboxState::Running, String::new()),
+        Err(_) if run.is_asleep() => (v1::SandboxState::Asleep, String::new()),
         Err(Error::NotRecovered(why)) => (v1::SandboxState::Crashed, why),
         Err(_) if run.is_recovering() || run.is_superseded() => {
             (v1::SandboxState::Recovering, String::new())
@@ -53,6 +54,7 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         sandbox.spec.policy;
     let gate_deadline_ms = Some(gate_deadline_ms);
     let (image, image_id) = sandbox.spec.origin.clone().unwrap_or_default();
+    let Retention { max_checkpoints, max_age_ms, max_bytes } = sandbox.spec.retention;
     let mounts = sandbox.spec.shares.iter().cloned();
     v1::Sandbox {
         name: sandbox.name.to_string(),
@@ -79,6 +81,8 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
             .collect(),
         labels: sandbox.spec.labels.clone(),
         expires_unix_ms: sandbox.expires_unix_ms(),
+        retention: Some(v1::Retention { max_checkpoints, max_age_ms, max_bytes }),
+        sleep_after_ms: sandbox.spec.sleep_after_ms,
         comparison: run.running().ok().and_then(|instance| instance.comparison().map(comparison)),
         ..Default::default()
     }
@@ -128,6 +132,9 @@ pub fn turn(turn: Turn) -> v1::Turn {
         ended_unix_ms: turn.ended_unix_ms,
         exposed_ms: turn.exposed_ms,
         left_behind: turn.left_behind,
+        pinned: turn.pin.is_some(),
+        label: turn.pin.and_then(|pin| pin.label).map(|it| it.to_string()).unwrap_or_default(),
+        collected: turn.collected,
         ..Default::default()
     };
     match turn.outcome {

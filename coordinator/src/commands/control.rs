@@ -11,7 +11,7 @@ use turnpoint_wire::{
 };
 
 use super::{Caller, ask, send};
-use crate::{Coordinator, Error, Result, requests::Stamp, sandbox::Run, to_the_end};
+use crate::{Coordinator, Error, Result, requests::Stamp, run::Run, to_the_end};
 
 pub struct Input {
     pub command: CommandId,

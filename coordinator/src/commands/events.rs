@@ -10,7 +10,7 @@ use turnpoint_wire::{
 };
 
 use super::{ask, result_of};
-use crate::{Coordinator, Error, Result, sandbox::Run};
+use crate::{Coordinator, Error, Result, run::Run};
 
 pub enum Event {
     Output { stream: Stream, offset: u64, data: Vec<u8> },

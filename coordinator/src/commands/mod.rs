@@ -20,7 +20,8 @@ use turnpoint_wire::{
 use crate::{
     Coordinator, Error, Result,
     requests::{Claim, Stamp},
-    sandbox::{Run, Sandbox},
+    run::Run,
+    sandbox::Sandbox,
     to_the_end,
     turns::Admission,
 };

@@ -14,7 +14,8 @@ use super::{Choice, Chosen, Restored, resumed};
 use crate::{
     Coordinator, Error, Result, network,
     requests::{Claim, Stamp},
-    sandbox::{Run, Sandbox, plan},
+    run::Run,
+    sandbox::{Sandbox, plan},
     to_the_end,
     turns::Board,
 };
@@ -45,6 +46,7 @@ impl Coordinator {
         if let Some(Answer::Sandbox(id)) = claim.earlier {
             return self.made_earlier(&name, id);
         }
+        self.refuse_if_drained()?;
         to_the_end(async move {
             let (start, progress) = (Instant::now(), Arc::<Progress>::default());
             (spec.hostname, spec.id_base) = (name.to_string(), random_id_base());
@@ -107,6 +109,7 @@ impl Coordinator {
             });
             return Ok(Restored::afresh(sandbox, agent_state, files_only));
         }
+        self.refuse_if_drained()?;
         let source = self.registry.find(&source)?;
         source.run().settled().await;
         let lender = source.clone();
@@ -119,7 +122,7 @@ impl Coordinator {
                 .flat_map(|it| &mut it.ports)
                 .for_each(|port| port.host.set_port(0));
             let listeners = network::bind(&mut spec).await?;
-            let _borrowing = this.borrowing.read().await;
+            let _lending = source.lending.read().await;
             let Chosen { manifest: from, files_only } = this.choose(&source, choice).await?;
             let agent_state = this.agent_state(&source, &from, &agent).await?;
             let entry = Entry::Forked { from: source.name.clone(), turn: from.turn, files_only };
@@ -166,6 +169,7 @@ impl Coordinator {
             head: FIRST_TURN,
             instance: random().into(),
             running: true,
+            asleep: false,
         };
         match self.start_first_instance(&record, seed, claim).await {
             Ok(sandbox) => {
@@ -212,7 +216,8 @@ impl Coordinator {
         let run = Run::new(lease, record.instance, Some(instance), Board::new(record.head));
         let sandbox = Sandbox::new(record.clone(), run);
         self.watch(&sandbox, resumed);
-        sandbox.open_ports(listeners).await;
+        self.keep_tidy(&sandbox);
+        self.open_ports(&sandbox, listeners).await;
         sandbox.with_shares(Shares::look).await;
         Ok(sandbox)
     }

@@ -1,6 +1,11 @@
 //! Finds damaged checkpoints, and the sound one to go back to.
 
-use std::{collections::HashMap, iter, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    iter,
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::timeout;
 use turnpoint_catalog::Outcome;
@@ -20,22 +25,43 @@ pub struct Health {
     pub newest_sound: Option<TurnNumber>,
 }
 
-/// Each checkpoint's parent.
-type Parents = HashMap<TurnNumber, Option<TurnNumber>>;
+#[derive(Default)]
+struct Tree {
+    parents: HashMap<TurnNumber, TurnNumber>,
+    /// The turns that have checkpoints.
+    kept: BTreeSet<TurnNumber>,
+}
 
 impl Coordinator {
     /// The sandbox may be working meanwhile.
     pub(crate) async fn check(self: &Arc<Self>, sandbox: &Sandbox) -> Result<Health> {
+        let _lending = sandbox.lending.read().await;
         let head = sandbox.run().board.borrow().head;
-        let (parents, mut checked) = (self.parents(sandbox).await?, Checked::default());
+        let (tree, mut checked) = (self.tree(sandbox).await?, Checked::default());
         let mut damaged = Vec::new();
-        for &turn in parents.keys() {
+        for &turn in &tree.kept {
             damaged.extend(self.damage(sandbox, turn, &mut checked).await?.map(|why| (turn, why)));
         }
         damaged.sort();
         let is_sound = |turn: &_| damaged.binary_search_by_key(turn, |it| it.0).is_err();
-        let newest_sound = lineage(&parents, head).into_iter().find(is_sound);
-        Ok(Health { checkpoints: parents.len(), damaged, newest_sound })
+        let newest_sound = tree.lineage(head).into_iter().find(is_sound);
+        let asleep = self.damage_asleep(sandbox).await?;
+        damaged.extend(asleep.map(|why| (head, format!("in what it saved to sleep since: {why}"))));
+        Ok(Health { checkpoints: tree.kept.len(), damaged, newest_sound })
+    }
+
+    async fn damage_asleep(self: &Arc<Self>, sandbox: &Sandbox) -> Result<Option<String>> {
+        let (run, id) = (sandbox.run(), sandbox.key.id);
+        let read = async {
+            let Some(saved) = self.catalog.sleep(&sandbox.key).await? else { return Ok(()) };
+            self.engine(move |it| it.store.check(id, &saved.manifest, &mut Checked::default()))
+                .await
+        };
+        match read.await {
+            // Its parts go when it wakes.
+            Err(Error::Damaged(why)) => Ok(Arc::ptr_eq(&run, &sandbox.run()).then_some(why)),
+            other => other.map(|()| None),
+        }
     }
 
     /// If a checkpoint could not be used because it is damaged, adds which one to use instead.
@@ -64,8 +90,9 @@ impl Coordinator {
         sandbox: &Sandbox,
         turn: TurnNumber,
     ) -> Result<Option<TurnNumber>> {
-        let (parents, mut checked) = (self.parents(sandbox).await?, Checked::default());
-        for earlier in lineage(&parents, turn).into_iter().skip(1) {
+        let _lending = sandbox.lending.read().await;
+        let (tree, mut checked) = (self.tree(sandbox).await?, Checked::default());
+        for earlier in tree.lineage(turn).into_iter().filter(|&it| it != turn) {
             if self.damage(sandbox, earlier, &mut checked).await?.is_none() {
                 return Ok(Some(earlier));
             }
@@ -73,13 +100,15 @@ impl Coordinator {
         Ok(None)
     }
 
-    async fn parents(&self, sandbox: &Sandbox) -> Result<Parents> {
-        let turns = self.catalog.turns(&sandbox.key).await?.into_iter();
-        let parents = turns.filter_map(|turn| match turn.outcome {
-            Outcome::Durable { parent, .. } => Some((turn.number, parent)),
-            _ => None,
-        });
-        Ok(parents.collect())
+    async fn tree(&self, sandbox: &Sandbox) -> Result<Tree> {
+        let mut tree = Tree::default();
+        for turn in self.catalog.turns(&sandbox.key).await? {
+            if let Outcome::Durable { parent, .. } = turn.outcome {
+                tree.parents.extend(parent.map(|parent| (turn.number, parent)));
+                tree.kept.extend((!turn.collected).then_some(turn.number));
+            }
+        }
+        Ok(tree)
     }
 
     async fn damage(
@@ -110,7 +139,10 @@ impl Coordinator {
     }
 }
 
-fn lineage(parents: &Parents, from: TurnNumber) -> Vec<TurnNumber> {
-    let parent = |turn: &TurnNumber| parents.get(turn).copied().flatten();
-    iter::successors(Some(from), parent).take(parents.len()).collect()
+impl Tree {
+    /// A turn and its ancestors, as far as they have checkpoints.
+    fn lineage(&self, from: TurnNumber) -> Vec<TurnNumber> {
+        let all = iter::successors(Some(from), |turn| self.parents.get(turn).copied());
+        all.take(self.parents.len() + 1).filter(|turn| self.kept.contains(turn)).collect()
+    }
 }

@@ -14,14 +14,11 @@ use std::sync::{Arc, atomic::Ordering};
 pub use damage::Health;
 pub use restore::Restored;
 pub use rewound::{Loss, LostCommand};
-use turnpoint_catalog::{Key, Outcome, Ticket};
+use turnpoint_catalog::{Key, Ticket};
 use turnpoint_engine::Instance;
 use turnpoint_model::{CommandId, InstanceId, Manifest, Parts, TurnNumber};
 
-use crate::{
-    Coordinator, Error, Result, commands,
-    sandbox::{Run, Sandbox},
-};
+use crate::{Coordinator, Error, Result, commands, run::Run, sandbox::Sandbox};
 
 /// The checkpoint that a user asks for.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,41 +40,39 @@ impl Choice {
 
 impl Coordinator {
     pub(crate) async fn manifest(&self, key: &Key, turn: TurnNumber) -> Result<Manifest> {
-        self.catalog.manifest(key, turn).await?.ok_or_else(Error::superseded)
+        match self.catalog.manifest(key, turn).await? {
+            Some(manifest) => Ok(manifest),
+            None if self.catalog.turn(key, turn).await?.is_some() => Err(Error::collected(turn)),
+            None => Err(Error::superseded()),
+        }
     }
 
     async fn choose(&self, sandbox: &Sandbox, choice: Choice) -> Result<Chosen> {
         let turn = choice.turn.unwrap_or_else(|| sandbox.run().board.borrow().head);
-        match self.turn(sandbox, turn).await?.outcome {
-            Outcome::Durable { .. } => {
-                let mut manifest = self.manifest(&sandbox.key, turn).await?;
-                if manifest.rule.is_files_only()
-                    && !choice.files_only
-                    && !sandbox.spec.policy.accept_files_only
-                {
-                    return Err(Error::Refused(format!(
-                        "turn {turn} has only files ({}); accept that with `--files-only`, or choose another turn",
-                        manifest.rule.reason()
-                    )));
-                }
-                let left_out = choice.files_only && manifest.state.leave_out_processes();
-                Ok(Chosen { files_only: left_out || manifest.rule.is_files_only(), manifest })
-            }
-            Outcome::Pending => Err(Error::Refused(format!("turn {turn} is not durable yet"))),
-            Outcome::Failed(why) => {
-                Err(Error::Refused(format!("turn {turn} has no checkpoint: {why}")))
-            }
+        self.turn_with_checkpoint(sandbox, turn).await?;
+        let mut manifest = self.manifest(&sandbox.key, turn).await?;
+        if manifest.rule.is_files_only()
+            && !choice.files_only
+            && !sandbox.spec.policy.accept_files_only
+        {
+            return Err(Error::Refused(format!(
+                "turn {turn} has only files ({}); accept that with `--files-only`, or choose another turn",
+                manifest.rule.reason()
+            )));
         }
+        let left_out = choice.files_only && manifest.state.leave_out_processes();
+        Ok(Chosen { files_only: left_out || manifest.rule.is_files_only(), manifest })
     }
 
     /// Follows a running instance, and the commands that it has already, until they end.
-    fn watch(self: &Arc<Self>, sandbox: &Arc<Sandbox>, commands: Vec<CommandId>) {
+    pub(crate) fn watch(self: &Arc<Self>, sandbox: &Arc<Sandbox>, commands: Vec<CommandId>) {
         let run = sandbox.run();
         let Ok(instance) = run.running() else { return };
         let shim = instance.shim().clone();
         for command in commands {
             tokio::spawn(self.clone().record_result(run.clone(), shim.clone(), command));
         }
+        tokio::spawn(self.clone().sleep_when_idle(sandbox.clone(), run.clone()));
         let (this, sandbox) = (self.clone(), sandbox.clone());
         tokio::spawn(async move {
             tokio::select! {
@@ -110,7 +105,7 @@ impl Coordinator {
         Ok(recorded?)
     }
 
-    async fn discard(self: &Arc<Self>, instance: InstanceId) {
+    pub(crate) async fn discard(self: &Arc<Self>, instance: InstanceId) {
         if let Err(error) = self.engine(move |engine| engine.runtime.discard(instance)).await {
             tracing::warn!(%instance, %error, "an unused instance stays until the daemon next starts");
         }

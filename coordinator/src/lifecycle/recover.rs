@@ -7,10 +7,7 @@ use turnpoint_engine::random;
 use turnpoint_model::{Entry, JournalPosition, MAX_RECOVERIES, STEADY_LIFE, backoff};
 
 use super::Choice;
-use crate::{
-    Coordinator, Error, Result,
-    sandbox::{Run, Sandbox},
-};
+use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox};
 
 impl Coordinator {
     /// Marks a run as crashed, and starts any recovery. Only the first call does anything.
@@ -52,7 +49,8 @@ impl Coordinator {
     async fn try_to_recover(self: &Arc<Self>, sandbox: &Arc<Sandbox>, run: &Run) -> Result<()> {
         let _slot = self.recovery_slots.acquire().await;
         let _lifecycle = sandbox.lock().await;
-        if run.is_superseded() {
+        // One that crashed as it fell asleep had been saved by then.
+        if run.is_superseded() || run.is_asleep() {
             return Ok(());
         }
         run.settled().await;

@@ -68,15 +68,9 @@ impl Coordinator {
             this.engine(move |engine| engine.runtime.kill(instance)).await?;
             run.settled().await;
 
-            let _borrowing = this.borrowing.write().await;
+            let _lending = sandbox.lending.write().await;
             let forget = || this.catalog.remove_sandbox(&sandbox.key, claim.ticket());
-            let parts = match forget().await {
-                Err(turnpoint_catalog::Error::NoSpace) => {
-                    this.engine(|engine| engine.store.state.spend_reserve()).await?;
-                    forget().await?
-                }
-                other => other?,
-            };
+            let parts = this.making_room(forget).await?;
             run.supersede();
             sandbox.close_ports().await;
             this.registry.remove(&name);
@@ -90,7 +84,20 @@ impl Coordinator {
         .await
     }
 
-    pub(super) async fn keep_reserve(self: &Arc<Self>) {
+    /// For a change to the catalog that frees space, and so must work on a full disk.
+    pub(crate) async fn making_room<T, Change: Future<Output = turnpoint_catalog::Result<T>>>(
+        self: &Arc<Self>,
+        change: impl Fn() -> Change,
+    ) -> Result<T> {
+        match change().await {
+            Err(turnpoint_catalog::Error::NoSpace) => {}
+            other => return Ok(other?),
+        }
+        self.engine(|engine| engine.store.state.spend_reserve()).await?;
+        Ok(change().await?)
+    }
+
+    pub(crate) async fn keep_reserve(self: &Arc<Self>) {
         let this = self.clone();
         let _ = tokio::task::spawn_blocking(move || this.engine.store.state.keep_reserve()).await;
     }

@@ -8,13 +8,17 @@ use std::{
 
 use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope, Told};
 use turnpoint_engine::{Instance, random};
-use turnpoint_model::{AgentId, Epoch, InstanceId, Manifest, SavedState, TurnNumber, Wish};
+use turnpoint_model::{
+    AgentId, Epoch, InstanceId, JournalPosition, Manifest, ManifestError, SavedState, TurnNumber,
+    Wish,
+};
 
 use super::{Choice, Chosen, Loss, resumed};
 use crate::{
     Coordinator, Error, Result,
     requests::{Claim, Stamp},
-    sandbox::{Run, Sandbox},
+    run::Run,
+    sandbox::Sandbox,
     to_the_end,
     turns::{Board, child_of},
 };
@@ -43,6 +47,7 @@ impl Coordinator {
         self: &Arc<Self>,
         sandbox: Arc<Sandbox>,
         choice: Choice,
+        is_undo: bool,
         agent: AgentId,
         stamp: Stamp,
     ) -> Result<Restored> {
@@ -60,14 +65,20 @@ impl Coordinator {
         to_the_end(async move {
             let _lifecycle = sandbox.lock().await?;
             let old = sandbox.run();
-            if let (Choice::HEAD, Ok(_), Some(told)) =
-                (choice, old.running(), this.untold(&sandbox.key, &agent).await?)
+            let choice = match is_undo {
+                true => Choice { turn: Some(this.before_last_restore(&sandbox).await?), ..choice },
+                false => choice,
+            };
+            let is_alive = old.running().is_ok() || old.is_asleep();
+            if let (Choice::HEAD, true, Some(told)) =
+                (choice, is_alive, this.untold(&sandbox.key, &agent).await?)
             {
                 // The agent must not count as told unless it can be.
                 let restored = this.account(sandbox.clone(), &agent, told, true).await?;
                 this.catalog.acknowledge(&old.lease, &agent, claim.ticket()).await?;
                 return Ok(restored);
             }
+            this.refuse_if_drained()?;
             old.settled().await;
             // Asking for a recovery that is due only hurries it.
             let is_due = choice == Choice::HEAD && old.is_recovering();
@@ -86,6 +97,12 @@ impl Coordinator {
             Ok(Restored { sandbox: sandbox.clone(), agent_state, loss, already: false })
         })
         .await
+    }
+
+    async fn before_last_restore(&self, sandbox: &Sandbox) -> Result<TurnNumber> {
+        let rewinds = self.catalog.rewinds(&sandbox.key, Told::since(JournalPosition(0))).await?;
+        let turn = rewinds.iter().rev().find_map(|it| it.undo);
+        turn.ok_or_else(|| Error::Refused(format!("{} has no restore to undo", sandbox.name)))
     }
 
     /// The answer for restores that have happened.
@@ -164,17 +181,19 @@ impl Coordinator {
             resumed: resumed.clone(),
             cut: manifest.journal_position,
             files_only: chosen.files_only,
+            is_recovery: old.is_recovering() && manifest.turn == old.board.borrow().head,
             by,
         };
         let told =
             self.catalog.restore(&old.lease, restoration, claim.and_then(Claim::ticket)).await;
-        if told.is_err() {
-            self.release(parts).await;
-        } else {
+        if told.is_ok() {
             let lease = Lease { key: sandbox.key.clone(), epoch: Epoch(old.lease.epoch.0 + 1) };
             let run = Run::new(lease, id, Some(instance), Board::new(manifest.turn));
             sandbox.replace_run(run);
             self.watch(sandbox, resumed);
+            sandbox.untidy.notify_one();
+        } else {
+            self.release(parts).await;
         }
         Ok(told?)
     }
@@ -199,6 +218,12 @@ impl Coordinator {
                 None,
             ),
         };
+        if old.is_asleep() {
+            return match self.catalog.sleep(&old.lease.key).await {
+                Err(turnpoint_catalog::Error::Manifest(_, ManifestError::Corrupt(_))) => Ok(None),
+                saved => Ok(saved?.filter(|it| !it.manifest.state.is_like(&parent.state))),
+            };
+        }
         let position = self.catalog.journal_end(&old.lease.key).await?;
         let (instance, state) = (old.instance, parent.state.clone());
         let cut = self.engine(move |engine| {

@@ -13,7 +13,8 @@ use turnpoint_model::{Rule, Tenant};
 use super::remove::remove_expired;
 use crate::{
     Coordinator, Error, Result,
-    sandbox::{Run, Sandbox, plan},
+    run::Run,
+    sandbox::{Sandbox, plan},
     turns::{AgentState, Board, Gate, Standing},
 };
 
@@ -30,7 +31,7 @@ impl Coordinator {
             tenant: Tenant::default(),
             registry: Default::default(),
             requests: Default::default(),
-            borrowing: Default::default(),
+            drained: Default::default(),
             recovery_slots: Semaphore::new(RECOVERIES_AT_ONCE),
         });
         let records = this.catalog.sandboxes().await?;
@@ -51,7 +52,7 @@ impl Coordinator {
     /// Removes what was half made, or half removed.
     async fn sweep(self: &Arc<Self>, records: &[SandboxRecord]) -> Result<()> {
         for instance in self.engine(|engine| engine.runtime.instances()).await? {
-            if records.iter().all(|record| record.instance != instance) {
+            if records.iter().all(|record| record.instance != instance || record.asleep) {
                 self.discard(instance).await;
             }
         }
@@ -78,8 +79,12 @@ impl Coordinator {
         };
         tracing::info!(sandbox = %record.name, running = instance.is_some(), "a sandbox was taken over");
         let run = Run::new(lease, record.instance, instance, board);
+        if record.asleep {
+            run.fall_asleep();
+        }
         let (was_running, sandbox) = (record.running, Sandbox::new(record, run.clone()));
-        sandbox.open_ports(Vec::new()).await;
+        self.keep_tidy(&sandbox);
+        self.open_ports(&sandbox, Vec::new()).await;
         let looking = sandbox.clone();
         tokio::spawn(async move { looking.with_shares(Shares::look).await });
         if run.running().is_ok() {

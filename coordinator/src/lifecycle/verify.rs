@@ -22,9 +22,11 @@ impl Coordinator {
             return Err(Error::Invalid("name the turn to compare the running sandbox with".into()));
         }
         let this = self.clone();
+        let _visit =
+            if running || turn.is_none() { Some(self.visit(&sandbox).await?) } else { None };
         sandbox.recovered().await.settled().await;
         to_the_end(async move {
-            let _borrowing = this.borrowing.read().await;
+            let _lending = sandbox.lending.read().await;
             let Some(turn) = turn else { return this.verify_now(&sandbox).await };
             let choice = Choice { turn: Some(turn), files_only: true };
             this.choose(&sandbox, choice).await?;

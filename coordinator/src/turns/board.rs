@@ -157,6 +157,10 @@ impl Board {
         self.states.range(..=turn).map(|(_, given)| given.clone()).collect()
     }
 
+    pub fn unsaved_states(&self) -> impl Iterator<Item = Digest> {
+        self.states.values().map(|(_, state)| state.digest)
+    }
+
     pub fn gate(&self, agent: &AgentId) -> Option<Gate> {
         self.gates.get(agent).cloned()
     }

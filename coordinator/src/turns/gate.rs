@@ -10,10 +10,7 @@ use turnpoint_engine::Shim;
 use turnpoint_model::{AgentId, Entry, TurnNumber};
 
 use super::{Gate, Standing};
-use crate::{
-    Coordinator, Error, Result,
-    sandbox::{Run, Sandbox},
-};
+use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox};
 
 pub struct Passage {
     /// The agent's last turn in this epoch.

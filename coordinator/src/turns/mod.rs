@@ -15,10 +15,7 @@ use turnpoint_catalog::{Answer, Outcome, Turn};
 use turnpoint_model::{Changes, Rule, TurnNumber, Verdict, Wish};
 
 use crate::{
-    Coordinator, Error, Result,
-    commands::Caller,
-    requests::Stamp,
-    sandbox::{Run, Sandbox},
+    Coordinator, Error, Result, commands::Caller, requests::Stamp, run::Run, sandbox::Sandbox,
     to_the_end,
 };
 
@@ -90,6 +87,22 @@ impl Coordinator {
             ))
         };
         Ok(up_to_date(turn.ok_or_else(missing)?, &sandbox.run()))
+    }
+
+    pub(crate) async fn turn_with_checkpoint(
+        &self,
+        sandbox: &Sandbox,
+        number: TurnNumber,
+    ) -> Result<Turn> {
+        let turn = self.turn(sandbox, number).await?;
+        match &turn.outcome {
+            Outcome::Durable { .. } if turn.collected => Err(Error::collected(number)),
+            Outcome::Durable { .. } => Ok(turn),
+            Outcome::Pending => Err(Error::Refused(format!("turn {number} is not durable yet"))),
+            Outcome::Failed(why) => {
+                Err(Error::Refused(format!("turn {number} has no checkpoint: {why}")))
+            }
+        }
     }
 
     pub(crate) async fn turns(&self, sandbox: &Sandbox) -> Result<Vec<Turn>> {

@@ -10,13 +10,13 @@ use turnpoint_oracle::Glance;
 use turnpoint_wire::shim::{Ledger, Request, Step};
 
 use super::{
-    Container, Since, Tracking,
+    Container, Since, Tracking, activity,
     audit::{Sight, timed},
     cutter::Cutter,
     draft::{Draft, NewParts, Processes},
     ledger,
 };
-use crate::{Context, Error, Instance, Result, Shim, Unstored, shim::Dialogue};
+use crate::{Context, Error, Instance, Result, Shim, Stillness, Unstored, shim::Dialogue};
 
 /// The sandbox stays frozen until the dialogue is told to thaw, or is dropped.
 pub fn freeze(shim: &Shim) -> Result<Dialogue> {
@@ -81,6 +81,32 @@ impl Instance for Container {
     }
 
     fn cut(&self, parent: &SavedState, wish: Wish) -> Result<Unstored> {
+        let (draft, _) = self.frozen_cut(parent, wish, false)?;
+        Ok(Box::new(|| draft.store()))
+    }
+
+    fn last_cut(&self, parent: &SavedState) -> Result<(Unstored, Stillness)> {
+        let (draft, frozen) = self.frozen_cut(parent, Wish::default(), true)?;
+        Ok((Box::new(|| draft.store()), Box::new(frozen)))
+    }
+
+    fn cpu_time(&self) -> Result<Duration> {
+        // Its restartable jobs are beside it.
+        activity::cpu_time(&self.cgroup.join("..")).context("read the sandbox's processor time")
+    }
+
+    fn is_connected(&self) -> Result<bool> {
+        activity::is_connected(self.init_pid).context("list the sandbox's connections")
+    }
+}
+
+impl Container {
+    fn frozen_cut(
+        &self,
+        parent: &SavedState,
+        wish: Wish,
+        is_last: bool,
+    ) -> Result<(Draft, Dialogue)> {
         let files = &self.store.files;
         let mut tracking = self.tracking_since(parent);
         let Tracking { tracker, since: last, sampling, line } = &mut *tracking;
@@ -115,7 +141,7 @@ impl Instance for Container {
         };
         let (ledger, ()) = line.read(&self.shim, parent, || ())?;
         let draft = Draft { sight, cost, ..self.unchanged(parent, ledger) };
-        let mut cutter = Cutter { container: self, findings: &findings, draft, since };
+        let mut cutter = Cutter { container: self, findings: &findings, draft, since, is_last };
         let taken = match wish.save {
             Some(verdict) => cutter.take_chosen(verdict, &mut frozen),
             None => {
@@ -123,7 +149,14 @@ impl Instance for Container {
             }
         };
         let Cutter { mut draft, since, .. } = cutter;
-        if let Err(Error::Unsaveable(what)) = taken {
+        if is_last {
+            taken?;
+            // A crash looks like a sandbox with nothing alive, until init is asked to answer.
+            if draft.image().is_none() {
+                frozen.ask(&Step::ThawInit)?;
+            }
+            draft.frozen = start.elapsed();
+        } else if let Err(Error::Unsaveable(what)) = taken {
             // With no baseline, every later cut tries the processes again.
             (draft.rule, draft.processes) = (Rule::Unsaveable(what), Processes::None);
             draft.frozen = start.elapsed();
@@ -144,11 +177,9 @@ impl Instance for Container {
             sampling.next(|| Some((sight?.fingerprint.clone(), self.glance())));
         }
         draft.findings = Some(findings);
-        Ok(Box::new(|| draft.store()))
+        Ok((draft, frozen))
     }
-}
 
-impl Container {
     /// If the tracker's baseline is not `parent`, some cut was never committed, and what it saw
     /// counts as unseen. So do the processes, if their image is damaged.
     pub(super) fn tracking_since(&self, parent: &SavedState) -> MutexGuard<'_, Tracking> {

@@ -24,6 +24,8 @@ pub struct Cutter<'a> {
     pub findings: &'a Findings,
     pub draft: Draft,
     pub since: Since,
+    /// The instance will end, so ignored paths count like any others.
+    pub is_last: bool,
 }
 
 impl Cutter<'_> {
@@ -113,7 +115,7 @@ impl Cutter<'_> {
         self.draft.has_older_changes = self.since.is_behind;
         // A new image may depend on an ignored file that no snapshot has yet.
         let moved = probed != Probed::Silent
-            || self.since.is_behind && needs_image && stir.is_some()
+            || self.since.is_behind && (self.is_last || needs_image && stir.is_some())
             || files.moved_since(self.container.plan.instance, self.since.mark)?;
         let testimony = weigh(probed, moved);
         if testimony == Testimony::Unchanged {
@@ -139,7 +141,7 @@ impl Cutter<'_> {
 
     fn differs_only_where_ignored(&self, snapshot: SnapshotId) -> Result<bool> {
         let Container { ignored, store, .. } = self.container;
-        if ignored.is_empty() {
+        if ignored.is_empty() || self.is_last {
             return Ok(false);
         }
         let diff = store.files.diff(self.draft.parent.snapshot, snapshot)?;

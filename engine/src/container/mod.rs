@@ -1,5 +1,6 @@
 //! The container runtime: libcontainer and CRIU behind a shim, on a snapshotting filesystem.
 
+mod activity;
 mod audit;
 mod cut;
 mod cutter;

@@ -1,6 +1,7 @@
 //! A sandbox's small, immutable records, each in a file named by its digest.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
@@ -24,6 +25,18 @@ impl Blobs {
 
     pub fn remove_all(&self) -> Result<()> {
         remove(&self.0)
+    }
+
+    /// Removes all but these. Nothing may be put meanwhile.
+    pub fn keep_only(&self, digests: &BTreeSet<Digest>) -> Result<()> {
+        for entry in fs::read_dir(&self.0).context("list the sandbox's records")? {
+            let entry = entry.context("list the sandbox's records")?;
+            let digest = entry.file_name().to_str().and_then(|name| name.parse().ok());
+            if digest.is_none_or(|digest| !digests.contains(&digest)) {
+                remove(&entry.path())?;
+            }
+        }
+        Ok(())
     }
 
     /// Durable on return.

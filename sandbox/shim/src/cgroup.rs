@@ -167,6 +167,10 @@ impl Cgroup {
         self.leaves().iter().try_for_each(|leaf| fs::write(leaf.join("cgroup.freeze"), value))
     }
 
+    pub(crate) fn thaw_saved(&self) -> io::Result<()> {
+        fs::write(self.saved().join("cgroup.freeze"), "0")
+    }
+
     /// Kills all that is in it, frozen or not, and waits until it is gone.
     pub fn kill(&self) -> Result<()> {
         let killed = fs::File::options()

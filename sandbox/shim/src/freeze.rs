@@ -33,11 +33,23 @@ impl Freezer {
             None => link.park().await?,
         };
         let stepped = self.while_frozen(daemon).await;
-        self.container.cgroup.request_freeze(false).context("thaw the sandbox")?;
-        parked.resume().await.and(stepped).map(|()| Reply::Done)
+        let cgroup = &self.container.cgroup;
+        let thaw = || cgroup.request_freeze(false).context("thaw the sandbox");
+        let Ok(Step::ThawInit) = stepped else {
+            thaw()?;
+            return parked.resume().await.and(stepped).map(|_| Reply::Done);
+        };
+        let held = async {
+            cgroup.thaw_saved().context("thaw the sandbox")?;
+            parked.resume().await?;
+            frame::send(daemon, &Reply::Done).await.context("answer the daemon")?;
+            frame::receive::<Step>(daemon).await.context("hear from the daemon")
+        };
+        held.await.and(thaw()).map(|()| Reply::Done)
     }
 
-    async fn while_frozen(&self, daemon: &mut UnixStream) -> Result<()> {
+    /// Returns the step that ended it.
+    async fn while_frozen(&self, daemon: &mut UnixStream) -> Result<Step> {
         let cgroup = self.container.cgroup.clone();
         spawn_blocking(move || cgroup.freeze()).await.context("freeze the sandbox")??;
         let mut reply = Reply::Done;
@@ -47,7 +59,7 @@ impl Freezer {
                 Step::Dump { image } => self.dump(image, daemon).await.map(|()| Reply::Done)?,
                 Step::FinishDump => Reply::Done,
                 Step::Fingerprint => self.fingerprint().await?,
-                Step::Thaw => return Ok(()),
+                last @ (Step::Thaw | Step::ThawInit) => return Ok(last),
             }
         }
     }

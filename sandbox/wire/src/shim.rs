@@ -117,6 +117,8 @@ pub enum Step {
     FinishDump,
     /// `Done` once init has answered, which shows that it was alive throughout.
     Thaw,
+    /// The same, but restartable jobs stay frozen until the daemon hangs up.
+    ThawInit,
     /// `Done` once the oracle's facts are written, or `Refused`; it stays frozen either way.
     Fingerprint,
 }

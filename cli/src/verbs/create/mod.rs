@@ -6,7 +6,7 @@ use turnpoint_proto::v1::{
     Copy, CreateRequest, GetSandboxRequest, Limits, Mount, Network, Policy, Port,
 };
 
-use super::{Context, RequestId};
+use super::{Context, RequestId, gc::Retention};
 use crate::{progress::Spinner, units, view};
 
 /// Start a sandbox from an OCI image or a root tree; this is turn 0
@@ -51,6 +51,11 @@ pub struct Create {
     /// Remove it, with its checkpoints, this long after it is made, such as 30m or 7d
     #[arg(long, value_name = "TIME", value_parser = units::duration_ms)]
     expire: Option<u64>,
+    /// Put it to sleep once it has been idle for this long, such as 5m; the next command wakes it
+    #[arg(long, value_name = "TIME", value_parser = units::duration_ms)]
+    sleep_after: Option<u64>,
+    #[command(flatten)]
+    retention: Retention,
     /// The most processor time it may use, in cores [default: no limit]
     #[arg(long, value_name = "N", value_parser = units::cpus)]
     cpus: Option<f64>,
@@ -107,6 +112,8 @@ impl Create {
             mounts: self.mount,
             labels: self.label.into_iter().collect(),
             lifetime_ms: self.expire,
+            sleep_after_ms: self.sleep_after,
+            retention: self.retention.given(),
             limits: Some(Limits { cpus: self.cpus, memory_bytes: self.memory, pids: self.pids }),
             policy: Some(Policy {
                 manual_recovery: self.manual_recovery,

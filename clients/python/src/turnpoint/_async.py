@@ -23,7 +23,9 @@ from ._options import (
     check_names,
     create_request,
     exec_request,
+    label_of,
     new_id,
+    number_of,
 )
 from ._results import Info, Redone, Restored, Result, Turn
 from ._transfers import Transfers
@@ -270,12 +272,34 @@ class AsyncSandbox:
             "Kill", pb.KillRequest(sandbox=self.name, request_id=new_id()), pb.Sandbox
         )
 
-    async def restore(self, turn: int | None = None, *, files_only: bool = False) -> Restored:
-        """Goes back to a turn, or to the head; or acknowledges that it is back there."""
+    async def sleep(self) -> None:
+        """Saves it as it stands, and gives back its memory. The next command wakes it."""
+        await self._transport.call("Sleep", pb.SleepRequest(sandbox=self.name), pb.Sandbox)
+
+    async def pin(self, turn: int | None = None, *, label: str | None = None) -> Turn:
+        """Keeps a turn's checkpoint, or the head's, from being collected."""
+        request = pb.PinRequest(sandbox=self.name, turn=turn, label=label)
+        return Turn._of(await self._transport.call("Pin", request, pb.Turn))
+
+    async def unpin(self, turn: int | str) -> None:
+        request = pb.PinRequest(
+            sandbox=self.name, turn=number_of(turn), label=label_of(turn), remove=True
+        )
+        await self._transport.call("Pin", request, pb.Turn)
+
+    async def restore(
+        self, turn: int | str | None = None, *, files_only: bool = False, undo: bool = False
+    ) -> Restored:
+        """Goes back to a turn or a label, or to the head; or acknowledges that it is back there.
+
+        With `undo`, it goes to where it was just before the last restore.
+        """
         request = pb.RestoreRequest(
             sandbox=self.name,
             agent=self.agent,
-            turn=turn,
+            turn=number_of(turn),
+            label=label_of(turn),
+            undo=undo,
             files_only=files_only,
             request_id=new_id(),
         )
@@ -285,7 +309,7 @@ class AsyncSandbox:
         return await self._restored(answer)
 
     def fork(
-        self, name: str | None = None, turn: int | None = None, *, files_only: bool = False
+        self, name: str | None = None, turn: int | str | None = None, *, files_only: bool = False
     ) -> Opening:
         """Makes a second, independent sandbox from a turn, or from the head."""
         return Opening(self._fork(name, turn, files_only))
@@ -354,12 +378,15 @@ class AsyncSandbox:
     async def _restored(self, answer: pb.RestoreResponse) -> Restored:
         return Restored._of(answer, await self._transfers.agent_state(answer))
 
-    async def _fork(self, name: str | None, turn: int | None, files_only: bool) -> AsyncSandbox:
+    async def _fork(
+        self, name: str | None, turn: int | str | None, files_only: bool
+    ) -> AsyncSandbox:
         request = pb.ForkRequest(
             sandbox=self.name,
             agent=self.agent,
             name=name or f"py-{new_id():.12}",
-            turn=turn,
+            turn=number_of(turn),
+            label=label_of(turn),
             files_only=files_only,
             request_id=new_id(),
         )

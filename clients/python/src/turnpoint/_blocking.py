@@ -69,7 +69,7 @@ class Sandbox:
         finish(self._inner.__aexit__())
 
     def fork(
-        self, name: str | None = None, turn: int | None = None, *, files_only: bool = False
+        self, name: str | None = None, turn: int | str | None = None, *, files_only: bool = False
     ) -> Sandbox:
         """Makes a second, independent sandbox from a turn, or from the head."""
         return Sandbox(finish(self._inner._fork(name, turn, files_only)))
@@ -101,6 +101,9 @@ class Sandbox:
     end_turn = _blocking(AsyncSandbox.end_turn)
     turns = _blocking(AsyncSandbox.turns)
     kill = _blocking(AsyncSandbox.kill)
+    sleep = _blocking(AsyncSandbox.sleep)
+    pin = _blocking(AsyncSandbox.pin)
+    unpin = _blocking(AsyncSandbox.unpin)
     restore = _blocking(AsyncSandbox.restore)
     acknowledge = _blocking(AsyncSandbox.acknowledge)
     redo = _blocking(AsyncSandbox.redo)

@@ -29,6 +29,10 @@ class NotRunning(TurnpointError):
     """The sandbox has crashed, and is not coming back by itself."""
 
 
+class Drained(TurnpointError):
+    """The host is about to shut down. Try again when it is back."""
+
+
 class NotDurable(TurnpointError):
     """The last turn could not be saved, so the gate is closed."""
 
@@ -90,6 +94,7 @@ _BY_REASON: dict[str, tuple[type[TurnpointError], str]] = {
     "NOT_RUNNING": (NotRunning, _RESTORE),
     "NOT_RECOVERED": (NotRunning, _RESTORE),
     "NOT_DURABLE": (NotDurable, "; in Python, begin_turn(waive=True)"),
+    "DRAINED": (Drained, ""),
     "NO_SPACE": (NoSpace, ""),
     "REFUSED": (Refused, ""),
     "REWOUND": (Untold, ""),

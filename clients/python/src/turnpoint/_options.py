@@ -49,6 +49,10 @@ class CreateOptions(Address, total=False):
     mounts: Sequence[Mount]
     labels: Mapping[str, str]
     expire: float
+    sleep_after: float
+    max_checkpoints: int
+    max_age: float
+    max_history_bytes: int
     cpus: float
     memory_bytes: int
     pids: int
@@ -75,6 +79,16 @@ class CommandOptions(TypedDict, total=False):
 
 def new_id() -> str:
     return uuid.uuid4().hex
+
+
+def number_of(turn: int | str | None) -> int | None:
+    return None if isinstance(turn, str) else turn
+
+
+def label_of(turn: int | str | None) -> str | None:
+    if turn == "":
+        raise Invalid("a label cannot be empty")
+    return turn if isinstance(turn, str) else None
 
 
 def check_names(options: Mapping[str, object], allowed: frozenset[str]) -> None:
@@ -112,6 +126,12 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
         ],
         labels=options.get("labels"),
         lifetime_ms=_ms(options.get("expire")),
+        sleep_after_ms=_ms(options.get("sleep_after")),
+        retention=pb.Retention(
+            max_checkpoints=options.get("max_checkpoints"),
+            max_age_ms=_ms(options.get("max_age")),
+            max_bytes=options.get("max_history_bytes"),
+        ),
         limits=pb.Limits(
             cpus=options.get("cpus"),
             memory_bytes=options.get("memory_bytes"),

@@ -9,7 +9,7 @@ from typing import Literal, cast
 from .v1 import turnpoint_pb2 as pb
 
 Verdict = Literal["none", "filesystem", "process", "full"]
-State = Literal["creating", "running", "recovering", "crashed"]
+State = Literal["creating", "running", "asleep", "recovering", "crashed"]
 
 
 def _word(enum_name: str) -> str:
@@ -53,13 +53,18 @@ class Turn:
     files_only: bool
     checkpoint_ms: float
     exposed_ms: float
+    pinned: bool
+    label: str | None
+    collected: bool
+    """Its checkpoint has been removed."""
 
     @classmethod
     def _of(cls, turn: pb.Turn) -> Turn:
         verdict = cast(Verdict, _word(pb.Verdict.Name(turn.verdict))) if turn.verdict else None
         parent = turn.parent if turn.HasField("parent") else None
         times = turn.checkpoint_ms, turn.exposed_ms
-        return cls(turn.turn, verdict, turn.reason, parent, turn.files_only, *times)
+        keeping = turn.pinned, turn.label or None, turn.collected
+        return cls(turn.turn, verdict, turn.reason, parent, turn.files_only, *times, *keeping)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ use std::{
 
 use turnpoint_engine::{Origin, Recipe};
 use turnpoint_gateway::Rules;
-use turnpoint_model::{Ignored, Limits, Network, Policy, Port, Share, Spec, excerpt};
+use turnpoint_model::{Ignored, Limits, Network, Policy, Port, Retention, Share, Spec, excerpt};
 use turnpoint_proto::v1;
 
 use super::{path, require};
@@ -21,6 +21,7 @@ const MEMORY_BYTES: RangeInclusive<u64> = 8 << 20..=1 << 60;
 const PIDS: RangeInclusive<u32> = 2..=1 << 22;
 const GATE_DEADLINE_MS: RangeInclusive<u64> = 1..=7 * 24 * 3600 * 1000;
 const LIFETIME_MS: RangeInclusive<u64> = 1..=100 * 365 * 24 * 3600 * 1000;
+const SLEEP_AFTER_MS: RangeInclusive<u64> = 100..=365 * 24 * 3600 * 1000;
 const MAX_LABELS: usize = 64;
 const MAX_KEY_BYTES: usize = 128;
 const MAX_VALUE_BYTES: usize = 1024;
@@ -40,6 +41,9 @@ pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
     })?;
     require(lifetime_ms.is_none_or(|ms| LIFETIME_MS.contains(&ms)), || {
         "a sandbox must expire after 1 ms to 100 years".into()
+    })?;
+    require(request.sleep_after_ms.is_none_or(|ms| SLEEP_AFTER_MS.contains(&ms)), || {
+        "a sandbox must sleep after 100 ms to a year".into()
     })?;
     let logins = (!docker_config.is_empty()).then(|| path("Docker's configuration", docker_config));
     let origin = match image.is_empty() {
@@ -62,6 +66,8 @@ pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
         labels: labels(request.labels)?,
         lifetime_ms,
         record_input: request.record_input,
+        retention: retention(request.retention.unwrap_or_default())?,
+        sleep_after_ms: request.sleep_after_ms,
         ..Spec::default()
     };
     Ok((Recipe { origin, copies }, spec))
@@ -95,6 +101,14 @@ fn policy(policy: Option<v1::Policy>) -> Result<Policy> {
         "the gate's deadline must be from 1 ms to a week".into()
     })?;
     Ok(Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open, accept_inexact })
+}
+
+pub fn retention(rules: v1::Retention) -> Result<Retention> {
+    let v1::Retention { max_checkpoints, max_age_ms, max_bytes } = rules;
+    require([max_checkpoints, max_age_ms, max_bytes].iter().all(|&it| it != Some(0)), || {
+        "a limit on checkpoints must be above 0; leave it out for none".into()
+    })
+    .map(|()| Retention { max_checkpoints, max_age_ms, max_bytes })
 }
 
 fn ignored(patterns: Vec<String>) -> Result<Vec<String>> {

@@ -5,7 +5,7 @@ mod exec;
 
 use std::ops::RangeInclusive;
 
-pub use create::{blueprint, label_filter};
+pub use create::{blueprint, label_filter, retention};
 pub use exec::order;
 use turnpoint_model::{AgentId, Name, Verdict, excerpt};
 use turnpoint_proto::{MAX_CHUNK_BYTES, v1};
@@ -24,6 +24,15 @@ fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<()> {
 
 pub fn name(name: &str) -> Result<Name> {
     Ok(name.parse()?)
+}
+
+/// Of a pin. It must not pass for a turn's number.
+pub fn label(text: &str) -> Result<Option<Name>> {
+    let label = (!text.is_empty()).then(|| name(text)).transpose()?;
+    require(label.is_none() || !text.bytes().all(|c| c.is_ascii_digit()), || {
+        format!("{text} cannot be a label, since it is all digits")
+    })
+    .map(|()| label)
 }
 
 pub fn agent(id: &str) -> Result<AgentId> {

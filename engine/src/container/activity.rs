@@ -1,0 +1,50 @@
+//! Signs that a container is at work. They decide only when it sleeps, and never what is saved.
+
+use std::{fs, io, path::Path, time::Duration};
+
+pub fn cpu_time(cgroup: &Path) -> io::Result<Duration> {
+    let counts = fs::read_to_string(cgroup.join("cpu.stat"))?;
+    let used = counts.lines().find_map(|line| line.strip_prefix("usage_usec ")?.parse().ok());
+    used.map(Duration::from_micros).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+pub fn is_connected(init_pid: u32) -> io::Result<bool> {
+    let table = |name| fs::read_to_string(format!("/proc/{init_pid}/net/{name}"));
+    // A kernel may have no IPv6.
+    let tables = table("tcp")? + &table("tcp6").unwrap_or_default();
+    Ok(tables.lines().any(leads_outside))
+}
+
+/// An address is in hexadecimal, with the bytes of each 32-bit word reversed.
+fn leads_outside(socket: &str) -> bool {
+    /// Established, connecting, and closed in one direction only.
+    const OPEN: [&str; 6] = ["01", "02", "03", "04", "05", "08"];
+    const IPV6_LOOPBACK: &str = "00000000000000000000000001000000";
+    let mut fields = socket.split_whitespace().skip(2);
+    let peer = fields.next().and_then(|peer| peer.split(':').next()).unwrap_or_default();
+    fields.next().is_some_and(|state| OPEN.contains(&state))
+        && !peer.ends_with("7F")
+        && peer != IPV6_LOOPBACK
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_open_connection_to_another_host_leads_outside() {
+        for (peer_and_state, expected) in [
+            ("rem_address st", false),
+            ("00000000:0000 0A", false),
+            ("0100007F:1F90 01", false),
+            ("0000000000000000FFFF00000100007F:1F90 01", false),
+            ("00000000000000000000000001000000:1F90 01", false),
+            ("7F02000A:01BB 06", false),
+            ("7F02000A:01BB 01", true),
+            ("0000000000000000FFFF00000202000A:01BB 08", true),
+        ] {
+            let line = format!("   0: 0100007F:0050 {peer_and_state} 00000000:00000000");
+            assert_eq!(leads_outside(&line), expected, "{line}");
+        }
+    }
+}
