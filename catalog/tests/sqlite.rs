@@ -83,7 +83,7 @@ fn checkpoint(turn: u64, parent: Option<u64>) -> Checkpoint {
 }
 
 fn birth(id: u8, name: &str) -> Birth {
-    let limits = Limits { cpus: None, memory_bytes: None, pids: 64 };
+    let limits = Limits { disk_bytes: None, cpus: None, memory_bytes: None, pids: 64 };
     Birth {
         sandbox: SandboxRecord {
             key: key(id),

@@ -132,7 +132,7 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
         "state": sandbox_state(sandbox.state()),
         "epoch": sandbox.epoch,
         "head": sandbox.head,
-        "limits": {"cpus": limits.cpus, "memory_bytes": limits.memory_bytes, "pids": limits.pids},
+        "limits": {"cpus": limits.cpus, "memory_bytes": limits.memory_bytes, "pids": limits.pids, "disk_bytes": limits.disk_bytes},
         "policy": {
             "manual_recovery": policy.manual_recovery,
             "accept_files_only": policy.accept_files_only,

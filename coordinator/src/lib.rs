@@ -12,6 +12,7 @@ mod retention;
 mod run;
 mod sandbox;
 mod sleep;
+mod standbys;
 mod turns;
 
 use std::sync::{Arc, atomic::AtomicBool};
@@ -24,7 +25,7 @@ use turnpoint_catalog::Catalog;
 use turnpoint_engine::Engine;
 use turnpoint_model::Tenant;
 
-use crate::{registry::Registry, requests::Requests};
+use crate::{registry::Registry, requests::Requests, standbys::Standbys};
 
 pub struct Coordinator {
     engine: Engine,
@@ -33,6 +34,7 @@ pub struct Coordinator {
     tenant: Tenant,
     registry: Registry,
     requests: Requests,
+    standbys: Standbys,
     /// Nothing may start or wake.
     drained: AtomicBool,
     /// After a reboot, every sandbox wants to recover at once.

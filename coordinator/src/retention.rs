@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use turnpoint_catalog::{Pin, Turn, unix_ms};
 use turnpoint_model::{Name, Retention, TurnNumber};
 
-use crate::{Coordinator, Error, Result, sandbox::Sandbox, to_the_end};
+use crate::{Coordinator, Error, Result, sandbox::Sandbox, standbys::Reason, to_the_end};
 
 /// The least and the most time between two collections of a sandbox.
 const PERIODS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
@@ -55,7 +55,14 @@ impl Coordinator {
             )));
         }
         let pin = pin.map(|pin| Pin { label: pin.label.or(had.and_then(|had| had.label)) });
+        let is_pinned = pin.is_some();
         self.catalog.pin(&sandbox.key, turn, pin).await?;
+        if is_pinned
+            && !run.is_asleep()
+            && let Ok(manifest) = self.manifest(&sandbox.key, turn).await
+        {
+            self.standbys.wish(Reason::Chosen, sandbox.new_plan(), &manifest.state);
+        }
         sandbox.untidy.notify_one();
         self.turn(sandbox, turn).await
     }
@@ -95,6 +102,9 @@ impl Coordinator {
             this.sweep_blobs(&sandbox).await;
             drop(locks);
             this.release(parts).await;
+            if sandbox.spec.limits.disk_bytes.is_some() {
+                this.engine(|engine| Ok(engine.store.files.start_reclaiming()?)).await?;
+            }
             this.keep_reserve().await;
             Ok(collection)
         })

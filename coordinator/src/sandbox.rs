@@ -7,7 +7,7 @@ use std::sync::{
 
 use tokio::sync::{Mutex, MutexGuard, Notify, RwLock, watch};
 use turnpoint_catalog::{Key, SandboxRecord};
-use turnpoint_engine::{Plan, Shares};
+use turnpoint_engine::{Plan, Shares, random};
 use turnpoint_model::{InstanceId, Name, Share, Spec};
 
 use crate::{Error, Result, network::Ports, run::Run, sleep::Visits, turns::Habits};
@@ -112,8 +112,18 @@ impl Sandbox {
     pub fn plan(&self, instance: InstanceId) -> Plan {
         plan(&self.key, instance, self.spec.clone())
     }
+
+    /// For a new instance.
+    pub fn new_plan(&self) -> Plan {
+        self.plan(random().into())
+    }
 }
 
 pub fn plan(key: &Key, instance: InstanceId, spec: Spec) -> Plan {
     Plan { tenant: key.tenant.clone(), sandbox: key.id, instance, spec }
+}
+
+/// One of 16,384 ranges of ids that start at 2^30, above those that distributions hand out.
+pub fn random_id_base() -> u32 {
+    (1 << 30) + (u32::from(u16::from_ne_bytes(random()) >> 2) << 16)
 }

@@ -15,14 +15,18 @@ mod state_dir;
 mod store;
 mod workers;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 pub use container::SHIM_VERB;
 pub use counters::{Counters, Counts};
 pub use doctor::{Finding, Health, examine};
 pub use error::Error;
 use error::{Context, Result};
-pub use root::{Origin, Recipe};
+pub use root::{Base, Origin, Recipe};
 pub use runtime::{Cut, Instance, Plan, Runtime, Stillness, Unstored};
 pub use shares::{SharedChanges, Shares};
 pub use shim::{Replies, Shim};
@@ -47,6 +51,8 @@ pub struct Config {
     pub audit_share: f64,
     /// The name servers that gateways ask, if not the host's.
     pub resolvers: Vec<SocketAddr>,
+    /// Whether a restore waits for all memory, though the kernel could fill it in later.
+    pub eager_restore: bool,
     pub insecure_registries: Vec<String>,
     pub layer_cache_bytes: u64,
 }
@@ -63,7 +69,7 @@ pub struct Engine {
 
 impl Engine {
     /// Checks the host before it makes anything.
-    pub fn open(state_dir: &std::path::Path, config: Config) -> Result<Self> {
+    pub fn open(state_dir: &Path, config: Config) -> Result<Self> {
         let (criu, _) = Criu::find(config.criu.as_deref())?;
         turnpoint_shim::Cgroup::unified_root()?;
         let inspector = Inspector::load(&config.without_hooks)?;
@@ -77,6 +83,8 @@ impl Engine {
             criu,
             audit_share: config.audit_share,
             resolvers: config.resolvers,
+            restores_lazily: !config.eager_restore
+                && Path::new(turnpoint_shim::LAZY_DEVICE).exists(),
         });
         let cache = Cache {
             path: store.state.path().join(state_dir::LAYERS),
@@ -89,7 +97,7 @@ impl Engine {
 
 /// Removes every sandbox, cgroup, mount and loop device of a state directory whose daemon has
 /// stopped. Files that Turnpoint did not make stay.
-pub fn purge(state_dir: &std::path::Path) -> Result<()> {
+pub fn purge(state_dir: &Path) -> Result<()> {
     let state = StateDir::lock_to_empty(state_dir)?;
     container::remove_cgroups(&state)?;
     turnpoint_filesystem::purge(state.path())?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use turnpoint_filesystem::{Error::BadRoot, Furnisher, Progress};
 use turnpoint_gateway::GATEWAY_ADDRESS;
-use turnpoint_model::{InstanceId, Owner, SnapshotId, Spec, Tenant, excerpt};
+use turnpoint_model::{Digest, InstanceId, Owner, SnapshotId, Spec, Tenant, excerpt};
 use turnpoint_oci::Request;
 use turnpoint_wire::user::User;
 
@@ -27,44 +27,77 @@ pub struct Recipe {
     pub copies: Vec<(String, String)>,
 }
 
+/// A root tree as it was imported.
+#[derive(Clone, Copy)]
+pub struct Base {
+    pub snapshot: SnapshotId,
+    /// Two with the same digest have the same files.
+    pub digest: Digest,
+}
+
+impl Recipe {
+    /// Whether its base can be its turn 0.
+    pub fn is_plain(&self, spec: &Spec) -> bool {
+        matches!(self.origin, Origin::Tree(_))
+            && self.copies.is_empty()
+            && spec.shares.is_empty()
+            && spec.network.is_none()
+    }
+}
+
 impl Engine {
-    /// Makes snapshot `to`. A failure leaves nothing else behind.
-    pub fn make_root(
+    /// A failure leaves nothing behind.
+    pub fn import(
         &self,
         tenant: &Tenant,
         recipe: &Recipe,
-        mut spec: Spec,
-        to: SnapshotId,
+        spec: &mut Spec,
         progress: &Progress,
-    ) -> Result<Spec> {
-        let files = &*self.store.files;
+    ) -> Result<Base> {
+        let (files, snapshot) = (&*self.store.files, SnapshotId::from(random()));
         for share in &mut spec.shares {
             share.host = self.shareable(&share.host)?;
         }
-        let is_plain = recipe.copies.is_empty() && spec.shares.is_empty() && spec.network.is_none();
-        let (base, tree) = (SnapshotId::from(random()), InstanceId::from(random()));
-        match &recipe.origin {
-            Origin::Tree(path) if is_plain => {
-                return Ok(files.import(tenant, Path::new(path), to, progress).map(|()| spec)?);
-            }
-            Origin::Tree(path) => files.import(tenant, Path::new(path), base, progress)?,
+        let digest = match &recipe.origin {
+            Origin::Tree(path) => files.import(tenant, Path::new(path), snapshot, progress)?,
             Origin::Image { reference, logins } => {
                 let request = Request { image: reference, logins: logins.as_deref(), tenant };
-                let image = self.images.import(&request, files, base, progress)?;
+                let image = self.images.import(&request, files, snapshot, progress)?;
+                let digest = Digest::of(image.id.as_bytes());
                 (spec.origin, spec.defaults) =
                     (Some((reference.clone(), image.id)), image.defaults);
+                digest
             }
+        };
+        Ok(Base { snapshot, digest })
+    }
+
+    /// Makes snapshot `to`, by way of a standby's tree if there is one. A failure leaves nothing else
+    /// behind, but that tree may have changed.
+    pub fn make_root(
+        &self,
+        recipe: &Recipe,
+        spec: &mut Spec,
+        (base, standby): (Base, Option<InstanceId>),
+        to: SnapshotId,
+        progress: &Progress,
+    ) -> Result<()> {
+        let (files, is_plain) = (&*self.store.files, recipe.is_plain(spec));
+        let mut make = |tree| {
+            if !is_plain {
+                files.furnish(tree, progress, &mut |root| furnish(root, recipe, spec))?;
+            }
+            files.snapshot(tree, to).map(drop)
+        };
+        let tree = InstanceId::from(random());
+        if let Some(standby) = standby {
+            return Ok(make(standby)?);
         }
-        let made = files
-            .clone_tree(base, tree)
-            .and_then(|_| {
-                files.furnish(tree, progress, &mut |root| furnish(root, recipe, &mut spec))
-            })
-            .and_then(|()| files.snapshot(tree, to));
-        if let Err(error) = files.remove_tree(tree).and(files.remove_snapshot(base)) {
+        let made = files.clone_tree(base.snapshot, tree).and_then(|_| make(tree));
+        if let Err(error) = files.remove_tree(tree) {
             tracing::warn!(%error, "a working copy stays until the daemon next starts");
         }
-        Ok(made.map(|_| spec)?)
+        Ok(made?)
     }
 
     /// Its real path.

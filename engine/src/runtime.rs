@@ -39,6 +39,16 @@ pub trait Runtime: Send + Sync {
     /// Verifies a saved state and runs a copy of it. A failure leaves nothing behind.
     fn launch(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>>;
 
+    /// The memory that a standby of this state would hold.
+    fn standby_bytes(&self, from: &SavedState) -> Result<u64>;
+
+    /// The first part of a launch: builds a copy that runs nothing, and is tracked by nobody.
+    fn stand_by(&self, plan: &Plan, from: &SavedState) -> Result<()>;
+
+    /// The rest of it. The plan may be for another sandbox that would have been built alike; and if
+    /// there is no image, `renamed` gives it another hostname.
+    fn call_up(&self, plan: &Plan, from: &SavedState, renamed: bool) -> Result<Arc<dyn Instance>>;
+
     /// Compares a copy of a saved state with its fingerprints. The copy never runs, and is removed.
     fn verify(&self, plan: &Plan, from: &SavedState) -> Result<Comparison>;
 

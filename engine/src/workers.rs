@@ -19,6 +19,7 @@ struct State {
     scheduler: Box<dyn Scheduler>,
     origin: Instant,
     jobs: u64,
+    unfinished: usize,
     queued: HashMap<JobId, oneshot::Sender<()>>,
     /// When the scheduler will next be asked of itself.
     alarm: Option<Duration>,
@@ -33,7 +34,14 @@ pub struct Worker {
 impl Workers {
     pub fn new(scheduler: Box<dyn Scheduler>) -> Self {
         let (origin, queued) = (Instant::now(), HashMap::new());
-        Self(Arc::new(Mutex::new(State { scheduler, origin, jobs: 0, queued, alarm: None })))
+        Self(Arc::new(Mutex::new(State {
+            scheduler,
+            origin,
+            jobs: 0,
+            unfinished: 0,
+            queued,
+            alarm: None,
+        })))
     }
 
     /// `awaited` completes once somebody waits for the job. It is safe to cancel.
@@ -41,6 +49,7 @@ impl Workers {
         let (start, mut started) = oneshot::channel();
         let id = self.change(|state, now| {
             state.jobs += 1;
+            state.unfinished += 1;
             let id = JobId(state.jobs);
             state.queued.insert(id, start);
             state.scheduler.submit(id, job, now);
@@ -54,6 +63,11 @@ impl Workers {
         }
         let _ = started.await;
         worker
+    }
+
+    /// Whether no job is queued or running.
+    pub fn are_idle(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).unfinished == 0
     }
 
     fn change<T>(&self, tell: impl FnOnce(&mut State, Duration) -> T) -> T {
@@ -90,6 +104,7 @@ impl Workers {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.workers.change(|state, _| {
+            state.unfinished -= 1;
             state.queued.remove(&self.id);
             state.scheduler.remove(self.id);
         });

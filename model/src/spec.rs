@@ -38,6 +38,7 @@ pub struct Limits {
     pub cpus: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub pids: u32,
+    pub disk_bytes: Option<u64>,
 }
 
 /// What a command gets unless it, or its session, says otherwise.

@@ -25,6 +25,12 @@ pub struct Serve {
     /// How much they may be expected to write between them; a larger one runs alone [default: 1G]
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     checkpoint_bytes: Option<u64>,
+    /// Keep sandboxes that are likely to be restored, forked or created ready, in this much memory
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = units::bytes)]
+    standby_memory: u64,
+    /// Bring all memory back before a restored sandbox runs, however large it is
+    #[arg(long)]
+    eager_restore: bool,
     /// The first size of the btrfs image, if the state directory is not on btrfs [default: 4G]
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     pool_size: Option<u64>,
@@ -72,21 +78,22 @@ impl Serve {
             without_hooks: self.without_hook,
             audit_share: self.audit,
             resolvers: self.dns,
+            eager_restore: self.eager_restore,
             insecure_registries: self.insecure_registry,
             layer_cache_bytes: self.layer_cache,
         };
         let engine = Engine::open(state_dir, config)?;
         let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
-        let served = runtime.block_on(serve(engine));
+        let served = runtime.block_on(serve(engine, self.standby_memory));
         // The next start finishes or undoes whatever this cuts short.
         runtime.shutdown_background();
         served
     }
 }
 
-async fn serve(engine: Engine) -> Result<()> {
+async fn serve(engine: Engine, standby_bytes: u64) -> Result<()> {
     let catalog = Sqlite::open(&engine.store.state.catalog()).await?;
-    let coordinator = Coordinator::start(engine, Box::new(catalog)).await?;
+    let coordinator = Coordinator::start(engine, Box::new(catalog), standby_bytes).await?;
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let stop = async {

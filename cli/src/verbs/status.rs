@@ -1,4 +1,5 @@
 use anyhow::Result;
+use indicatif::HumanBytes;
 use serde_json::json;
 use turnpoint_proto::v1::StatusRequest;
 
@@ -24,6 +25,9 @@ impl Status {
                 "running": status.running,
                 "asleep": status.asleep,
                 "drained": status.drained,
+                "standbys": status.standbys,
+                "standby_bytes": status.standby_bytes,
+                "standbys_used": status.standbys_used,
                 "hooks": status.hooks,
                 "missing_hooks": status.missing_hooks,
                 "counters": {
@@ -44,6 +48,11 @@ impl Status {
             "sandboxes: {}, {} running, {} asleep",
             status.sandboxes, status.running, status.asleep
         ))?;
+        if status.standbys > 0 || status.standbys_used > 0 {
+            let (ready, bytes, used) =
+                (status.standbys, HumanBytes(status.standby_bytes), status.standbys_used);
+            output::line(&format!("standbys: {ready} ready in {bytes}, {used} used"))?;
+        }
         if status.drained {
             output::line("drained: none may start or wake until `turnpoint drain --cancel`")?;
         }

@@ -79,7 +79,11 @@ impl Turnpoint for Service {
             let is_one = |slot: &&Slot| matches!(slot, Slot::Ready(it) if counts(&it.run()));
             slots.values().filter(is_one).count() as u32
         };
+        let (standbys, standby_bytes, standbys_used) = self.0.standbys.counts();
         Ok(Response::new(v1::StatusResponse {
+            standbys,
+            standby_bytes,
+            standbys_used,
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             sandboxes: slots.len() as u32,

@@ -97,8 +97,8 @@ fn network(Network { outbound, allow, deny, ports }: Network) -> v1::Network {
     v1::Network { outbound, allow, deny, ports: ports.collect() }
 }
 
-fn limits(Limits { cpus, memory_bytes, pids }: Limits) -> v1::Limits {
-    v1::Limits { cpus, memory_bytes, pids: Some(pids) }
+fn limits(Limits { cpus, memory_bytes, pids, disk_bytes }: Limits) -> v1::Limits {
+    v1::Limits { cpus, memory_bytes, pids: Some(pids), disk_bytes }
 }
 
 pub fn restored(restored: Restored, to: Turn) -> v1::RestoreResponse {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use tokio::net::TcpListener;
 use turnpoint_catalog::{Answer, Birth, Checkpoint, Key, Lease, SandboxRecord, Scope, unix_ms};
-use turnpoint_engine::{Origin, Progress, Recipe, Shares, random};
+use turnpoint_engine::{Origin, Plan, Progress, Recipe, Shares, random};
 use turnpoint_model::{
     AgentId, Changes, Entry, Epoch, JournalPosition, MANIFEST_FORMAT, Manifest, Name, Rule,
     SandboxId, SavedState, Spec, TurnNumber, Verdict,
@@ -15,7 +15,8 @@ use crate::{
     Coordinator, Error, Result, network,
     requests::{Claim, Stamp},
     run::Run,
-    sandbox::{Sandbox, plan},
+    sandbox::{Sandbox, plan, random_id_base},
+    standbys::{Reason, Start},
     to_the_end,
     turns::Board,
 };
@@ -25,7 +26,7 @@ const FIRST_EPOCH: Epoch = Epoch(1);
 
 /// What a new sandbox is made from.
 struct Seed {
-    spec: Spec,
+    first: Start,
     listeners: Vec<TcpListener>,
     manifest: Manifest,
     /// The sandbox that has the blobs which the manifest names.
@@ -52,34 +53,21 @@ impl Coordinator {
             (spec.hostname, spec.id_base) = (name.to_string(), random_id_base());
             let reservation = this.registry.reserve(&name, &spec, progress.clone())?;
             let listeners = network::bind(&mut spec).await?;
-            let state = SavedState::of_files(random().into());
-            let (tenant, snapshot) = (this.tenant.clone(), state.snapshot);
             let (Origin::Tree(rootfs) | Origin::Image { reference: rootfs, .. }) = &recipe.origin;
             let entry = Entry::Created { rootfs: rootfs.clone() };
             this.keep_reserve().await;
-            let made = async {
-                let spec = this
-                    .engine(move |engine| {
-                        engine.make_root(&tenant, &recipe, spec, snapshot, &progress)
-                    })
-                    .await?;
-                let manifest = Manifest {
-                    format: MANIFEST_FORMAT,
-                    turn: FIRST_TURN,
-                    parent: None,
-                    state: state.clone(),
-                    agents: Default::default(),
-                    journal_position: JournalPosition(0),
-                    rule: Rule::Created,
-                };
-                this.bear(
-                    &name,
-                    Seed { spec, listeners, manifest, lender: None, entry, start },
-                    &claim,
-                )
-                .await
+            let (first, state) = this.first_files(recipe, spec, progress).await?;
+            let manifest = Manifest {
+                format: MANIFEST_FORMAT,
+                turn: FIRST_TURN,
+                parent: None,
+                state: state.clone(),
+                agents: Default::default(),
+                journal_position: JournalPosition(0),
+                rule: Rule::Created,
             };
-            let made = made.await;
+            let seed = Seed { first, listeners, manifest, lender: None, entry, start };
+            let made = this.bear(&name, seed, &claim).await;
             match &made {
                 Ok(sandbox) => reservation.fill(sandbox.clone()),
                 Err(_) => this.release(state.parts()).await,
@@ -87,6 +75,49 @@ impl Coordinator {
             made
         })
         .await
+    }
+
+    /// Makes the snapshot of turn 0, and says how to start on it.
+    async fn first_files(
+        self: &Arc<Self>,
+        recipe: Recipe,
+        spec: Spec,
+        progress: Arc<Progress>,
+    ) -> Result<(Start, SavedState)> {
+        let (mut plan, this) = (self.first_plan(spec), self.clone());
+        let is_kept = self.standbys.can_serve(&plan);
+        let made = self.engine(move |engine| {
+            let base = engine.import(&plan.tenant, &recipe, &mut plan.spec, &progress)?;
+            let (reason, imported) =
+                (Reason::Fresh(base.digest), SavedState::of_files(base.snapshot));
+            let (mut first, mut state) =
+                (this.standbys.start(reason, plan, &imported), imported.clone());
+            let (standby, mut made) = (first.standby.map(|_| first.plan.instance), Ok(()));
+            // The pool and a sandbox must not share a snapshot, since only the catalog counts users.
+            if is_kept || !recipe.is_plain(&first.plan.spec) {
+                state.snapshot = random().into();
+                let spec = &mut first.plan.spec;
+                made = engine.make_root(&recipe, spec, (base, standby), state.snapshot, &progress);
+            }
+            Ok((made, first, state, reason, imported))
+        });
+        let (made, first, state, reason, imported) = made.await?;
+        if made.is_ok() && is_kept {
+            let spec = Spec { id_base: random_id_base(), ..first.plan.spec.clone() };
+            self.standbys.wish(reason, self.first_plan(spec), &imported);
+        } else if state != imported {
+            self.release(imported.parts()).await;
+        }
+        if let Err(error) = made {
+            self.discard(first.plan.instance).await;
+            self.release(state.parts()).await;
+            return Err(error.into());
+        }
+        Ok((first, state))
+    }
+
+    fn first_plan(&self, spec: Spec) -> Plan {
+        plan(&Key { tenant: self.tenant.clone(), id: random().into() }, random().into(), spec)
     }
 
     pub(crate) async fn fork(
@@ -138,9 +169,14 @@ impl Coordinator {
                 rule,
                 ..from
             };
+            let state = manifest.state.clone();
+            let first = this.standbys.start(Reason::Chosen, this.first_plan(spec), &state);
             let seed =
-                Seed { spec, listeners, manifest, lender: Some(source.key.id), entry, start };
+                Seed { first, listeners, manifest, lender: Some(source.key.id), entry, start };
             let sandbox = this.bear(&name, seed, &claim).await?;
+            if !source.run().is_asleep() {
+                this.standbys.wish(Reason::Chosen, source.new_plan(), &state);
+            }
             reservation.fill(sandbox.clone());
             Ok(Restored::afresh(sandbox, agent_state, files_only))
         });
@@ -160,14 +196,15 @@ impl Coordinator {
         seed: Seed,
         claim: &Claim,
     ) -> Result<Arc<Sandbox>> {
+        let Plan { tenant, sandbox: id, instance, spec } = seed.first.plan.clone();
         let record = SandboxRecord {
-            key: Key { tenant: self.tenant.clone(), id: random().into() },
+            key: Key { tenant, id },
             name: name.clone(),
-            spec: seed.spec.clone(),
+            spec,
             created_unix_ms: unix_ms(),
             epoch: FIRST_EPOCH,
             head: FIRST_TURN,
-            instance: random().into(),
+            instance,
             running: true,
             asleep: false,
         };
@@ -190,17 +227,15 @@ impl Coordinator {
         seed: Seed,
         claim: &Claim,
     ) -> Result<Arc<Sandbox>> {
-        let Seed { spec, listeners, manifest, lender, entry, start } = seed;
-        let (plan, from) = (plan(&record.key, record.instance, spec), manifest.clone());
-        let instance = self.engine(move |engine| {
-            let blobs = engine.store.blobs(plan.sandbox);
+        let Seed { first, listeners, manifest, lender, entry, start } = seed;
+        let (id, from) = (record.key.id, manifest.clone());
+        let lent = self.engine(move |engine| {
+            let blobs = engine.store.blobs(id);
             blobs.create()?;
-            lender
-                .map(|lender| engine.store.blobs(lender).share(from.blobs(), &blobs))
-                .transpose()?;
-            engine.runtime.launch(&plan, &from.state)
+            lender.map_or(Ok(()), |lender| engine.store.blobs(lender).share(from.blobs(), &blobs))
         });
-        let instance = instance.await?;
+        lent.await?;
+        let instance = self.launch(first, manifest.state.clone()).await?;
         let resumed = resumed(&*instance, &manifest).await?;
         let checkpoint_ms = start.elapsed().as_secs_f64() * 1e3;
         let checkpoint = Checkpoint {
@@ -221,9 +256,4 @@ impl Coordinator {
         sandbox.with_shares(Shares::look).await;
         Ok(sandbox)
     }
-}
-
-/// One of 16,384 ranges of ids that start at 2^30, above those that distributions hand out.
-fn random_id_base() -> u32 {
-    (1 << 30) + (u32::from(u16::from_ne_bytes(random()) >> 2) << 16)
 }

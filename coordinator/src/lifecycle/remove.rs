@@ -72,6 +72,7 @@ impl Coordinator {
             let forget = || this.catalog.remove_sandbox(&sandbox.key, claim.ticket());
             let parts = this.making_room(forget).await?;
             run.supersede();
+            this.standbys.forget(sandbox.key.id);
             sandbox.close_ports().await;
             this.registry.remove(&name);
             this.discard(instance).await;

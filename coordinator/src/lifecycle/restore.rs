@@ -19,6 +19,7 @@ use crate::{
     requests::{Claim, Stamp},
     run::Run,
     sandbox::Sandbox,
+    standbys::Reason,
     to_the_end,
     turns::{Board, child_of},
 };
@@ -126,11 +127,17 @@ impl Coordinator {
         chosen: &Chosen,
         asker: Option<(AgentId, &Claim)>,
     ) -> Result<Told> {
-        let (old, id) = (sandbox.run().instance, InstanceId::from(random()));
-        let (plan, state) = (sandbox.plan(id), chosen.manifest.state.clone());
-        let instance = self.engine(move |engine| engine.runtime.launch(&plan, &state)).await?;
+        let (old, state) = (sandbox.run(), &chosen.manifest.state);
+        let is_rewind = asker.is_some() && !old.is_recovering();
+        let start = self.standbys.start(Reason::Chosen, sandbox.new_plan(), state);
+        let id = start.plan.instance;
+        let instance = self.launch(start, state.clone()).await?;
         let swapped = self.swap(sandbox, (id, instance), chosen, asker).await;
-        self.discard(if swapped.is_ok() { old } else { id }).await;
+        self.discard(if swapped.is_ok() { old.instance } else { id }).await;
+        if swapped.is_ok() {
+            let reason = if is_rewind { Reason::Chosen } else { Reason::Head };
+            self.standbys.wish(reason, sandbox.new_plan(), state);
+        }
         swapped.inspect(|_| tracing::info!(sandbox = %sandbox.name, turn = %chosen.manifest.turn, "a sandbox was restored"))
     }
 

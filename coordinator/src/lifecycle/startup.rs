@@ -15,6 +15,7 @@ use crate::{
     Coordinator, Error, Result,
     run::Run,
     sandbox::{Sandbox, plan},
+    standbys::{self, Standbys},
     turns::{AgentState, Board, Gate, Standing},
 };
 
@@ -24,13 +25,18 @@ const RECOVERIES_AT_ONCE: usize = 8;
 const INTERRUPTED: &str = "the daemon stopped before it was saved";
 
 impl Coordinator {
-    pub async fn start(engine: Engine, catalog: Box<dyn Catalog>) -> Result<Arc<Self>> {
+    pub async fn start(
+        engine: Engine,
+        catalog: Box<dyn Catalog>,
+        standby_bytes: u64,
+    ) -> Result<Arc<Self>> {
         let this = Arc::new(Self {
             engine,
             catalog,
             tenant: Tenant::default(),
             registry: Default::default(),
             requests: Default::default(),
+            standbys: Standbys::new(standby_bytes),
             drained: Default::default(),
             recovery_slots: Semaphore::new(RECOVERIES_AT_ONCE),
         });
@@ -46,6 +52,9 @@ impl Coordinator {
         }
         tokio::spawn(keep_headroom(Arc::downgrade(&this)));
         tokio::spawn(remove_expired(Arc::downgrade(&this)));
+        if standby_bytes > 0 {
+            tokio::spawn(standbys::keep(Arc::downgrade(&this)));
+        }
         Ok(this)
     }
 

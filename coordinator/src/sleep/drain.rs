@@ -26,6 +26,7 @@ impl Coordinator {
     /// A sandbox that is being made has no unsaved work, and no call can give it any.
     pub(crate) async fn drain(self: &Arc<Self>) -> Result<Vec<(Name, Option<Error>)>> {
         self.drained.store(true, Ordering::SeqCst);
+        self.standbys.clear();
         let this = self.clone();
         to_the_end(async move {
             let mut queue = Vec::new();

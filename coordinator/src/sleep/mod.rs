@@ -84,6 +84,7 @@ impl Coordinator {
             return Err(error);
         }
         run.fall_asleep();
+        self.standbys.forget(id);
         drop(worker);
         self.discard(run.instance).await;
         drop(stillness);

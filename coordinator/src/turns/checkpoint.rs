@@ -15,7 +15,7 @@ use turnpoint_model::{
 use turnpoint_scheduler::Cost;
 
 use super::{Board, Habits};
-use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox};
+use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox, standbys::Reason};
 
 const SECOND_CHANCES_MS: [u64; 4] = [5, 20, 100, 400];
 
@@ -49,10 +49,12 @@ impl Coordinator {
         // The next turn must not remove a shared file before its name is known.
         sandbox.with_shares(Shares::look).await;
         let wish = run.board.borrow().wishes.get(&turn).copied().unwrap_or_default();
+        let standby = sandbox.new_plan();
         let Sandbox { habits, untidy, name: sandbox, .. } = &*sandbox;
         match self.save(&Saving { run: &run, habits, agent: &agent, turn, start, wish }).await {
             Ok(Checkpoint { manifest, checkpoint_ms, frozen_ms, .. }) => {
                 let (verdict, rule) = (manifest.rule.verdict(), manifest.rule.name());
+                self.standbys.wish(Reason::Head, standby, &manifest.state);
                 *run.last_committed.lock().await = Some(manifest);
                 run.board.send_modify(|board| board.commit(turn));
                 untidy.notify_one();

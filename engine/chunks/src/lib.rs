@@ -11,6 +11,7 @@
 
 mod choice;
 mod hints;
+mod open;
 mod pack;
 mod packing;
 mod recipe;
@@ -27,10 +28,11 @@ use std::{
 
 use turnpoint_model::{Digest, Image, ImageId, Tenant};
 
+pub use crate::open::{FileId, OpenImage};
 use crate::{hints::Hints, recipe::Recipe};
 
 /// A page. Only a file's last chunk is shorter.
-const CHUNK_BYTES: usize = 4096;
+pub const CHUNK_BYTES: usize = 4096;
 
 /// Of a chunk's content.
 type Hash = [u8; 32];
@@ -88,12 +90,33 @@ impl Chunks {
 
     /// Writes an image's files into an empty folder. Every chunk is checked before it is written.
     pub fn unpack(&self, image: Image, to: &Path) -> Result<(), Error> {
-        unpacking::unpack(&self.folder(image.id), image.digest, Some(to))
+        self.unpack_except(image, to, |_, _| false).map(drop)
+    }
+
+    /// `leave` is given each file's name and rough size. Returns whether it left any out.
+    pub fn unpack_except(
+        &self,
+        image: Image,
+        to: &Path,
+        leave: impl Fn(&str, u64) -> bool,
+    ) -> Result<bool, Error> {
+        let folder = self.folder(image.id);
+        let mut recipe = Recipe::read(&folder, image.digest)?;
+        let all = recipe.files.len();
+        recipe.files.retain(|file| !leave(&file.name, file.bytes()));
+        unpacking::unpack(&folder, &recipe, Some(to)).map(|()| recipe.files.len() < all)
+    }
+
+    /// Roughly, when unpacked.
+    pub fn bytes(&self, image: Image) -> Result<u64, Error> {
+        let recipe = Recipe::read(&self.folder(image.id), image.digest)?;
+        Ok(recipe.files.iter().map(recipe::File::bytes).sum())
     }
 
     /// Fails as [`unpack`](Self::unpack) would.
     pub fn check(&self, image: Image) -> Result<(), Error> {
-        unpacking::unpack(&self.folder(image.id), image.digest, None)
+        let folder = self.folder(image.id);
+        unpacking::unpack(&folder, &Recipe::read(&folder, image.digest)?, None)
     }
 
     pub fn folder(&self, image: ImageId) -> PathBuf {

@@ -13,7 +13,7 @@ use std::{fs, io, path::Path};
 use serde::{Deserialize, Serialize};
 use turnpoint_model::Digest;
 
-use crate::{Error, unreadable};
+use crate::{CHUNK_BYTES, Error, unreadable};
 
 pub const NAME: &str = "recipe";
 pub const FORMAT: u32 = 1;
@@ -54,6 +54,11 @@ impl From<Run> for [usize; 3] {
 }
 
 impl File {
+    /// Rounded up to whole chunks.
+    pub fn bytes(&self) -> u64 {
+        self.runs.iter().map(|run| (run.count * CHUNK_BYTES) as u64).sum()
+    }
+
     pub fn append(&mut self, pack: usize, chunk: usize) {
         match self.runs.last_mut() {
             Some(run) if (run.pack, run.first + run.count) == (pack, chunk) => run.count += 1,

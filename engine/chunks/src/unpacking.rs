@@ -9,8 +9,6 @@ use std::{
     thread,
 };
 
-use turnpoint_model::Digest;
-
 use crate::{
     CHUNK_BYTES, Error,
     pack::{Pack, Reader},
@@ -29,8 +27,7 @@ struct Piece<'a> {
 }
 
 /// With no `to`, it only reads.
-pub fn unpack(image: &Path, digest: Digest, to: Option<&Path>) -> Result<(), Error> {
-    let recipe = Recipe::read(image, digest)?;
+pub fn unpack(image: &Path, recipe: &Recipe, to: Option<&Path>) -> Result<(), Error> {
     let packs = recipe.packs.iter().map(|&name| Pack::open(image, name));
     let packs = packs.collect::<Result<Vec<_>, _>>()?;
     if let Some(to) = to {

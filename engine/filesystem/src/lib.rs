@@ -15,7 +15,9 @@ use std::{
     sync::atomic::AtomicU64,
 };
 
-use turnpoint_model::{HeldFile, Inode, InstanceId, PathChange, SnapshotId, Tenant};
+use turnpoint_model::{
+    Digest, HeldFile, Inode, InstanceId, PathChange, SandboxId, SnapshotId, Tenant,
+};
 
 pub use crate::{
     btrfs::{Btrfs, PoolOptions, is_btrfs, purge},
@@ -72,14 +74,15 @@ pub struct Diff {
 /// A filesystem that can snapshot and clone trees, and tell by itself what changed in them.
 pub trait Filesystem: Send + Sync {
     /// Makes snapshot `to` hold a directory or tar archive, made ready to be a sandbox's root. A
-    /// source that is unchanged since this tenant last imported it is not copied again.
+    /// source that is unchanged since this tenant last imported it is not copied again, and has the
+    /// same digest as then.
     fn import(
         &self,
         tenant: &Tenant,
         source: &Path,
         to: SnapshotId,
         progress: &Progress,
-    ) -> Result<()>;
+    ) -> Result<Digest>;
 
     /// The same for a tree that `fill` builds from layers, unless one with that `identity` is cached.
     fn import_layers(
@@ -104,6 +107,13 @@ pub trait Filesystem: Send + Sync {
 
     /// Finds a tree that exists already.
     fn tree(&self, instance: InstanceId) -> Result<Tree>;
+
+    /// Puts a tree under its sandbox's quota, which covers all that the sandbox has written and
+    /// that is still kept anywhere.
+    fn limit(&self, tree: InstanceId, sandbox: SandboxId, bytes: u64) -> Result<()>;
+
+    /// Has the space of what was removed come back soon.
+    fn start_reclaiming(&self) -> Result<()>;
 
     /// Writes out what is buffered, so that a snapshot just after has little to wait for.
     fn flush(&self, instance: InstanceId) -> Result<()>;

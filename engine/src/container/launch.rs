@@ -23,8 +23,15 @@ use crate::{Context, Error, Plan, Result, Runtime, Shim, shim::Dialogue};
 pub const SHIM_VERB: &str = "shim";
 
 impl Containers {
+    /// Lets an instance that has been spawned run.
     pub(super) fn start(&self, plan: &Plan, from: &SavedState) -> Result<Container> {
-        let (mut container, notes) = self.spawn(plan, from)?;
+        let (mut container, directory) =
+            (self.attach(plan)?, self.store.state.instance(plan.instance));
+        if let Some(bytes) = plan.spec.limits.disk_bytes {
+            // Only now, since a restore makes files, and must work though the quota is spent.
+            self.store.files.limit(plan.instance, plan.sandbox, bytes)?;
+        }
+        let notes = from.image.map(|_| Notes::read(&directory));
         let mut sampling = Sampling::new(self.audit_share);
         let is_audited = sampling.is_drawn || from.fingerprints.is_some();
         // A fresh init runs nothing, so only a restored container has to be frozen to be tracked.
@@ -37,8 +44,8 @@ impl Containers {
             Some(frozen) if is_audited => container.fingerprint(frozen)?.ok(),
             _ => None,
         };
-        let notes = notes.unwrap_or(Notes { pristine: findings.inherited(), waits: None });
-        notes.write(&self.store.state.instance(plan.instance))?;
+        let fresh = Notes { pristine: findings.inherited(), waits: None };
+        let notes = notes.map_or_else(|| fresh.write(&directory).map(|()| fresh), Ok)?;
         findings.waits = notes.waits;
         tracking.tracker.reset(&mut findings, true).context("track the sandbox")?;
         if let Some(mut frozen) = frozen {
@@ -64,7 +71,8 @@ impl Containers {
 
     /// The copy is killed while it is still frozen.
     pub(super) fn rehearse(&self, plan: &Plan, from: &SavedState) -> Result<Comparison> {
-        let (container, _) = self.spawn(plan, from)?;
+        self.spawn(plan, from, self.restores_lazily)?;
+        let container = self.attach(plan)?;
         let mut frozen = freeze(&container.shim)?;
         let (start, restored) = (Instant::now(), container.fingerprint(&mut frozen));
         self.kill(plan.instance)?;
@@ -72,14 +80,17 @@ impl Containers {
         compared.ok_or_else(|| Error::Shim("its fingerprint is from another version".into()))
     }
 
-    /// With an image, the container is left frozen, and that image's notes are returned.
-    fn spawn(&self, plan: &Plan, from: &SavedState) -> Result<(Container, Option<Notes>)> {
+    /// With an image, the container is left frozen.
+    pub(super) fn spawn(&self, plan: &Plan, from: &SavedState, lazily: bool) -> Result<()> {
         let (state, files) = (&self.store.state, &self.store.files);
         self.store.check_snapshot(from.snapshot)?;
         let ledger = ledger::load(from, &self.store.blobs(plan.sandbox))?;
         let directory = state.instance(plan.instance);
         fs::create_dir(&directory).context("make a folder for the instance")?;
-        let unpacked = from.image.map(|it| self.store.images.unpack(it, &directory)).transpose()?;
+        let unpack = |image| self.store.images.unpack(image, &directory, lazily);
+        let mut unpacked = from.image.map(unpack).transpose()?;
+        let stored = unpacked.as_mut().and_then(|it| it.stored.take());
+        let is_lazy = stored.is_some();
         let image = unpacked.as_ref().map(|it| it.path.clone());
         let tree = files.clone_tree(from.snapshot, plan.instance)?;
         // A process image fits only the very init that it was dumped from.
@@ -88,9 +99,9 @@ impl Containers {
             Some(image) => share_init(image, &directory)?,
             None => fs::write(init, turnpoint_shim::INIT).context("write the sandbox's init")?,
         }
-        let notes = image.as_deref().map(Notes::read);
+        image.iter().try_for_each(|image| Notes::read(image).write(&directory))?;
         let (limits, shares) = (plan.spec.limits, plan.spec.shares.iter().cloned());
-        spawn_shim(&Launch {
+        let spawned = spawn_shim(&Launch {
             directory,
             tree: tree.path,
             cgroup: self.cgroup_name(plan.instance),
@@ -101,6 +112,7 @@ impl Containers {
             memory_bytes: limits.memory_bytes,
             pids: limits.pids,
             image,
+            stored,
             ledger,
             network: plan.spec.network.clone().map(|it| Network {
                 outbound: it.outbound,
@@ -112,9 +124,12 @@ impl Containers {
                 .map(|it| Share { host: it.host, path: it.path, read_only: it.read_only })
                 .collect(),
             owner: (plan.spec.owner.user, plan.spec.owner.group),
-        })?;
-        unpacked.map(|it| it.finish()).transpose()?;
-        Ok((self.attach(plan)?, notes))
+        });
+        if let (Err(error), true) = (&spawned, is_lazy) {
+            tracing::warn!(sandbox = %plan.sandbox, %error, "a lazy restore is tried again, eagerly");
+            return self.discard(plan.instance).and_then(|()| self.spawn(plan, from, false));
+        }
+        spawned.and_then(|()| unpacked.map_or(Ok(()), |it| it.finish()))
     }
 
     /// Finds a running instance. All that it has done so far is unseen.

@@ -24,12 +24,16 @@ use turnpoint_model::{
     Stir,
 };
 use turnpoint_shim::{Cgroup, Criu};
+use turnpoint_wire::shim::Request;
 
 use self::{audit::Sampling, draft::NewParts};
 use crate::{
     Cut, Instance, Plan, Result, Runtime, Shim, StateDir, Store,
     state_dir::{self, INSTANCES},
 };
+
+/// What a shim, an init and their namespaces take, with some to spare.
+const IDLE_BYTES: u64 = 8 << 20;
 
 pub struct Containers {
     pub store: Arc<Store>,
@@ -38,6 +42,7 @@ pub struct Containers {
     /// Of verdicts, how many the oracle judges.
     pub audit_share: f64,
     pub resolvers: Vec<std::net::SocketAddr>,
+    pub restores_lazily: bool,
 }
 
 struct Container {
@@ -86,16 +91,41 @@ impl Containers {
     fn cgroup_name(&self, instance: InstanceId) -> String {
         format!("{}{instance}", self.store.state.cgroup_prefix())
     }
+
+    fn or_discard<T>(&self, plan: &Plan, launched: Result<T>) -> Result<T> {
+        launched.inspect_err(|_| {
+            if let Err(error) = self.discard(plan.instance) {
+                tracing::warn!(instance = %plan.instance, %error, "a failed launch was not cleaned up");
+            }
+        })
+    }
 }
 
 impl Runtime for Containers {
     fn launch(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>> {
-        let launched = self.start(plan, from).inspect_err(|_| {
-            if let Err(error) = self.discard(plan.instance) {
-                tracing::warn!(instance = %plan.instance, %error, "a failed launch was not cleaned up");
+        let launched =
+            self.spawn(plan, from, self.restores_lazily).and_then(|()| self.start(plan, from));
+        Ok(Arc::new(self.or_discard(plan, launched)?))
+    }
+
+    fn standby_bytes(&self, from: &SavedState) -> Result<u64> {
+        Ok(IDLE_BYTES + from.image.map_or(Ok(0), |image| self.store.images.bytes(image))?)
+    }
+
+    fn stand_by(&self, plan: &Plan, from: &SavedState) -> Result<()> {
+        self.or_discard(plan, self.spawn(plan, from, false))
+    }
+
+    fn call_up(&self, plan: &Plan, from: &SavedState, renamed: bool) -> Result<Arc<dyn Instance>> {
+        let started = || {
+            self.store.check_snapshot(from.snapshot)?;
+            if renamed {
+                let shim = Shim::in_directory(&self.store.state.instance(plan.instance))?;
+                shim.dial()?.ask(&Request::Rename { hostname: plan.spec.hostname.clone() })?;
             }
-        });
-        Ok(Arc::new(launched?))
+            self.start(plan, from)
+        };
+        Ok(Arc::new(self.or_discard(plan, started())?))
     }
 
     fn verify(&self, plan: &Plan, from: &SavedState) -> Result<Comparison> {

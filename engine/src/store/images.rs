@@ -17,8 +17,12 @@ use rustix::mount::{
 };
 use turnpoint_chunks::{Chunks, Packed};
 use turnpoint_model::{Image, ImageId, Tenant};
+use turnpoint_wire::shim::{EAGER_NAME, Stored};
 
 use crate::{Context, Error, Result, state_dir::remove};
+
+/// A process with less memory is restored at once.
+const LAZY_BYTES: u64 = 24 << 20;
 
 pub struct Images {
     chunks: Chunks,
@@ -31,6 +35,8 @@ pub struct Unpacked {
     pub path: PathBuf,
     /// A tmpfs that is mounted nowhere, and so goes with this.
     memory: Option<OwnedFd>,
+    /// Set if files were left for a lazy restore.
+    pub stored: Option<Stored>,
 }
 
 impl Images {
@@ -50,13 +56,26 @@ impl Images {
     }
 
     /// Into an instance's folder; or into memory, since a full disk must not block the way back.
-    pub fn unpack(&self, image: Image, instance: &Path) -> Result<Unpacked> {
-        let fill = |copy: io::Result<Unpacked>| {
+    pub fn unpack(&self, image: Image, instance: &Path, lazily: bool) -> Result<Unpacked> {
+        let folder = self.chunks.folder(image.id);
+        let lazily =
+            lazily && !self.is_known_damaged(image.id) && !folder.join(EAGER_NAME).exists();
+        let can_wait =
+            |name: &str, bytes| lazily && name.starts_with("pages-") && bytes >= LAZY_BYTES;
+        let fill = |copy: io::Result<Unpacked>| -> Result<Unpacked> {
             let copy = copy.context("make a folder for the process image")?;
-            self.blame(image.id, self.chunks.unpack(image, &copy.path)).map(|()| copy)
+            let is_lazy =
+                self.blame(image.id, self.chunks.unpack_except(image, &copy.path, can_wait))?;
+            let stored = is_lazy
+                .then(|| Stored { folder: folder.clone(), digest: image.digest.to_string() });
+            Ok(Unpacked { stored, ..copy })
         };
         let path = instance.join("image");
-        match fill(make_folder(&path).map(|()| Unpacked { path: path.clone(), memory: None })) {
+        match fill(make_folder(&path).map(|()| Unpacked {
+            path: path.clone(),
+            memory: None,
+            stored: None,
+        })) {
             Err(error) if error.is_no_space() => {
                 remove(&path).and_then(|()| fill(Unpacked::in_memory()))
             }
@@ -68,6 +87,10 @@ impl Images {
         self.blame(image.id, self.chunks.check(image))
     }
 
+    pub fn bytes(&self, image: Image) -> Result<u64> {
+        self.blame(image.id, self.chunks.bytes(image))
+    }
+
     pub fn is_known_damaged(&self, image: ImageId) -> bool {
         self.damaged().contains(&image)
     }
@@ -77,11 +100,11 @@ impl Images {
         remove(&self.chunks.folder(image))
     }
 
-    fn blame(
+    fn blame<T>(
         &self,
         id: ImageId,
-        read: std::result::Result<(), turnpoint_chunks::Error>,
-    ) -> Result<()> {
+        read: std::result::Result<T, turnpoint_chunks::Error>,
+    ) -> Result<T> {
         use turnpoint_chunks::Error::{Damaged, Io, Newer};
 
         let image = format!("the process image {}", self.chunks.folder(id).display());
@@ -107,7 +130,7 @@ impl Unpacked {
         fsconfig_create(&tmpfs)?;
         let root = fsmount(&tmpfs, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
         let path = format!("/proc/{}/fd/{}", std::process::id(), root.as_raw_fd());
-        Ok(Self { path: path.into(), memory: Some(root) })
+        Ok(Self { path: path.into(), memory: Some(root), stored: None })
     }
 
     /// Call once it has been restored from, and before anything runs.

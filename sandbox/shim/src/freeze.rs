@@ -30,7 +30,10 @@ impl Freezer {
         let mut from_launch = self.parked.lock().await;
         let parked = match from_launch.take() {
             Some(parked) => parked,
-            None => link.park().await?,
+            None => {
+                self.container.filled.wait().await?;
+                link.park().await?
+            }
         };
         let stepped = self.while_frozen(daemon).await;
         let cgroup = &self.container.cgroup;
@@ -66,6 +69,7 @@ impl Freezer {
 
     /// The oracle borrows settings of sockets and puts them back, so it must outlive the daemon too.
     async fn fingerprint(&self) -> Result<Reply> {
+        self.container.filled.wait().await?;
         let (container, directory) = (self.container.clone(), self.directory.clone());
         let taking = spawn_blocking(move || {
             let taken = container.fingerprint(&directory).context("take a fingerprint");

@@ -13,6 +13,7 @@ mod deputy;
 mod error;
 mod freeze;
 mod jobs;
+mod lazy;
 mod link;
 mod mend;
 mod serve;
@@ -23,6 +24,7 @@ pub use cgroup::Cgroup;
 pub use criu::Criu;
 pub use error::Error;
 use error::{Context, Result};
+pub use lazy::DEVICE as LAZY_DEVICE;
 use turnpoint_wire::{
     frame,
     shim::{Launch, Reply},

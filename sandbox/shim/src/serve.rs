@@ -149,6 +149,9 @@ impl Shim {
                 let failures = gateway.iter().flat_map(|gateway| gateway.failures());
                 Reply::NetworkFailures(failures.map(|it| (it.unix_ms, it.target, it.why)).collect())
             }
+            Request::Rename { hostname } => {
+                or_failed(self.freezer.container.rename(&hostname).map(|()| Reply::Done))
+            }
             Request::Jobs => commands.list(),
             Request::Ledger { known } => {
                 or_failed(commands.book.borrow().ledger(&known).map(Reply::Ledger))

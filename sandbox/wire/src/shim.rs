@@ -15,6 +15,8 @@ use crate::{
 pub const SOCKET_NAME: &str = "shim.sock";
 /// The copy of init, in an instance's directory and in each of its images.
 pub const INIT_NAME: &str = "init";
+/// A file in a stored image's folder, which says that a lazy restore of it went wrong.
+pub const EAGER_NAME: &str = "eager";
 /// The facts of a fingerprint, in an instance's directory.
 pub const FINGERPRINT_NAMES: [&str; 2] = ["files.facts", "processes.facts"];
 
@@ -33,11 +35,20 @@ pub struct Launch {
     pub pids: u32,
     /// With an image, the instance is left frozen until a `Freeze` request thaws it.
     pub image: Option<PathBuf>,
+    /// Where to find the files of pages that were left out of `image`.
+    pub stored: Option<Stored>,
     pub ledger: Ledger,
     pub network: Option<Network>,
     pub shares: Vec<Share>,
     /// The user and group in the sandbox whom a shared folder's owner appears as.
     pub owner: (u32, u32),
+}
+
+/// An image in the chunk store.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stored {
+    pub folder: PathBuf,
+    pub digest: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,6 +102,10 @@ pub enum Request {
         size: TerminalSize,
     },
     Jobs,
+    /// For an instance that has run nothing yet. `Done`.
+    Rename {
+        hostname: String,
+    },
     /// `known` lists the commands and versions whose records the daemon has.
     Ledger {
         known: Vec<(u64, u64)>,

@@ -62,6 +62,9 @@ pub struct Create {
     /// The most memory it may use, such as 512M or 2G [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     memory: Option<u64>,
+    /// The most that it may write to its files, with what its checkpoints keep [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    disk: Option<u64>,
     /// The most processes and threads it may have [default: 4096]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pids: Option<u32>,
@@ -114,7 +117,12 @@ impl Create {
             lifetime_ms: self.expire,
             sleep_after_ms: self.sleep_after,
             retention: self.retention.given(),
-            limits: Some(Limits { cpus: self.cpus, memory_bytes: self.memory, pids: self.pids }),
+            limits: Some(Limits {
+                cpus: self.cpus,
+                memory_bytes: self.memory,
+                pids: self.pids,
+                disk_bytes: self.disk,
+            }),
             policy: Some(Policy {
                 manual_recovery: self.manual_recovery,
                 accept_files_only: self.accept_files_only,

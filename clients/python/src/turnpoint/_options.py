@@ -55,6 +55,7 @@ class CreateOptions(Address, total=False):
     max_history_bytes: int
     cpus: float
     memory_bytes: int
+    disk_bytes: int
     pids: int
     ignore: Sequence[str]
     manual_recovery: bool
@@ -135,6 +136,7 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
         limits=pb.Limits(
             cpus=options.get("cpus"),
             memory_bytes=options.get("memory_bytes"),
+            disk_bytes=options.get("disk_bytes"),
             pids=options.get("pids"),
         ),
         ignored=_many(options.get("ignore", ())),

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 const DEFAULT_PIDS: u32 = 4096;
 const CPUS: RangeInclusive<f64> = 0.01..=8192.0;
-const MEMORY_BYTES: RangeInclusive<u64> = 8 << 20..=1 << 60;
+const SIZES: RangeInclusive<u64> = 8 << 20..=1 << 60;
 /// Init and one command, up to the kernel's own ceiling.
 const PIDS: RangeInclusive<u32> = 2..=1 << 22;
 const GATE_DEADLINE_MS: RangeInclusive<u64> = 1..=7 * 24 * 3600 * 1000;
@@ -74,18 +74,21 @@ pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
 }
 
 fn limits(limits: Option<v1::Limits>) -> Result<Limits> {
-    let v1::Limits { cpus, memory_bytes, pids } = limits.unwrap_or_default();
+    let v1::Limits { cpus, memory_bytes, pids, disk_bytes } = limits.unwrap_or_default();
     let pids = pids.unwrap_or(DEFAULT_PIDS);
     require(cpus.is_none_or(|cpus| CPUS.contains(&cpus)), || {
         format!("the CPU limit must be from {} to {} cores", CPUS.start(), CPUS.end())
     })?;
-    require(memory_bytes.is_none_or(|bytes| MEMORY_BYTES.contains(&bytes)), || {
+    require(memory_bytes.is_none_or(|bytes| SIZES.contains(&bytes)), || {
         "the memory limit must be from 8 MiB to 1 EiB".into()
+    })?;
+    require(disk_bytes.is_none_or(|bytes| SIZES.contains(&bytes)), || {
+        "the disk quota must be from 8 MiB to 1 EiB".into()
     })?;
     require(PIDS.contains(&pids), || {
         format!("the process limit must be from {} to {}", PIDS.start(), PIDS.end())
     })?;
-    Ok(Limits { cpus, memory_bytes, pids })
+    Ok(Limits { cpus, memory_bytes, pids, disk_bytes })
 }
 
 fn policy(policy: Option<v1::Policy>) -> Result<Policy> {

@@ -16,6 +16,7 @@
 mod bases;
 mod diff;
 mod pool;
+mod quota;
 mod search;
 mod subvolume;
 mod write_out;
@@ -26,13 +27,14 @@ use std::{
     sync::atomic::Ordering,
 };
 
-use turnpoint_model::{Digest, HeldFile, InstanceId, SnapshotId, Tenant};
+use turnpoint_model::{Digest, HeldFile, InstanceId, SandboxId, SnapshotId, Tenant};
 
 pub use self::pool::{PoolOptions, is_btrfs, purge};
 use self::{
     bases::Bases,
     diff::Comparison,
     pool::{BASES, Pool, SNAPSHOTS, TREES},
+    quota::Quotas,
     subvolume::Subvolume,
     write_out::WriteOut,
 };
@@ -46,6 +48,7 @@ pub struct Btrfs {
     state_dir: PathBuf,
     pool: Pool,
     bases: Bases,
+    quotas: Quotas,
     write_out: WriteOut,
 }
 
@@ -57,7 +60,9 @@ impl Btrfs {
         let state_dir = state_dir.canonicalize().on("find", state_dir)?;
         let pool = Pool::open(&state_dir, options)?;
         let bases = Bases::open(pool.path.join(BASES))?;
-        Ok(Self { write_out: WriteOut::choose(&pool.path), state_dir, pool, bases })
+        let quotas = Quotas::of(&pool.path, pool.is_image())?;
+        quotas.remove_empty_groups();
+        Ok(Self { write_out: WriteOut::choose(&pool.path), state_dir, pool, bases, quotas })
     }
 
     fn snapshot_path(&self, snapshot: SnapshotId) -> PathBuf {
@@ -122,13 +127,14 @@ impl Filesystem for Btrfs {
         source: &Path,
         to: SnapshotId,
         progress: &Progress,
-    ) -> Result<()> {
+    ) -> Result<Digest> {
         let source = Source::open(source, &[&self.state_dir, &self.pool.path.join(BASES)])?;
         let fingerprint = source.fingerprint(tenant)?;
         self.import_cached(fingerprint.digest, to, progress, |root, meter| {
             fingerprint.settle();
             source.copy_to(root, meter)
-        })
+        })?;
+        Ok(fingerprint.digest)
     }
 
     fn import_layers(
@@ -165,6 +171,14 @@ impl Filesystem for Btrfs {
     fn tree(&self, instance: InstanceId) -> Result<Tree> {
         let tree = Subvolume::open(self.tree_path(instance))?;
         Ok(Tree { volume: tree.info()?.id, path: tree.path })
+    }
+
+    fn limit(&self, tree: InstanceId, sandbox: SandboxId, bytes: u64) -> Result<()> {
+        self.quotas.limit(self.tree(tree)?.volume, sandbox, bytes)
+    }
+
+    fn start_reclaiming(&self) -> Result<()> {
+        self.pool.start_reclaiming()
     }
 
     fn flush(&self, instance: InstanceId) -> Result<()> {

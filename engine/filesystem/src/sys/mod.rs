@@ -2,6 +2,7 @@
 
 pub mod btrfs;
 pub mod loop_device;
+pub mod quota;
 
 use std::{
     ffi::c_void,

@@ -105,7 +105,7 @@ impl Pool {
 
     pub fn try_import(&self, source: &Path) -> Result<SnapshotId> {
         let snapshot = new_id();
-        self.import(&Tenant::default(), source, snapshot, &Progress::default()).map(|()| snapshot)
+        self.import(&Tenant::default(), source, snapshot, &Progress::default()).map(|_| snapshot)
     }
 
     /// The message of a `BadRoot` that left nothing behind.

@@ -9,13 +9,19 @@ mod stage;
 
 use std::{
     fs::File,
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     path::Path,
     sync::{Arc, Mutex, PoisonError},
 };
 
 use libcontainer::{container::builder::ContainerBuilder, syscall::syscall::SyscallType};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::{
+    process::{Pid, PidfdFlags, pidfd_open},
+    thread::{ThreadNameSpaceType, move_into_thread_name_spaces},
+};
 use turnpoint_gateway::{Gateway, Wiring};
 use turnpoint_oracle::{Fingerprint, Target};
 use turnpoint_wire::shim::{FINGERPRINT_NAMES, Launch, Share};
@@ -26,6 +32,7 @@ use crate::{
     cgroup::Limits,
     cgroup_filters::hold_packets,
     criu::{Moment, Mount},
+    lazy::{Filled, Lazy},
     mend::{Descriptor, Supplement, Widows, tasks, terminals::Terminals},
 };
 
@@ -35,6 +42,8 @@ pub struct Container {
     pub pidfd: OwnedFd,
     pub cgroup: Cgroup,
     pub gateway: Option<Arc<Gateway>>,
+    /// Nothing may read its memory from outside before this.
+    pub filled: Filled,
     shares: Vec<Share>,
     criu: Criu,
     id_base: u32,
@@ -45,6 +54,7 @@ struct Started {
     pid: i32,
     wiring: Option<Wiring>,
     widows: Widows,
+    filled: Filled,
 }
 
 impl Container {
@@ -53,7 +63,7 @@ impl Container {
         let cgroup = Cgroup::named(&launch.cgroup)?;
         let criu = Criu::unchecked(&launch.criu);
         stage::prepare(launch)?;
-        let Started { pid, wiring, widows } = match &launch.image {
+        let Started { pid, wiring, widows, filled } = match &launch.image {
             Some(image) => restore(launch, image, &criu, &cgroup)?,
             None => start(launch, &cgroup)?,
         };
@@ -63,12 +73,34 @@ impl Container {
         let (shares, id_base) = (launch.shares.clone(), launch.id_base);
         let process = Pid::from_raw(pid).ok_or_else(|| Error::new("find init", "it has no pid"))?;
         let pidfd = pidfd_open(process, PidfdFlags::empty()).context("watch init")?;
-        Ok(Self { pid, pidfd, cgroup, gateway, shares, criu, id_base, widows: widows.into() })
+        Ok(Self {
+            pid,
+            pidfd,
+            cgroup,
+            gateway,
+            filled,
+            shares,
+            criu,
+            id_base,
+            widows: widows.into(),
+        })
     }
 
     /// Ends the restored connections whose other ends are gone.
     pub fn tell_widows(&self) {
         std::mem::take(&mut *self.widows.lock().unwrap_or_else(PoisonError::into_inner)).tell();
+    }
+
+    pub fn rename(&self, hostname: &str) -> Result<()> {
+        let rename = || {
+            move_into_thread_name_spaces(
+                self.pidfd.as_fd(),
+                ThreadNameSpaceType::HOST_NAME_AND_NIS_DOMAIN_NAME,
+            )?;
+            rustix::system::sethostname(hostname.as_bytes())
+        };
+        let renamed = std::thread::scope(|scope| scope.spawn(rename).join());
+        renamed.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).context("set the hostname")
     }
 
     pub fn connect_to_init(&self) -> std::io::Result<UnixStream> {
@@ -139,7 +171,7 @@ fn start(launch: &Launch, cgroup: &Cgroup) -> Result<Started> {
     cgroup.confine(pid.as_raw(), Limits::of(launch))?;
     let wiring = network::set_up(pid.as_raw(), launch)?;
     container.start().context("start the container")?;
-    Ok(Started { pid: pid.as_raw(), wiring, widows: Widows::default() })
+    Ok(Started { pid: pid.as_raw(), wiring, widows: Widows::default(), filled: Filled::already() })
 }
 
 fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Result<Started> {
@@ -148,6 +180,7 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
     let supplement = Supplement::load(image)?;
     supplement.shared.check(&launch.shares)?;
     supplement.fit(image, &launch.tree, &launch.shares).context("name the deleted files")?;
+    let mut lazy = launch.stored.as_ref().map(|it| Lazy::plan(it, image)).transpose()?;
     let pid =
         criu.restore(stage::ROOT, &mounts, image, &launch.directory, |moment| match moment {
             // The tree has only its root so far, and no memory or sockets yet.
@@ -157,6 +190,8 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
                 network::set_up(pid, launch).map(|made| wiring = made)
             }
             Moment::Rebuilt => {
+                let reached = lazy.iter_mut().try_for_each(|it| it.reach(&cgroup.saved()));
+                reached.context("restore memory lazily")?;
                 supplement.locks.retake(&cgroup.saved()).context("restore a file lock")
             }
             Moment::AboutToResume => cgroup.request_freeze(true).context("freeze the sandbox"),
@@ -172,9 +207,7 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
     terminals.put_back(&descriptors).context("refill a terminal")?;
     drop(held);
     supplement.apply(pid, &cgroup.saved(), &descriptors)?;
-    Ok(Started {
-        pid,
-        wiring,
-        widows: Widows::find(&descriptors).context("look at TCP connections")?,
-    })
+    let widows = Widows::find(&descriptors).context("look at TCP connections")?;
+    let filled = lazy.map_or_else(|| Ok(Filled::already()), |lazy| lazy.start(cgroup));
+    Ok(Started { pid, wiring, widows, filled: filled.context("restore memory lazily")? })
 }

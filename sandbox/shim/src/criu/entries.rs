@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-const MAGIC_BYTES: usize = 8;
+pub const MAGIC_BYTES: usize = 8;
 
 /// CRIU writes no file for an empty list.
 pub fn read<Entry: prost::Message + Default>(file: &Path) -> io::Result<Vec<Entry>> {
@@ -21,12 +21,16 @@ pub fn rewrite(
     let mut rewritten = list.get(..MAGIC_BYTES).unwrap_or_default().to_vec();
     for entry in split(list)? {
         let entry = change(entry)?.unwrap_or_else(|| entry.to_vec());
-        rewritten.extend((entry.len() as u32).to_le_bytes().into_iter().chain(entry));
+        push(&mut rewritten, &entry);
     }
     Ok(rewritten)
 }
 
-fn split(list: &[u8]) -> io::Result<Vec<&[u8]>> {
+pub fn push(list: &mut Vec<u8>, entry: &[u8]) {
+    list.extend((entry.len() as u32).to_le_bytes().iter().chain(entry));
+}
+
+pub fn split(list: &[u8]) -> io::Result<Vec<&[u8]>> {
     let (mut entries, mut rest) = (Vec::new(), list.get(MAGIC_BYTES..).unwrap_or_default());
     while let Some((length, after)) = rest.split_first_chunk() {
         let split = after.split_at_checked(u32::from_le_bytes(*length) as usize);

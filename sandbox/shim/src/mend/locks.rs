@@ -108,12 +108,12 @@ impl Lock {
             Family::Posix => libc::F_SETLK,
             Family::OpenFile => libc::F_OFD_SETLK,
             Family::Flock => {
-                return owner.call(libc::SYS_flock, [fd, (how | libc::LOCK_NB) as u64, 0]);
+                return owner.call(libc::SYS_flock, &[fd, (how | libc::LOCK_NB) as u64]).map(drop);
             }
         };
         // A `struct flock`, whose first word holds its type and `SEEK_SET`.
         let request = [kind.into(), self.start, self.length, 0].map(i64::to_ne_bytes);
         let request = owner.lend(request.as_flattened())?;
-        owner.call(libc::SYS_fcntl, [fd, command as u64, request])
+        owner.call(libc::SYS_fcntl, &[fd, command as u64, request]).map(drop)
     }
 }

@@ -14,7 +14,7 @@ mod semaphores;
 mod shared;
 pub mod tasks;
 pub mod terminals;
-mod tracee;
+pub mod tracee;
 mod widows;
 
 use std::{fs, io, path::Path};

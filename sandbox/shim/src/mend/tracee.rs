@@ -51,17 +51,30 @@ impl Tracee {
         }
     }
 
-    /// Puts a few bytes on its stack, and returns their address.
-    pub fn lend(&mut self, bytes: &[u8]) -> io::Result<u64> {
-        let address = self.resume.rsp - SCRATCH_BYTES;
-        let memory = File::options().write(true).open(format!("/proc/{}/mem", self.pid))?;
-        memory.write_all_at(bytes, address).map(|()| address)
+    /// The address of a few free bytes on its stack.
+    pub fn scratch(&self) -> u64 {
+        self.resume.rsp - SCRATCH_BYTES
     }
 
-    pub fn call(&mut self, call: i64, [rdi, rsi, rdx]: [u64; 3]) -> io::Result<()> {
+    /// Puts a few bytes there, and returns their address.
+    pub fn lend(&mut self, bytes: &[u8]) -> io::Result<u64> {
+        self.memory()?.write_all_at(bytes, self.scratch()).map(|()| self.scratch())
+    }
+
+    pub fn read_int(&self, address: u64) -> io::Result<i32> {
+        let mut bytes = [0; 4];
+        self.memory()?.read_exact_at(&mut bytes, address).map(|()| i32::from_ne_bytes(bytes))
+    }
+
+    fn memory(&self) -> io::Result<File> {
+        File::options().read(true).write(true).open(format!("/proc/{}/mem", self.pid))
+    }
+
+    pub fn call(&mut self, call: i64, arguments: &[u64]) -> io::Result<u64> {
+        let [rdi, rsi, rdx, r10] = std::array::from_fn(|at| *arguments.get(at).unwrap_or(&0));
         ptrace::setregs(
             self.pid,
-            user_regs_struct { rax: call as u64, rdi, rsi, rdx, ..self.resume },
+            user_regs_struct { rax: call as u64, rdi, rsi, rdx, r10, ..self.resume },
         )?;
         for _entry_and_exit in 0..2 {
             ptrace::syscall(self.pid, None)?;
@@ -72,7 +85,7 @@ impl Tracee {
         }
         match ptrace::getregs(self.pid)?.rax as i64 {
             errno @ -4095..0 => Err(io::Error::from_raw_os_error(-errno as i32)),
-            _ => Ok(()),
+            result => Ok(result as u64),
         }
     }
 }

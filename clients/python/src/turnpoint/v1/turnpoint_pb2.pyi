@@ -13,6 +13,7 @@ class SandboxState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     SANDBOX_STATE_RUNNING: _ClassVar[SandboxState]
     SANDBOX_STATE_CRASHED: _ClassVar[SandboxState]
     SANDBOX_STATE_RECOVERING: _ClassVar[SandboxState]
+    SANDBOX_STATE_ASLEEP: _ClassVar[SandboxState]
 
 class Verdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -54,6 +55,7 @@ SANDBOX_STATE_CREATING: SandboxState
 SANDBOX_STATE_RUNNING: SandboxState
 SANDBOX_STATE_CRASHED: SandboxState
 SANDBOX_STATE_RECOVERING: SandboxState
+SANDBOX_STATE_ASLEEP: SandboxState
 VERDICT_UNSPECIFIED: Verdict
 VERDICT_NONE: Verdict
 VERDICT_FILESYSTEM: Verdict
@@ -81,7 +83,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StatusResponse(_message.Message):
-    __slots__ = ("version", "pid", "sandboxes", "running", "hooks", "missing_hooks", "counters")
+    __slots__ = ("version", "pid", "sandboxes", "running", "hooks", "missing_hooks", "counters", "asleep", "drained", "standbys", "standby_bytes", "standbys_used")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     SANDBOXES_FIELD_NUMBER: _ClassVar[int]
@@ -89,6 +91,11 @@ class StatusResponse(_message.Message):
     HOOKS_FIELD_NUMBER: _ClassVar[int]
     MISSING_HOOKS_FIELD_NUMBER: _ClassVar[int]
     COUNTERS_FIELD_NUMBER: _ClassVar[int]
+    ASLEEP_FIELD_NUMBER: _ClassVar[int]
+    DRAINED_FIELD_NUMBER: _ClassVar[int]
+    STANDBYS_FIELD_NUMBER: _ClassVar[int]
+    STANDBY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STANDBYS_USED_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
     sandboxes: int
@@ -96,7 +103,12 @@ class StatusResponse(_message.Message):
     hooks: _containers.RepeatedScalarFieldContainer[str]
     missing_hooks: _containers.RepeatedScalarFieldContainer[str]
     counters: Counters
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., sandboxes: _Optional[int] = ..., running: _Optional[int] = ..., hooks: _Optional[_Iterable[str]] = ..., missing_hooks: _Optional[_Iterable[str]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ...) -> None: ...
+    asleep: int
+    drained: bool
+    standbys: int
+    standby_bytes: int
+    standbys_used: int
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., sandboxes: _Optional[int] = ..., running: _Optional[int] = ..., hooks: _Optional[_Iterable[str]] = ..., missing_hooks: _Optional[_Iterable[str]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., asleep: _Optional[int] = ..., drained: bool = ..., standbys: _Optional[int] = ..., standby_bytes: _Optional[int] = ..., standbys_used: _Optional[int] = ...) -> None: ...
 
 class Counters(_message.Message):
     __slots__ = ("events_lost", "limits_reached", "missed_by_probes", "verdicts_audited", "verdicts_missed", "verdicts_needless", "restores_audited", "restores_inexact", "audits_failed")
@@ -121,14 +133,26 @@ class Counters(_message.Message):
     def __init__(self, events_lost: _Optional[int] = ..., limits_reached: _Optional[int] = ..., missed_by_probes: _Optional[int] = ..., verdicts_audited: _Optional[int] = ..., verdicts_missed: _Optional[int] = ..., verdicts_needless: _Optional[int] = ..., restores_audited: _Optional[int] = ..., restores_inexact: _Optional[int] = ..., audits_failed: _Optional[int] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("cpus", "memory_bytes", "pids")
+    __slots__ = ("cpus", "memory_bytes", "pids", "disk_bytes")
     CPUS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     PIDS_FIELD_NUMBER: _ClassVar[int]
+    DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     cpus: float
     memory_bytes: int
     pids: int
-    def __init__(self, cpus: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., pids: _Optional[int] = ...) -> None: ...
+    disk_bytes: int
+    def __init__(self, cpus: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., pids: _Optional[int] = ..., disk_bytes: _Optional[int] = ...) -> None: ...
+
+class Retention(_message.Message):
+    __slots__ = ("max_checkpoints", "max_age_ms", "max_bytes")
+    MAX_CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    MAX_AGE_MS_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    max_checkpoints: int
+    max_age_ms: int
+    max_bytes: int
+    def __init__(self, max_checkpoints: _Optional[int] = ..., max_age_ms: _Optional[int] = ..., max_bytes: _Optional[int] = ...) -> None: ...
 
 class Policy(_message.Message):
     __slots__ = ("manual_recovery", "accept_files_only", "gate_deadline_ms", "fail_open", "accept_inexact")
@@ -145,7 +169,7 @@ class Policy(_message.Message):
     def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms")
+    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -173,6 +197,8 @@ class Sandbox(_message.Message):
     MOUNTS_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    RETENTION_FIELD_NUMBER: _ClassVar[int]
+    SLEEP_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: SandboxState
     epoch: int
@@ -193,7 +219,9 @@ class Sandbox(_message.Message):
     mounts: _containers.RepeatedCompositeFieldContainer[Mount]
     labels: _containers.ScalarMap[str, str]
     expires_unix_ms: int
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ...) -> None: ...
+    retention: Retention
+    sleep_after_ms: int
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("outbound", "allow", "deny", "ports")
@@ -236,7 +264,7 @@ class Mount(_message.Message):
     def __init__(self, host: _Optional[str] = ..., path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
 class CreateRequest(_message.Message):
-    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input")
+    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input", "retention", "sleep_after_ms")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -258,6 +286,8 @@ class CreateRequest(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
     RECORD_INPUT_FIELD_NUMBER: _ClassVar[int]
+    RETENTION_FIELD_NUMBER: _ClassVar[int]
+    SLEEP_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
     name: str
     rootfs: str
     limits: Limits
@@ -272,7 +302,9 @@ class CreateRequest(_message.Message):
     labels: _containers.ScalarMap[str, str]
     lifetime_ms: int
     record_input: bool
-    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ...) -> None: ...
+    retention: Retention
+    sleep_after_ms: int
+    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ...) -> None: ...
 
 class GetSandboxRequest(_message.Message):
     __slots__ = ("sandbox",)
@@ -303,18 +335,22 @@ class KillRequest(_message.Message):
     def __init__(self, sandbox: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class RestoreRequest(_message.Message):
-    __slots__ = ("sandbox", "turn", "agent", "request_id", "files_only")
+    __slots__ = ("sandbox", "turn", "agent", "request_id", "files_only", "label", "undo")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    UNDO_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     turn: int
     agent: str
     request_id: str
     files_only: bool
-    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ...) -> None: ...
+    label: str
+    undo: bool
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ..., label: _Optional[str] = ..., undo: bool = ...) -> None: ...
 
 class AcknowledgeRequest(_message.Message):
     __slots__ = ("sandbox", "agent", "dry_run", "request_id")
@@ -339,20 +375,22 @@ class ReadAgentStateRequest(_message.Message):
     def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., turn: _Optional[int] = ...) -> None: ...
 
 class ForkRequest(_message.Message):
-    __slots__ = ("sandbox", "name", "turn", "agent", "request_id", "files_only")
+    __slots__ = ("sandbox", "name", "turn", "agent", "request_id", "files_only", "label")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     name: str
     turn: int
     agent: str
     request_id: str
     files_only: bool
-    def __init__(self, sandbox: _Optional[str] = ..., name: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ...) -> None: ...
+    label: str
+    def __init__(self, sandbox: _Optional[str] = ..., name: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ..., label: _Optional[str] = ...) -> None: ...
 
 class RestoreResponse(_message.Message):
     __slots__ = ("sandbox", "turn", "agent_state", "left_behind", "already_restored", "lost", "more_lost", "resumed", "files_only", "agent_state_bytes", "not_undone", "more_not_undone")
@@ -406,8 +444,64 @@ class RemoveResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class SleepRequest(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
+
+class DrainRequest(_message.Message):
+    __slots__ = ("cancel",)
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    cancel: bool
+    def __init__(self, cancel: bool = ...) -> None: ...
+
+class DrainResponse(_message.Message):
+    __slots__ = ("sandboxes",)
+    SANDBOXES_FIELD_NUMBER: _ClassVar[int]
+    sandboxes: _containers.RepeatedCompositeFieldContainer[Drained]
+    def __init__(self, sandboxes: _Optional[_Iterable[_Union[Drained, _Mapping]]] = ...) -> None: ...
+
+class Drained(_message.Message):
+    __slots__ = ("sandbox", "failure")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    failure: str
+    def __init__(self, sandbox: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+
+class PinRequest(_message.Message):
+    __slots__ = ("sandbox", "turn", "label", "remove")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    turn: int
+    label: str
+    remove: bool
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., label: _Optional[str] = ..., remove: bool = ...) -> None: ...
+
+class CollectRequest(_message.Message):
+    __slots__ = ("sandbox", "retention", "dry_run")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    RETENTION_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    retention: Retention
+    dry_run: bool
+    def __init__(self, sandbox: _Optional[str] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., dry_run: bool = ...) -> None: ...
+
+class CollectResponse(_message.Message):
+    __slots__ = ("removed", "kept")
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    removed: _containers.RepeatedScalarFieldContainer[int]
+    kept: int
+    def __init__(self, removed: _Optional[_Iterable[int]] = ..., kept: _Optional[int] = ...) -> None: ...
+
 class Turn(_message.Message):
-    __slots__ = ("turn", "state", "verdict", "rule", "reason", "parent", "epoch", "agent", "ended_unix_ms", "checkpoint_ms", "frozen_ms", "exposed_ms", "left_behind", "files_only", "file_bytes", "process_bytes", "oracle_ms", "oracle_frozen_ms", "queued_ms")
+    __slots__ = ("turn", "state", "verdict", "rule", "reason", "parent", "epoch", "agent", "ended_unix_ms", "checkpoint_ms", "frozen_ms", "exposed_ms", "left_behind", "files_only", "file_bytes", "process_bytes", "oracle_ms", "oracle_frozen_ms", "queued_ms", "pinned", "label", "collected")
     TURN_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
@@ -427,6 +521,9 @@ class Turn(_message.Message):
     ORACLE_MS_FIELD_NUMBER: _ClassVar[int]
     ORACLE_FROZEN_MS_FIELD_NUMBER: _ClassVar[int]
     QUEUED_MS_FIELD_NUMBER: _ClassVar[int]
+    PINNED_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    COLLECTED_FIELD_NUMBER: _ClassVar[int]
     turn: int
     state: TurnState
     verdict: Verdict
@@ -446,7 +543,10 @@ class Turn(_message.Message):
     oracle_ms: float
     oracle_frozen_ms: float
     queued_ms: float
-    def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ..., file_bytes: _Optional[int] = ..., process_bytes: _Optional[int] = ..., oracle_ms: _Optional[float] = ..., oracle_frozen_ms: _Optional[float] = ..., queued_ms: _Optional[float] = ...) -> None: ...
+    pinned: bool
+    label: str
+    collected: bool
+    def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ..., file_bytes: _Optional[int] = ..., process_bytes: _Optional[int] = ..., oracle_ms: _Optional[float] = ..., oracle_frozen_ms: _Optional[float] = ..., queued_ms: _Optional[float] = ..., pinned: bool = ..., label: _Optional[str] = ..., collected: bool = ...) -> None: ...
 
 class EndTurnRequest(_message.Message):
     __slots__ = ("sandbox", "agent", "agent_state", "request_id", "save", "fingerprint", "glance")

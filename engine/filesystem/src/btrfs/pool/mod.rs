@@ -85,6 +85,10 @@ impl Pool {
         Ok(Self { root: File::open(&path).on("open", &path)?, path, image })
     }
 
+    pub fn is_image(&self) -> bool {
+        self.image.is_some()
+    }
+
     /// Grows the image if it is filling up. Fails with `NoSpace` only when the pool is full.
     pub fn keep_headroom(&self) -> Result<()> {
         if let Some(image) = &self.image {
