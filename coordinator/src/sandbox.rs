@@ -31,6 +31,8 @@ pub struct Sandbox {
     pub lending: RwLock<()>,
     /// Told when a checkpoint may have become surplus.
     pub untidy: Arc<Notify>,
+    /// Held while the instance that a restore replaced is removed.
+    pub retiring: Arc<Mutex<()>>,
     shares: Arc<std::sync::Mutex<Shares>>,
     /// Held to queue a checkpoint, and throughout a restore, a removal, a sleep or a waking.
     lifecycle: Mutex<()>,
@@ -53,6 +55,7 @@ impl Sandbox {
             visits: Visits::default(),
             lending: RwLock::default(),
             untidy: Arc::default(),
+            retiring: Arc::default(),
             shares: Arc::default(),
             lifecycle: Mutex::new(()),
             current: watch::Sender::new(run),
@@ -86,6 +89,7 @@ impl Sandbox {
     /// Fails if the sandbox has been removed.
     pub async fn lock(&self) -> Result<MutexGuard<'_, ()>> {
         let guard = self.lifecycle.lock().await;
+        drop(self.retiring.lock().await);
         if self.run().is_superseded() {
             return Err(Error::superseded());
         }

@@ -23,6 +23,8 @@ pub struct Finding {
     pub detail: String,
 }
 
+const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
+
 type Outcome = Result<String, (Health, String)>;
 
 pub fn examine(state_dir: &Path, criu: Option<&Path>) -> Vec<Finding> {
@@ -111,7 +113,17 @@ fn fit_criu(chosen: Option<&Path>, is_root: bool) -> Outcome {
             failed(format!("{error}; boot a kernel with CONFIG_CHECKPOINT_RESTORE"))
         })?;
     }
-    Ok(format!("{version}, at {}", criu.path().display()))
+    let found = format!("{version}, at {}", criu.path().display());
+    match rustix::fs::statfs("/run") {
+        Ok(run) if run.f_type != TMPFS_MAGIC => Err((
+            Health::Warning,
+            format!(
+                "{found}; /run is not a tmpfs, so CRIU probes the kernel anew for each dump and \
+                 restore, which is slow"
+            ),
+        )),
+        _ => Ok(found),
+    }
 }
 
 fn filesystem(state_dir: &Path) -> Outcome {

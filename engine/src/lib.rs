@@ -53,6 +53,7 @@ pub struct Config {
     pub resolvers: Vec<SocketAddr>,
     /// Whether a restore waits for all memory, though the kernel could fill it in later.
     pub eager_restore: bool,
+    pub soft_dirty: bool,
     pub insecure_registries: Vec<String>,
     pub layer_cache_bytes: u64,
 }
@@ -72,6 +73,11 @@ impl Engine {
     pub fn open(state_dir: &Path, config: Config) -> Result<Self> {
         let (criu, _) = Criu::find(config.criu.as_deref())?;
         turnpoint_shim::Cgroup::unified_root()?;
+        if config.soft_dirty && !turnpoint_shim::has_soft_dirty() {
+            let cause =
+                std::io::Error::other("this kernel was built without CONFIG_MEM_SOFT_DIRTY");
+            return Err(cause).context("use soft-dirty bits");
+        }
         let inspector = Inspector::load(&config.without_hooks)?;
         let state = StateDir::lock(state_dir)?;
         let files: Box<dyn Filesystem> = Box::new(Btrfs::open(state.path(), config.pool)?);
@@ -83,6 +89,7 @@ impl Engine {
             criu,
             audit_share: config.audit_share,
             resolvers: config.resolvers,
+            soft_dirty: config.soft_dirty,
             restores_lazily: !config.eager_restore
                 && Path::new(turnpoint_shim::LAZY_DEVICE).exists(),
         });

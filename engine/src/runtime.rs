@@ -39,6 +39,9 @@ pub trait Runtime: Send + Sync {
     /// Verifies a saved state and runs a copy of it. A failure leaves nothing behind.
     fn launch(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>>;
 
+    /// The same, but the copy needs nothing of the saved state once this returns.
+    fn launch_whole(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>>;
+
     /// The memory that a standby of this state would hold.
     fn standby_bytes(&self, from: &SavedState) -> Result<u64>;
 

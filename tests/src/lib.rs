@@ -57,8 +57,13 @@ pub fn run(trials: Vec<Trial>) -> ExitCode {
 
 /// Stands for tests that need the public data, when it is absent.
 pub fn skipped_for_lack_of(what: &str) -> Trial {
-    eprintln!("SKIPPED: there is no {what} in a `shared` folder beside the repository");
-    Trial::test(what, || Err("the shared folder is missing".into())).with_ignored_flag(true)
+    skipped(what, &format!("there is no {what} in a `shared` folder beside the repository"))
+}
+
+/// Stands for a test that cannot run here.
+pub fn skipped(name: &str, why: &str) -> Trial {
+    eprintln!("SKIPPED: {why}");
+    Trial::test(name, || Err("it cannot run here".into())).with_ignored_flag(true)
 }
 
 pub fn setting(name: &str) -> PathBuf {

@@ -20,6 +20,7 @@ suite![
     a_sleeper_that_a_policy_missed_is_not_exact,
     a_restore_that_fails_only_in_the_timed_play_counts,
     bad_input_is_refused_before_anything_runs,
+    the_engine_is_timed_in_every_case,
 ];
 
 struct Bench(tempfile::TempDir);
@@ -386,5 +387,15 @@ fn bad_input_is_refused_before_anything_runs() {
 
     refused("policies=x custom.x=['./nonesuch']", "the policy x needs ./nonesuch");
     refused("setup=nonesuch", "cannot prepare t: its `setup` failed: exit 127");
+    bench.assert_is_clean();
+}
+
+fn the_engine_is_timed_in_every_case() {
+    let (bench, mut command) = (Bench::new(), Command::new(setting("BIN")));
+    command.args("bench --engine --json --scratch . --rounds 1 --many 2 --rootfs".split(' '));
+    let said = command.arg(setting("ROOTFS")).current_dir(bench.0.path()).run().json();
+    let figures = said["figures"].as_array().unwrap();
+    assert_eq!(figures.len(), 14, "{said}");
+    assert!(figures.iter().all(|it| it["ratio"].as_f64().is_some_and(|it| it > 0.0)), "{said}");
     bench.assert_is_clean();
 }

@@ -1,12 +1,13 @@
-//! Kills the daemon at every step of checkpoints, restores, forks, recoveries, sleeps, wakings and
-//! collections, and at seeded moments of them. The oracle compares each restore with its cut.
+//! Kills the daemon at every step of checkpoints, restores (lazy ones, and to standbys), forks,
+//! recoveries, sleeps, wakings and collections, and at seeded moments of them. The oracle compares each
+//! restore with its cut.
 
 use std::{
     collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc, thread::sleep,
     time::Duration,
 };
 
-use turnpoint_tests::{Daemon, Run, Running, Sandbox, Tripwire, is_long, trial};
+use turnpoint_tests::{Daemon, Run, Running, Sandbox, Tripwire, is_long, trial, wait_until};
 
 const VERBS: [&str; 7] = ["turn", "restore", "fork", "kill", "sleep", "wake", "gc"];
 /// Longer than any of them takes, so that some deaths come just after.
@@ -15,11 +16,23 @@ const SPAN_MS: u64 = 400;
 const KEEPER: &str = "mkfifo /request /reply
     while read -r line </request; do eval \"$line\" >/reply; done >/dev/null 2>&1 &";
 
+/// Of restoring.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Plain,
+    Lazy,
+    Standby,
+}
+
 fn main() -> ExitCode {
     let mut trials = vec![trial("deaths at seeded moments", at_seeded_moments)];
     for verb in VERBS {
-        trials
-            .push(trial(&format!("a death at each step of a {verb}"), move || at_each_step(verb)));
+        let run = move || at_each_step(verb, Way::Plain);
+        trials.push(trial(&format!("a death at each step of a {verb}"), run));
+    }
+    for (name, way) in [("lazy restore", Way::Lazy), ("restore to a standby", Way::Standby)] {
+        let run = move || at_each_step("restore", way);
+        trials.push(trial(&format!("a death at each step of a {name}"), run));
     }
     turnpoint_tests::run(trials)
 }
@@ -30,7 +43,7 @@ fn draw(round: u64, what: &str, bound: u64) -> u64 {
 }
 
 fn at_seeded_moments() {
-    let (mut arena, rounds) = (Arena::new(), if is_long() { 500 } else { 14 });
+    let (mut arena, rounds) = (Arena::new(Way::Plain), if is_long() { 500 } else { 14 });
     for round in 1..=rounds {
         arena.play(round, VERBS[round as usize % VERBS.len()], |_, start| {
             let call = start();
@@ -41,8 +54,8 @@ fn at_seeded_moments() {
     arena.finish(&format!("{rounds} moments"));
 }
 
-fn at_each_step(verb: &'static str) {
-    let (mut arena, stride) = (Arena::new(), if is_long() { 1 } else { 11 });
+fn at_each_step(verb: &'static str, way: Way) {
+    let (mut arena, stride) = (Arena::new(way), if is_long() { 1 } else { 11 });
     let mut calls = Vec::new();
     for step in (stride / 2..).step_by(stride) {
         let mut tripped = None;
@@ -68,6 +81,7 @@ struct Arena {
     /// What each acknowledged turn holds.
     saved: BTreeMap<u64, String>,
     cut_short: u32,
+    way: Way,
 }
 
 fn ask(sandbox: &Sandbox, line: &str) -> String {
@@ -85,11 +99,16 @@ fn assert_exact(comparison: &serde_json::Value) {
 }
 
 impl Arena {
-    fn new() -> Self {
-        let daemon = Daemon::start_in(None, &["--audit", "1", "--pool-size", "1G"]);
+    fn new(way: Way) -> Self {
+        let mut options = vec!["--audit", "1", "--pool-size", "1G"];
+        options.extend((way == Way::Standby).then_some("--standby-memory=1G"));
+        let daemon = Daemon::start_in(None, &options);
         let sandbox = Sandbox::tiny(&daemon);
         sandbox.sh(KEEPER);
-        let mut arena = Self { daemon, sandbox, saved: BTreeMap::new(), cut_short: 0 };
+        if way == Way::Lazy {
+            ask(&sandbox, "large=x; while [ ${#large} -lt 9999999 ]; do large=$large$large; done");
+        }
+        let mut arena = Self { daemon, sandbox, saved: BTreeMap::new(), cut_short: 0, way };
         arena.saved.insert(1, arena.set(0));
         arena.sandbox.turn();
         arena
@@ -112,7 +131,7 @@ impl Arena {
             self.saved.insert(self.sandbox.turn()["turn"].as_u64().unwrap(), value);
         }
         let (unsaved, fork) = (self.set(round + 1), Sandbox::reserve(&self.daemon));
-        let Self { daemon, sandbox, saved, cut_short } = self;
+        let Self { daemon, sandbox, saved, cut_short, way } = self;
         let before = sandbox.listed();
         let target = *saved.keys().nth(draw(round, "turn", saved.len() as u64) as usize).unwrap();
         let arguments = match verb {
@@ -127,6 +146,10 @@ impl Arena {
         let earlier_sleeps = sleeps();
         if verb == "wake" {
             sandbox.cli("sleep", &[]).ok();
+        }
+        if *way == Way::Standby {
+            sandbox.cli("pin", &[&target.to_string()]).ok();
+            wait_until("it is ready", || daemon.cli(&["status", "--json"]).json()["standbys"] == 1);
         }
         let word = if verb == "wake" { "gate" } else { verb };
         let call = until_death(sandbox, &|| sandbox.command(word, &[]).args(&arguments).start());
@@ -172,7 +195,7 @@ impl Arena {
     }
 
     fn finish(self, what: &str) {
-        let Self { daemon, sandbox, saved, cut_short } = self;
+        let Self { daemon, sandbox, saved, cut_short, .. } = self;
         for (turn, expected) in &saved {
             let restored = sandbox.cli("restore", &["--json", "--to", &turn.to_string()]).json();
             assert_exact(&restored["sandbox"]["comparison"]);
@@ -180,7 +203,7 @@ impl Arena {
         }
         eprintln!("{what}: {cut_short} calls were cut short, and {} turns restored", saved.len());
         drop(sandbox);
-        assert_eq!(daemon.footprint(), [] as [PathBuf; 0]);
+        wait_until("nothing is left", || daemon.footprint() == [] as [PathBuf; 0]);
         daemon.wait_until_no_helper_is_left();
     }
 }

@@ -140,6 +140,8 @@ fn what_an_agent_has_yet_to_be_handed_stays() {
         sandbox.command("restore", &["--agent", agent, "--state-out"]).arg(file.path()).run().ok();
         fs::read_to_string(file).unwrap()
     };
+    // The restore of an agent that has never called is a real one, which could be undone.
+    sandbox.sh("true");
     end_turn(&sandbox, "away", &["--agent", "b", "--wait"]).ok();
     sandbox.crash_and_restore();
     mark(&sandbox, 2);

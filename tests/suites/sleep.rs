@@ -50,7 +50,7 @@ fn a_sleep_undoes_nothing_and_leaves_no_process() {
         if restarts {
             daemon.restart();
         }
-        for verb in ["sleep", "kill", "log", "journal", "fsck", "gc", "network"] {
+        for verb in ["sleep", "kill", "log", "journal", "fsck", "gc"] {
             sandbox.cli(verb, &[]).ok();
         }
         assert_eq!(daemon.cli(&["ls", "-q", "--state", "asleep"]).ok(), sandbox.name);

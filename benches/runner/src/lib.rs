@@ -4,6 +4,7 @@
 //! It starts a daemon of its own, which it may kill, and is a client of that daemon's API. Only the
 //! stock baseline works on the host itself, with runc and btrfs's tools. Errors are for people to read.
 
+pub mod engine;
 mod hosts;
 mod job;
 mod plan;

@@ -26,8 +26,12 @@ pub struct Serve {
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     checkpoint_bytes: Option<u64>,
     /// Keep sandboxes that are likely to be restored, forked or created ready, in this much memory
-    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = units::bytes)]
-    standby_memory: u64,
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    standby_memory: Option<u64>,
+    /// Dump only the pages that the kernel has marked as written; wrong for a program that clears
+    /// those marks itself
+    #[arg(long)]
+    soft_dirty: bool,
     /// Bring all memory back before a restored sandbox runs, however large it is
     #[arg(long)]
     eager_restore: bool,
@@ -78,13 +82,14 @@ impl Serve {
             without_hooks: self.without_hook,
             audit_share: self.audit,
             resolvers: self.dns,
+            soft_dirty: self.soft_dirty,
             eager_restore: self.eager_restore,
             insecure_registries: self.insecure_registry,
             layer_cache_bytes: self.layer_cache,
         };
         let engine = Engine::open(state_dir, config)?;
         let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
-        let served = runtime.block_on(serve(engine, self.standby_memory));
+        let served = runtime.block_on(serve(engine, self.standby_memory.unwrap_or(0)));
         // The next start finishes or undoes whatever this cuts short.
         runtime.shutdown_background();
         served

@@ -28,6 +28,7 @@ impl Status {
                 "standbys": status.standbys,
                 "standby_bytes": status.standby_bytes,
                 "standbys_used": status.standbys_used,
+                "standbys_due": status.standbys_due,
                 "hooks": status.hooks,
                 "missing_hooks": status.missing_hooks,
                 "counters": {

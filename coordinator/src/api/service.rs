@@ -79,11 +79,12 @@ impl Turnpoint for Service {
             let is_one = |slot: &&Slot| matches!(slot, Slot::Ready(it) if counts(&it.run()));
             slots.values().filter(is_one).count() as u32
         };
-        let (standbys, standby_bytes, standbys_used) = self.0.standbys.counts();
+        let standbys = self.0.standbys.counts();
         Ok(Response::new(v1::StatusResponse {
-            standbys,
-            standby_bytes,
-            standbys_used,
+            standbys: standbys.ready,
+            standby_bytes: standbys.bytes,
+            standbys_used: standbys.used,
+            standbys_due: standbys.due,
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             sandboxes: slots.len() as u32,

@@ -85,7 +85,8 @@ impl Coordinator {
         progress: Arc<Progress>,
     ) -> Result<(Start, SavedState)> {
         let (mut plan, this) = (self.first_plan(spec), self.clone());
-        let is_kept = self.standbys.can_serve(&plan);
+        // What is copied into a standby's tree would count against a quota.
+        let is_kept = self.standbys.can_serve(&plan) && plan.spec.limits.disk_bytes.is_none();
         let made = self.engine(move |engine| {
             let base = engine.import(&plan.tenant, &recipe, &mut plan.spec, &progress)?;
             let (reason, imported) =

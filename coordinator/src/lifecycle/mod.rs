@@ -115,6 +115,7 @@ impl Coordinator {
     pub(crate) async fn release(self: &Arc<Self>, parts: Parts) {
         let released = async {
             let unused = self.catalog.unreferenced(parts).await?;
+            self.standbys.forget_parts(&unused);
             self.engine(move |engine| engine.store.remove(&unused)).await
         };
         if let Err(error) = released.await {

@@ -128,17 +128,31 @@ impl Coordinator {
         asker: Option<(AgentId, &Claim)>,
     ) -> Result<Told> {
         let (old, state) = (sandbox.run(), &chosen.manifest.state);
-        let is_rewind = asker.is_some() && !old.is_recovering();
+        let is_alive = old.running().is_ok() || old.is_asleep();
+        let is_rewind = is_alive || chosen.manifest.turn != old.board.borrow().head;
         let start = self.standbys.start(Reason::Chosen, sandbox.new_plan(), state);
         let id = start.plan.instance;
         let instance = self.launch(start, state.clone()).await?;
         let swapped = self.swap(sandbox, (id, instance), chosen, asker).await;
-        self.discard(if swapped.is_ok() { old.instance } else { id }).await;
         if swapped.is_ok() {
+            self.retire(sandbox, old.instance).await;
             let reason = if is_rewind { Reason::Chosen } else { Reason::Head };
             self.standbys.wish(reason, sandbox.new_plan(), state);
+        } else {
+            self.discard(id).await;
         }
         swapped.inspect(|_| tracing::info!(sandbox = %sandbox.name, turn = %chosen.manifest.turn, "a sandbox was restored"))
+    }
+
+    /// Ends an instance's processes. The caller need not wait for the rest of it to go.
+    async fn retire(self: &Arc<Self>, sandbox: &Sandbox, instance: InstanceId) {
+        // The discard tries again, and reports a failure.
+        let _ = self.engine(move |engine| engine.runtime.kill(instance)).await;
+        let (this, retiring) = (self.clone(), sandbox.retiring.clone().lock_owned().await);
+        tokio::spawn(async move {
+            this.discard(instance).await;
+            drop(retiring);
+        });
     }
 
     pub(crate) async fn state_at(

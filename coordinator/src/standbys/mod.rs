@@ -14,7 +14,7 @@ pub use pool::Reason;
 use pool::{Pool, Wish};
 use tokio::sync::Notify;
 use turnpoint_engine::{Instance, Plan, random};
-use turnpoint_model::{SandboxId, SavedState};
+use turnpoint_model::{Parts, SandboxId, SavedState};
 
 use crate::{Coordinator, Result, sandbox::random_id_base};
 
@@ -29,6 +29,14 @@ pub struct Start {
     pub plan: Plan,
     /// What the standby that it is to be made from was kept for.
     pub standby: Option<Reason>,
+}
+
+pub struct Counts {
+    pub ready: u32,
+    /// Of those that are ready.
+    pub bytes: u64,
+    pub due: u32,
+    pub used: u64,
 }
 
 impl Standbys {
@@ -69,16 +77,21 @@ impl Standbys {
         self.changed.notify_one();
     }
 
+    /// For parts that are about to be removed.
+    pub fn forget_parts(&self, parts: &Parts) {
+        self.pool().forget_parts(parts);
+        self.changed.notify_one();
+    }
+
     pub fn clear(&self) {
         self.pool().clear();
         self.changed.notify_one();
     }
 
-    /// How many are ready, their bytes, and how many have been used.
-    pub fn counts(&self) -> (u32, u64, u64) {
+    pub fn counts(&self) -> Counts {
         let pool = self.pool();
-        let (count, bytes) = pool.ready();
-        (count, bytes, pool.used)
+        let (ready, bytes) = pool.ready();
+        Counts { ready, bytes, due: pool.due(self.budget), used: pool.used }
     }
 
     fn pool(&self) -> MutexGuard<'_, Pool> {

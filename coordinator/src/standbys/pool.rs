@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use turnpoint_engine::Plan;
-use turnpoint_model::{Digest, InstanceId, Network, SandboxId, SavedState, Spec};
+use turnpoint_model::{Digest, InstanceId, Network, Parts, SandboxId, SavedState, Spec};
 
 /// Of a wish, and of a standby, whose clocks run on while it waits.
 const LIFETIME: Duration = Duration::from_secs(300);
@@ -91,6 +91,13 @@ impl Wish {
     }
 }
 
+impl Entry {
+    /// A root tree is busy from its second sandbox on.
+    fn has_claim(&self) -> bool {
+        self.times > 1 || !matches!(self.wish.reason, Reason::Fresh(_))
+    }
+}
+
 impl Pool {
     pub fn wish(&mut self, wish: Wish, now: Instant) {
         let mut entry = match self.entries.iter().position(|it| it.wish.is_like(&wish)) {
@@ -130,6 +137,13 @@ impl Pool {
         self.drop_if(|entry| entry.wish.is_of(sandbox));
     }
 
+    pub fn forget_parts(&mut self, parts: &Parts) {
+        self.drop_if(|Entry { wish: Wish { state, .. }, .. }| {
+            parts.snapshots.contains(&state.snapshot)
+                || state.image.is_some_and(|image| parts.images.contains(&image.id))
+        });
+    }
+
     pub fn clear(&mut self) {
         self.drop_if(|_| true);
     }
@@ -138,9 +152,7 @@ impl Pool {
     pub fn next_chore(&mut self, budget: u64, now: Instant) -> Option<Chore> {
         self.drop_if(|entry| now - entry.wanted >= LIFETIME);
         let (mut room, mut chore) = (budget, None);
-        // A root tree is busy from its second sandbox on.
-        let is_due = |it: &&mut Entry| it.times > 1 || !matches!(it.wish.reason, Reason::Fresh(_));
-        for entry in self.entries.iter_mut().filter(is_due) {
+        for entry in self.entries.iter_mut().filter(|it| it.has_claim()) {
             let fits = entry.bytes.is_some_and(|bytes| bytes <= room);
             if entry.made.take_if(|made| !fits || now - *made >= LIFETIME).is_some() {
                 self.litter.instances.push(entry.wish.plan.instance);
@@ -176,6 +188,17 @@ impl Pool {
     pub fn ready(&self) -> (u32, u64) {
         let ready = self.entries.iter().filter_map(|entry| entry.made.and(entry.bytes));
         ready.fold((0, 0), |(count, sum), bytes| (count + 1, sum + bytes))
+    }
+
+    /// How many have yet to be made, or to be found too large.
+    pub fn due(&self, budget: u64) -> u32 {
+        let (mut room, mut due) = (budget, 0);
+        for entry in self.entries.iter().filter(|it| it.has_claim()) {
+            if let Some(rest) = room.checked_sub(entry.bytes.unwrap_or(0)) {
+                (room, due) = (rest, due + u32::from(entry.made.is_none()));
+            }
+        }
+        due
     }
 
     fn find(&mut self, instance: InstanceId) -> Option<&mut Entry> {
@@ -225,7 +248,9 @@ mod tests {
         let [chosen, older, newer, later] =
             [Reason::Chosen, Reason::Head, Reason::Head, Reason::Chosen].map(wish);
         [&chosen, &older, &newer].into_iter().for_each(|it| pool.wish(it.clone(), now));
+        assert_eq!(pool.due(25), 3);
         assert_eq!(work(&mut pool, now), [chosen.plan.instance, newer.plan.instance]);
+        assert_eq!(pool.due(25), 0);
 
         pool.wish(later.clone(), now);
         assert_eq!(work(&mut pool, now), [later.plan.instance]);

@@ -136,16 +136,20 @@ pub fn confirm(folder: &Path) -> io::Result<u64> {
     let mut bytes = 0;
     for entry in fs::read_dir(folder)? {
         let file = File::open(entry?.path())?;
-        // SAFETY: the call takes no pointers.
-        if unsafe {
-            libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WAIT_BEFORE)
-        } < 0
-        {
-            return Err(io::Error::last_os_error());
-        }
+        confirm_file(&file)?;
         bytes += file.metadata()?.len();
     }
     Ok(bytes)
+}
+
+pub fn confirm_file(file: &File) -> io::Result<()> {
+    // SAFETY: the call takes no pointers.
+    match unsafe {
+        libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WAIT_BEFORE)
+    } {
+        0.. => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 fn unreadable(what: impl std::fmt::Display, cause: io::Error) -> Error {

@@ -40,11 +40,14 @@ impl OpenImage {
         Ok(Self { packs, files: files.collect(), reader: Reader::default() })
     }
 
-    /// Each file, with its name and its number of chunks.
-    pub fn files(&self) -> impl Iterator<Item = (FileId, &str, usize)> {
-        self.files.iter().enumerate().map(|(index, File { name, runs })| {
-            (FileId(index), &**name, runs.last().map_or(0, |(start, run)| start + run.count))
-        })
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|file| &*file.name)
+    }
+
+    /// With its number of chunks.
+    pub fn find(&self, name: &str) -> Option<(FileId, usize)> {
+        let at = self.files.iter().position(|file| file.name == name)?;
+        Some((FileId(at), self.files[at].runs.last().map_or(0, |(start, run)| start + run.count)))
     }
 
     /// Appends chunks of a file to `content`, each checked against its hash.

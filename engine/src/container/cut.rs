@@ -109,7 +109,7 @@ impl Container {
     ) -> Result<(Draft, Dialogue)> {
         let files = &self.store.files;
         let mut tracking = self.tracking_since(parent);
-        let Tracking { tracker, since: last, sampling, line } = &mut *tracking;
+        let Tracking { tracker, since: last, sampling, line, marked_since } = &mut *tracking;
         // If this cut fails at any point, the next one assumes nothing.
         let since = last.take().map_or_else(|| Since::saved(parent, &**files), Ok)?;
         files.flush(self.plan.instance)?;
@@ -141,7 +141,8 @@ impl Container {
         };
         let (ledger, ()) = line.read(&self.shim, parent, || ())?;
         let draft = Draft { sight, cost, ..self.unchanged(parent, ledger) };
-        let mut cutter = Cutter { container: self, findings: &findings, draft, since, is_last };
+        let mut cutter =
+            Cutter { container: self, findings: &findings, draft, since, is_last, marked_since };
         let taken = match wish.save {
             Some(verdict) => cutter.take_chosen(verdict, &mut frozen),
             None => {

@@ -2,10 +2,10 @@
 
 use turnpoint_inspector::Findings;
 use turnpoint_model::{
-    Files, Probed, Rule, SnapshotId, Stir, Testimony, Verdict, decide, excerpt, weigh,
+    Files, ImageId, Probed, Rule, SnapshotId, Stir, Testimony, Verdict, decide, excerpt, weigh,
 };
 use turnpoint_oracle::Fingerprint;
-use turnpoint_wire::shim::{Reply, Step};
+use turnpoint_wire::shim::{Pages, Reply, Step};
 
 use super::{
     Container, Since,
@@ -26,6 +26,7 @@ pub struct Cutter<'a> {
     pub since: Since,
     /// The instance will end, so ignored paths count like any others.
     pub is_last: bool,
+    pub marked_since: &'a mut Option<ImageId>,
 }
 
 impl Cutter<'_> {
@@ -186,11 +187,23 @@ impl Cutter<'_> {
                 "{name} was put into the sandbox from outside; end it, or start it with `turnpoint exec`"
             )));
         }
-        let Container { store, plan, pristine, .. } = self.container;
+        let Container { store, plan, pristine, soft_dirty, .. } = self.container;
         let (id, image) = self.draft.parts.image()?;
         share_init(&store.state.instance(plan.instance), &image)?;
         Notes { pristine: *pristine, waits: self.findings.waits.clone() }.write(&image)?;
-        let linked = match frozen.ask(&Step::Dump { image })? {
+        let marked_since = self.marked_since.take();
+        let outline = store.state.instance(plan.instance).join("parent");
+        let rest = self.draft.parent.image.filter(|&last| {
+            Some(last.id) == marked_since
+                && !store.images.is_known_damaged(last.id)
+                && store.images.outline(last, &outline).is_ok()
+        });
+        let pages = match (soft_dirty, rest) {
+            (false, _) => Pages::All,
+            (true, None) => Pages::AllAndTrack,
+            (true, Some(_)) => Pages::WrittenSince(outline),
+        };
+        let linked = match frozen.ask(&Step::Dump { image, pages })? {
             Reply::Dumped { linked } => linked,
             other => return Err(Error::unexpected(&other)),
         };
@@ -203,6 +216,7 @@ impl Cutter<'_> {
             Error::Unsaveable(_) => Error::Shim(error.to_string()),
             other => other,
         })?;
-        Ok(Processes::Dumped { id, linked })
+        *self.marked_since = soft_dirty.then_some(id);
+        Ok(Processes::Dumped { id, linked, rest })
     }
 }

@@ -64,6 +64,8 @@ pub enum Processes {
     Dumped {
         id: ImageId,
         linked: bool,
+        /// The image that has the pages which it lacks.
+        rest: Option<Image>,
     },
 }
 
@@ -102,7 +104,8 @@ impl Draft {
         let image = match self.processes {
             Processes::AsInParent => self.parent.image,
             Processes::None => None,
-            Processes::Dumped { id, linked } => {
+            Processes::Dumped { id, linked, rest } => {
+                rest.map_or(Ok(()), |parent| store.images.fill(id, parent))?;
                 let packed = store.images.pack(&self.tenant, id, self.parent.image)?;
                 (cost.process_bytes, dump_bytes) = (packed.bytes, packed.dump_bytes);
                 Some(Image { id, digest: packed.digest, linked })

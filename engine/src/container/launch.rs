@@ -3,14 +3,16 @@
 use std::{
     fs::{self, File},
     os::{fd::OwnedFd, unix::net::UnixStream},
+    panic::resume_unwind,
     path::Path,
     process::Stdio,
     sync::{Mutex, PoisonError},
+    thread,
     time::Instant,
 };
 
 use turnpoint_inspector::{Target, Tracker};
-use turnpoint_model::{Comparison, Ignored, SavedState};
+use turnpoint_model::{Comparison, Ignored, Image, SavedState};
 use turnpoint_shim::Cgroup;
 use turnpoint_wire::shim::{INIT_NAME, Launch, Network, Reply, Request, Share, Step};
 
@@ -23,8 +25,9 @@ use crate::{Context, Error, Plan, Result, Runtime, Shim, shim::Dialogue};
 pub const SHIM_VERB: &str = "shim";
 
 impl Containers {
-    /// Lets an instance that has been spawned run.
-    pub(super) fn start(&self, plan: &Plan, from: &SavedState) -> Result<Container> {
+    /// Lets an instance that has been spawned run. Unless it `is_new`, its clocks are ahead of its
+    /// image, so a timer that runs out at the thaw is a change.
+    pub(super) fn start(&self, plan: &Plan, from: &SavedState, is_new: bool) -> Result<Container> {
         let (mut container, directory) =
             (self.attach(plan)?, self.store.state.instance(plan.instance));
         if let Some(bytes) = plan.spec.limits.disk_bytes {
@@ -47,10 +50,10 @@ impl Containers {
         let fresh = Notes { pristine: findings.inherited(), waits: None };
         let notes = notes.map_or_else(|| fresh.write(&directory).map(|()| fresh), Ok)?;
         findings.waits = notes.waits;
-        tracking.tracker.reset(&mut findings, true).context("track the sandbox")?;
+        tracking.tracker.reset(&mut findings, is_new).context("track the sandbox")?;
         if let Some(mut frozen) = frozen {
             frozen.ask(&Step::Thaw)?;
-            tracking.tracker.settle(true);
+            tracking.tracker.settle(is_new);
             sampling.undisturbed = from.fingerprints.map(|_| container.glance());
         }
         // A lost fingerprint is no reason to refuse a restore.
@@ -87,12 +90,19 @@ impl Containers {
         let ledger = ledger::load(from, &self.store.blobs(plan.sandbox))?;
         let directory = state.instance(plan.instance);
         fs::create_dir(&directory).context("make a folder for the instance")?;
-        let unpack = |image| self.store.images.unpack(image, &directory, lazily);
-        let mut unpacked = from.image.map(unpack).transpose()?;
+        let unpack = |image| {
+            let lazily = lazily && self.has_room_for_copies(plan, image);
+            self.store.images.unpack(image, &directory, lazily)
+        };
+        // A clone mostly waits for the disk.
+        let (unpacked, tree) = thread::scope(|scope| {
+            let cloning = scope.spawn(|| files.clone_tree(from.snapshot, plan.instance));
+            (from.image.map(unpack).transpose(), cloning.join())
+        });
+        let (mut unpacked, tree) = (unpacked?, tree.unwrap_or_else(|it| resume_unwind(it))?);
         let stored = unpacked.as_mut().and_then(|it| it.stored.take());
         let is_lazy = stored.is_some();
         let image = unpacked.as_ref().map(|it| it.path.clone());
-        let tree = files.clone_tree(from.snapshot, plan.instance)?;
         // A process image fits only the very init that it was dumped from.
         let init = directory.join(INIT_NAME);
         match &image {
@@ -132,6 +142,13 @@ impl Containers {
         spawned.and_then(|()| unpacked.map_or(Ok(()), |it| it.finish()))
     }
 
+    /// A child that is forked during a lazy restore gets its own copy of the missing pages.
+    fn has_room_for_copies(&self, plan: &Plan, image: Image) -> bool {
+        const COPIES: u64 = 4;
+        let fits = |limit| self.store.images.bytes(image).is_ok_and(|it| it <= limit / COPIES);
+        plan.spec.limits.memory_bytes.is_none_or(fits)
+    }
+
     /// Finds a running instance. All that it has done so far is unseen.
     pub(super) fn attach(&self, plan: &Plan) -> Result<Container> {
         let directory = self.store.state.instance(plan.instance);
@@ -157,11 +174,13 @@ impl Containers {
             ignored: ignored.map_err(|error| Error::Corrupt(error.to_string()))?,
             comparison: None,
             pristine: Notes::read(&directory).pristine,
+            soft_dirty: self.soft_dirty,
             tracking: Mutex::new(Tracking {
                 tracker,
                 since: None,
                 sampling,
                 line: Default::default(),
+                marked_since: None,
             }),
         })
     }

@@ -43,6 +43,7 @@ pub struct Containers {
     pub audit_share: f64,
     pub resolvers: Vec<std::net::SocketAddr>,
     pub restores_lazily: bool,
+    pub soft_dirty: bool,
 }
 
 struct Container {
@@ -57,6 +58,7 @@ struct Container {
     comparison: Option<Comparison>,
     /// What a fresh init passes on to commands. One that has been altered needs an image.
     pristine: Option<Digest>,
+    soft_dirty: bool,
     tracking: Mutex<Tracking>,
 }
 
@@ -65,6 +67,8 @@ struct Tracking {
     since: Option<Since>,
     sampling: Sampling,
     line: ledger::Line,
+    /// The dump that last cleared the soft-dirty bits, if that is known.
+    marked_since: Option<ImageId>,
 }
 
 /// What the tracker's baseline was saved as.
@@ -92,6 +96,11 @@ impl Containers {
         format!("{}{instance}", self.store.state.cgroup_prefix())
     }
 
+    fn launch_as(&self, plan: &Plan, from: &SavedState, lazily: bool) -> Result<Arc<dyn Instance>> {
+        let launched = self.spawn(plan, from, lazily).and_then(|()| self.start(plan, from, true));
+        Ok(Arc::new(self.or_discard(plan, launched)?))
+    }
+
     fn or_discard<T>(&self, plan: &Plan, launched: Result<T>) -> Result<T> {
         launched.inspect_err(|_| {
             if let Err(error) = self.discard(plan.instance) {
@@ -103,9 +112,11 @@ impl Containers {
 
 impl Runtime for Containers {
     fn launch(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>> {
-        let launched =
-            self.spawn(plan, from, self.restores_lazily).and_then(|()| self.start(plan, from));
-        Ok(Arc::new(self.or_discard(plan, launched)?))
+        self.launch_as(plan, from, self.restores_lazily)
+    }
+
+    fn launch_whole(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>> {
+        self.launch_as(plan, from, false)
     }
 
     fn standby_bytes(&self, from: &SavedState) -> Result<u64> {
@@ -123,7 +134,7 @@ impl Runtime for Containers {
                 let shim = Shim::in_directory(&self.store.state.instance(plan.instance))?;
                 shim.dial()?.ask(&Request::Rename { hostname: plan.spec.hostname.clone() })?;
             }
-            self.start(plan, from)
+            self.start(plan, from, false)
         };
         Ok(Arc::new(self.or_discard(plan, started())?))
     }

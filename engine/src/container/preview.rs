@@ -20,8 +20,14 @@ impl Container {
         let findings = findings.context("inspect the sandbox")?;
 
         let draft = self.unchanged(parent, ledger);
-        let mut cutter =
-            Cutter { container: self, findings: &findings, draft, since, is_last: false };
+        let mut cutter = Cutter {
+            marked_since: &mut None,
+            container: self,
+            findings: &findings,
+            draft,
+            since,
+            is_last: false,
+        };
         cutter.decide()?;
         let (draft, mut changes) = (cutter.draft, Changes::default());
         if draft.snapshot != parent.snapshot {

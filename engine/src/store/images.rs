@@ -1,6 +1,7 @@
 //! Process images, between CRIU's plain files and the chunk store.
 
 use std::{
+    cell::RefCell,
     collections::HashSet,
     fs, io,
     os::{
@@ -15,7 +16,7 @@ use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_string, fsmount,
     fsopen,
 };
-use turnpoint_chunks::{Chunks, Packed};
+use turnpoint_chunks::{Chunks, OpenImage, Packed};
 use turnpoint_model::{Image, ImageId, Tenant};
 use turnpoint_wire::shim::{EAGER_NAME, Stored};
 
@@ -49,6 +50,26 @@ impl Images {
         let dump = self.chunks.dump_folder(image);
         let made = fs::create_dir(self.chunks.folder(image)).and_then(|()| make_folder(&dump));
         made.context("make a folder for the process image").map(|()| dump)
+    }
+
+    /// Makes a folder that CRIU can take for the parent of a dump. It reads none of its pages.
+    pub fn outline(&self, image: Image, to: &Path) -> Result<()> {
+        remove(to)?;
+        fs::create_dir(to).context("make a folder for the process image")?;
+        let left = RefCell::new(Vec::new());
+        let leave = |name: &str, _| {
+            left.borrow_mut().extend(name.starts_with("pages-").then(|| to.join(name)));
+            !name.starts_with("pagemap-") && name != "inventory.img"
+        };
+        self.blame(image.id, self.chunks.unpack_except(image, to, leave))?;
+        left.take().iter().try_for_each(|it| fs::write(it, "")).context("outline the last image")
+    }
+
+    /// Makes a dump whole that was made on such an outline.
+    pub fn fill(&self, image: ImageId, parent: Image) -> Result<()> {
+        let opened = OpenImage::open(&self.chunks.folder(parent.id), parent.digest);
+        let (dump, mut parent) = (self.chunks.dump_folder(image), self.blame(parent.id, opened)?);
+        turnpoint_shim::fill_from_parent(&dump, &mut parent).context("store the process image")
     }
 
     pub fn pack(&self, tenant: &Tenant, image: ImageId, parent: Option<Image>) -> Result<Packed> {

@@ -9,7 +9,7 @@ use tokio::{
 };
 use turnpoint_wire::{
     frame,
-    shim::{Reply, Step},
+    shim::{Pages, Reply, Step},
 };
 
 use crate::{
@@ -59,7 +59,9 @@ impl Freezer {
         loop {
             frame::send(daemon, &reply).await.context("answer the daemon")?;
             reply = match frame::receive(daemon).await.context("hear from the daemon")? {
-                Step::Dump { image } => self.dump(image, daemon).await.map(|()| Reply::Done)?,
+                Step::Dump { image, pages } => {
+                    self.dump(image, pages, daemon).await.map(|()| Reply::Done)?
+                }
                 Step::FinishDump => Reply::Done,
                 Step::Fingerprint => self.fingerprint().await?,
                 last @ (Step::Thaw | Step::ThawInit) => return Ok(last),
@@ -79,11 +81,11 @@ impl Freezer {
         taking.await.context("take a fingerprint")?
     }
 
-    async fn dump(&self, image: PathBuf, daemon: &mut UnixStream) -> Result<()> {
+    async fn dump(&self, image: PathBuf, pages: Pages, daemon: &mut UnixStream) -> Result<()> {
         let (container, work) = (self.container.clone(), self.directory.clone());
         let ((tell, dumped), (finish, finished)) = (oneshot::channel(), oneshot::channel::<()>());
         let dumping = spawn_blocking(move || {
-            container.dump(&image, &work, |linked| {
+            container.dump((&image, &pages), &work, |linked| {
                 let _ = tell.send(linked);
                 let _ = finished.blocking_recv();
             })

@@ -16,6 +16,7 @@ mod jobs;
 mod lazy;
 mod link;
 mod mend;
+mod pages;
 mod serve;
 
 use std::{io, os::fd::AsFd, process::ExitCode};
@@ -25,6 +26,7 @@ pub use criu::Criu;
 pub use error::Error;
 use error::{Context, Result};
 pub use lazy::DEVICE as LAZY_DEVICE;
+pub use pages::{fill_from_parent, has_soft_dirty};
 use turnpoint_wire::{
     frame,
     shim::{Launch, Reply},

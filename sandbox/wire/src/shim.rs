@@ -127,7 +127,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Step {
     /// `Dumped`, while any link that the dump needs is still in the filesystem.
-    Dump { image: PathBuf },
+    Dump { image: PathBuf, pages: Pages },
     /// Lets the dump clean up. `Done` once the instance is frozen again.
     FinishDump,
     /// `Done` once init has answered, which shows that it was alive throughout.
@@ -136,6 +136,16 @@ pub enum Step {
     ThawInit,
     /// `Done` once the oracle's facts are written, or `Refused`; it stays frozen either way.
     Fingerprint,
+}
+
+/// Which a dump is to have.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Pages {
+    All,
+    /// And the kernel is to mark those that are written from now on.
+    AllAndTrack,
+    /// The same, but only those that are marked. The folder has the last dump's maps of its pages.
+    WrittenSince(PathBuf),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

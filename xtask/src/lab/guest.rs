@@ -52,14 +52,45 @@ impl Guest {
 
     /// Runs `command` as root. Of the host's variables it gets only those that are set on it.
     pub fn run(&self, command: &mut Command) -> Result<Outcome> {
+        self.boot(command, |qemu| watch(qemu, &self.exchange, self.limit, PULSE_LIMIT))
+    }
+
+    /// Kills QEMU when it is time. It is an error if the command ends before then.
+    pub fn cut_power(
+        &self,
+        command: &mut Command,
+        mut is_time: impl FnMut() -> bool,
+    ) -> Result<()> {
+        let cut = |qemu: &mut Child| {
+            let started = Instant::now();
+            while !is_time() && started.elapsed() < self.limit {
+                ensure!(qemu.try_wait()?.is_none(), "the guest stopped by itself");
+                thread::sleep(Duration::from_millis(2));
+            }
+            qemu.kill()?;
+            let status = qemu.wait()?;
+            ensure!(is_time(), "the guest was stopped after {:?}", self.limit);
+            Ok(status)
+        };
+        self.boot(command, cut).map(drop)
+    }
+
+    pub fn exchange(&self) -> &Path {
+        &self.exchange
+    }
+
+    fn boot(
+        &self,
+        command: &mut Command,
+        wait: impl FnOnce(&mut Child) -> Result<ExitStatus>,
+    ) -> Result<Outcome> {
         for stale in [".status", qemu::CONSOLE] {
             cache::remove(&self.exchange.join(stale))?;
         }
         fs::write(self.exchange.join(".job"), job::script(command.envs(PATIENCE)))?;
         let mut qemu = qemu::boot(self.kernel, &self.exchange);
         libtest::run_and_wait(&mut qemu, |qemu| {
-            let ended = watch(qemu, &self.exchange, self.limit, PULSE_LIMIT);
-            ended.map_err(|error| self.with_console(&error))
+            wait(qemu).map_err(|error| self.with_console(&error))
         })
     }
 

@@ -3,8 +3,10 @@
 mod guest;
 mod job;
 mod kernel;
+mod power;
 pub mod qemu;
 
+use std::num::NonZeroU32;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -36,6 +38,9 @@ pub struct Options {
     /// Build nothing, and take `turnpoint` and the suite's program from this folder
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["run", "release"])]
     prebuilt: Option<PathBuf>,
+    /// In place of a suite, cut the guest's power this many times while a sandbox ends turns
+    #[arg(long, value_name = "N", conflicts_with_all = ["suite", "run", "arguments"])]
+    power_cuts: Option<NonZeroU32>,
     /// Stop a guest, as a failure, after this long
     #[arg(long, value_name = "MINUTES", default_value_t = 240)]
     timeout: u32,
@@ -46,6 +51,9 @@ pub struct Options {
 pub fn run(layout: &Layout, options: &Options) -> Result<ExitCode> {
     if let Some(line) = &options.run {
         return Ok(test::sum_up(|tally| run_line(layout, options, line, tally)));
+    }
+    if let Some(cuts) = options.power_cuts {
+        return Ok(test::sum_up(|tally| cut_power(layout, options, cuts.get(), tally)));
     }
     let suite = suite::select(&layout.repository, Some(&options.suite))?.remove(0);
     ensure!(suite != Suite::Lint, "lint needs no guest; run `cargo xtask test lint`");
@@ -62,12 +70,25 @@ fn run_line(layout: &Layout, options: &Options, line: &str, tally: &mut Tally) -
     })
 }
 
+fn cut_power(layout: &Layout, options: &Options, cuts: u32, tally: &mut Tally) -> Result<()> {
+    setup::ensure(layout, Goal::Lab)?;
+    // The demo needs the program, and no test of its own.
+    let built = build_for(layout, options, &Suite::Demo)?;
+    on_each_kernel(layout, options, tally, |guest, tally| {
+        tally.check("power cuts", power::cut(guest, &built.turnpoint, cuts));
+    })
+}
+
+fn build_for(layout: &Layout, options: &Options, suite: &Suite) -> Result<Built> {
+    match &options.prebuilt {
+        Some(folder) => prebuilt(layout, &path::absolute(folder)?, suite),
+        None => timed("build", || build::workspace(layout, options.how.profile, &suite.targets())),
+    }
+}
+
 fn run_suite(layout: &Layout, options: &Options, suite: &Suite, tally: &mut Tally) -> Result<()> {
     setup::ensure(layout, Goal::Lab)?;
-    let built = match &options.prebuilt {
-        Some(folder) => prebuilt(layout, &path::absolute(folder)?, suite)?,
-        None => timed("build", || build::workspace(layout, options.how.profile, &suite.targets()))?,
-    };
+    let built = build_for(layout, options, suite)?;
     on_each_kernel(layout, options, tally, |guest, tally| {
         let mut doctor = Command::new("sh");
         doctor.args(["-c", r#"uname -r && exec "$0" doctor"#]).arg(&built.turnpoint);

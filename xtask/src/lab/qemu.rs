@@ -10,6 +10,8 @@ use crate::layout;
 
 /// The kernel's messages, in the exchange folder.
 pub const CONSOLE: &str = "console.log";
+/// If the exchange folder has this file, it is the guest's second disk, and what is written to it lasts.
+pub const LASTING_DISK: &str = "lasting.img";
 
 const MACHINE: &str = "-nodefaults -no-user-config -display none -no-reboot -nic none \
                        -accel tcg -icount shift=0 -machine q35 -smp 2 -m 4G";
@@ -51,6 +53,9 @@ pub fn boot(kernel: Kernel, exchange: &Path) -> Command {
     let disk = layout::lab_disk();
     let drive = format!("file={},format=raw,if=virtio,snapshot=on", disk.display());
     qemu.env("TMPDIR", "/var/tmp").arg("-drive").arg(drive);
+    if exchange.join(LASTING_DISK).exists() {
+        qemu.arg("-drive").arg(format!("file={LASTING_DISK},format=raw,if=virtio"));
+    }
     for share in ["path=/,mount_tag=host,readonly=on", "path=.,mount_tag=lab"] {
         qemu.arg("-virtfs").arg(format!("local,{share},security_model=none,multidevs=remap"));
     }

@@ -9,7 +9,7 @@ use turnpoint_harness::tools::{Machine, Remote};
 use turnpoint_proto::v1::{
     BeginTurnRequest, Comparison, CreateRequest, EndTurnRequest, ForkRequest, GetSandboxRequest,
     GetTurnRequest, KillRequest, PreviewRequest, PreviewResponse, RemoveRequest, RestoreRequest,
-    RestoreResponse, Sandbox, SandboxState, TurnState, Verdict, VerifyRequest,
+    RestoreResponse, Sandbox, SandboxState, SleepRequest, TurnState, Verdict, VerifyRequest,
 };
 
 use super::{Host, Look, Restored, Saved};
@@ -37,6 +37,11 @@ impl Ours {
             client.get_sandbox(GetSandboxRequest { sandbox: self.name() }).await
         });
         Ok(asked.await?.into_inner())
+    }
+
+    pub async fn sleep(&self) -> Result<()> {
+        self.daemon.client().sleep(SleepRequest { sandbox: self.name() }).await?;
+        Ok(())
     }
 
     fn name(&self) -> String {

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 pub use simulation::Simulation;
 use summary::{Pair, Samples, Summary, jobs};
-pub use tables::Table;
+pub use tables::{Table, short};
 
 use crate::{
     Results, Workload,

@@ -44,15 +44,17 @@ struct Launch {
     criu: PathBuf,
     state: PathBuf,
     log: PathBuf,
+    options: Vec<String>,
 }
 
 impl Daemon {
-    pub async fn start(tools: &Tools, scratch: &Scratch) -> Result<Self> {
+    pub async fn start(tools: &Tools, scratch: &Scratch, options: &[&str]) -> Result<Self> {
         let (turnpoint, criu) = (tools.turnpoint.clone(), tools.criu.clone());
         let launch = Launch {
             turnpoint,
             criu,
             state: scratch.state(),
+            options: options.iter().map(|&it| it.into()).collect(),
             log: scratch.path.join("daemon.log"),
         };
         let process = RefCell::new(launch.spawn()?);
@@ -111,11 +113,18 @@ impl Daemon {
     }
 }
 
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
 impl Launch {
     fn spawn(&self) -> Result<Child> {
         let mut serve = Command::new(&self.turnpoint);
         serve.arg("serve").arg("--state-dir").arg(&self.state).arg("--criu").arg(&self.criu);
         serve
+            .args(&self.options)
             .env("PATH", search_path())
             .stdin(Stdio::null())
             .stdout(Stdio::null())

@@ -28,7 +28,7 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(tools: &Tools, scratch: &Scratch) -> Result<Self> {
-        let daemon = Rc::new(Daemon::start(tools, scratch).await?);
+        let daemon = Rc::new(Daemon::start(tools, scratch, &[]).await?);
         Ok(Self {
             templates: Templates::new(daemon.clone(), scratch.stock(), tools.criu.clone()),
             daemon,

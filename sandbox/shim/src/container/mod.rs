@@ -24,7 +24,7 @@ use rustix::{
 };
 use turnpoint_gateway::{Gateway, Wiring};
 use turnpoint_oracle::{Fingerprint, Target};
-use turnpoint_wire::shim::{FINGERPRINT_NAMES, Launch, Share};
+use turnpoint_wire::shim::{FINGERPRINT_NAMES, Launch, Pages, Share};
 
 pub use self::{network::socket_inside, stage::share_path};
 use crate::{
@@ -118,7 +118,12 @@ impl Container {
 
     /// Dumps a frozen container, and leaves it frozen. `dumped` is told whether the dump needs a
     /// link that it made in the filesystem, which stays until `dumped` returns.
-    pub fn dump(&self, image: &Path, work: &Path, dumped: impl FnOnce(bool)) -> Result<()> {
+    pub fn dump(
+        &self,
+        (image, pages): (&Path, &Pages),
+        work: &Path,
+        dumped: impl FnOnce(bool),
+    ) -> Result<()> {
         let _held = hold_packets(self.cgroup.path()).context("hold the sandbox's packets")?;
         if let Some(what) = tasks::unsaveable(&self.cgroup.saved()).context("list the processes")? {
             return Err(Error::Unsaveable(what));
@@ -133,7 +138,7 @@ impl Container {
                 self.pid,
                 &self.cgroup.saved(),
                 &mounts_from_host(&self.shares),
-                image,
+                (image, pages),
                 work,
                 dumped,
             )

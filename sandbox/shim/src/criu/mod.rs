@@ -16,6 +16,7 @@ pub use rpc::Moment;
 use rust_criu::rust_criu_protobuf::rpc::{
     Criu_cg_mode, Criu_network_lock_method, Criu_opts, Criu_req_type,
 };
+use turnpoint_wire::shim::Pages;
 
 use crate::{Context, Error, Result, mend::needs_link};
 
@@ -84,7 +85,7 @@ impl Criu {
         pid: i32,
         frozen_cgroup: &Path,
         mounts: &[Mount],
-        image: &Path,
+        (image, pages): (&Path, &Pages),
         work: &Path,
         dumped: impl FnOnce(bool),
     ) -> Result<()> {
@@ -94,6 +95,10 @@ impl Criu {
         // Without this CRIU would wait for ever on tasks that are frozen already.
         options.set_freeze_cgroup(frozen_cgroup.display().to_string());
         options.set_tcp_skip_in_flight(true);
+        options.set_track_mem(!matches!(pages, Pages::All));
+        if let Pages::WrittenSince(parent) = pages {
+            options.set_parent_img(parent.display().to_string());
+        }
         options.set_link_remap(true);
         options.set_ghost_limit(u32::MAX);
         options.external =

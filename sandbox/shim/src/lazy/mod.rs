@@ -5,7 +5,6 @@
 //! `userfaultfd`, since its tasks are in a user namespace.
 
 mod guard;
-mod pending;
 mod plan;
 mod server;
 mod space;
@@ -24,9 +23,7 @@ use turnpoint_wire::shim::{EAGER_NAME, Stored};
 
 pub use self::uffd::DEVICE;
 use self::{guard::Guard, plan::LeftOut, server::Server, space::Space, uffd::Uffd};
-use crate::{Cgroup, Context, Error, Result, mend::tasks};
-
-const PAGE: u64 = turnpoint_chunks::CHUNK_BYTES as u64;
+use crate::{Cgroup, Context, Error, Result, mend::tasks, pages::PAGE};
 
 /// A restore that is under way.
 pub struct Lazy {

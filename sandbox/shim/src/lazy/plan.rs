@@ -1,9 +1,9 @@
 //! Chooses the pages that can wait, and takes them out of an instance's copy of an image.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     fs::{self, File},
-    io::{self, Write},
+    io,
     ops::Range,
     path::Path,
 };
@@ -11,19 +11,15 @@ use std::{
 use prost::Message;
 use turnpoint_chunks::{FileId, OpenImage};
 
-use super::{
-    PAGE,
-    pending::{Pending, Run},
+use crate::{
+    criu::entries,
+    pages::{Map, Runs},
 };
-use crate::criu::entries;
 
 /// Memory waits in whole huge pages, since touching any part of one may bring in all of it.
 const BLOCK: u64 = 2 << 20;
 /// A sparser block is cheap to restore, and may be a thread's stack.
 const DENSE_PAGES: usize = 256;
-const CHUNKS_AT_ONCE: usize = 256;
-/// CRIU's flag for pages that are in the file.
-const PRESENT: u32 = 1 << 2;
 
 pub struct LeftOut {
     /// In the sandbox.
@@ -31,25 +27,7 @@ pub struct LeftOut {
     pub file: FileId,
     /// Those that the pages are in.
     pub mappings: Vec<Range<u64>>,
-    pub pending: Pending,
-}
-
-#[derive(Message)]
-struct Head {
-    #[prost(uint32, required, tag = "1")]
-    pages_id: u32,
-}
-
-#[derive(Clone, Message)]
-struct Pages {
-    #[prost(uint64, required, tag = "1")]
-    address: u64,
-    #[prost(uint32, required, tag = "2")]
-    short_count: u32,
-    #[prost(uint32, optional, tag = "4")]
-    flags: Option<u32>,
-    #[prost(uint64, optional, tag = "5")]
-    count: Option<u64>,
+    pub pending: Runs,
 }
 
 #[derive(Message)]
@@ -90,46 +68,21 @@ impl Mapping {
 
 /// Writes each file of pages that `copy` lacks.
 pub fn complete(copy: &Path, image: &mut OpenImage) -> io::Result<Vec<LeftOut>> {
-    let files = image.files().map(|(id, name, chunks)| (name.to_owned(), (id, chunks)));
-    let files = BTreeMap::from_iter(files);
-    let mut plain = plain_mappings(copy, files.keys())?;
-    let mut all = Vec::new();
-    for name in files.keys().filter(|name| name.starts_with("pagemap-")) {
-        let map = fs::read(copy.join(name))?;
-        let listed = entries::split(&map)?;
-        let Some((head, listed)) = listed.split_first() else { continue };
-        let pages_name = format!("pages-{}.img", Head::decode(*head)?.pages_id);
-        let Some(&(file, chunks)) = files.get(&pages_name) else { continue };
-        if copy.join(&pages_name).exists() {
+    let names = Vec::from_iter(image.names().map(String::from));
+    let (mut plain, mut all) = (plain_mappings(copy, names.iter())?, Vec::new());
+    for name in names.iter().filter(|name| name.starts_with(Map::PREFIX)) {
+        let map = Map::parse(&fs::read(copy.join(name))?)?;
+        let path = copy.join(&map.pages_name);
+        let Some((file, chunks)) = image.find(&map.pages_name).filter(|_| !path.exists()) else {
             continue;
-        }
-        let runs = runs(listed, chunks)?;
+        };
         let (pid, mappings) =
-            pid_in(name, "pagemap-").and_then(|pid| plain.remove_entry(&pid)).unwrap_or_default();
-        let mut left_out = LeftOut { pid, file, mappings, pending: Pending::default() };
-        let mut now = Pending::default();
-        runs.iter().for_each(|(run, _)| now.insert(*run));
+            pid_in(name, Map::PREFIX).and_then(|pid| plain.remove_entry(&pid)).unwrap_or_default();
+        let mut left_out = LeftOut { pid, file, mappings, pending: Runs::default() };
+        let (mut now, mut pages) = (map.all_pages(chunks)?, File::create_new(path)?);
         left_out.choose(&mut now);
-
-        let mut new_map = map[..entries::MAGIC_BYTES].to_vec();
-        entries::push(&mut new_map, head);
-        let (mut pages, mut content) = (File::create_new(copy.join(pages_name))?, Vec::new());
-        for (whole, entry) in runs {
-            for run in now.take(&whole.range()) {
-                let (address, count) = (run.address, run.pages as u64);
-                let entry =
-                    Pages { address, short_count: count as u32, count: Some(count), ..entry };
-                entries::push(&mut new_map, &entry.encode_to_vec());
-                let end = run.chunk + run.pages;
-                for first in (run.chunk..end).step_by(CHUNKS_AT_ONCE) {
-                    content.clear();
-                    let some = first..end.min(first + CHUNKS_AT_ONCE);
-                    image.read(file, some, &mut content).map_err(io::Error::other)?;
-                    pages.write_all(&content)?;
-                }
-            }
-        }
-        fs::write(copy.join(name), new_map)?;
+        now.runs().try_for_each(|run| run.copy(image, file, &mut pages))?;
+        fs::write(copy.join(name), map.encode(now.runs()))?;
         all.extend((!left_out.pending.is_empty()).then_some(left_out));
     }
     Ok(all)
@@ -137,7 +90,7 @@ pub fn complete(copy: &Path, image: &mut OpenImage) -> io::Result<Vec<LeftOut>> 
 
 impl LeftOut {
     /// Takes its pages from those that are to be restored now.
-    fn choose(&mut self, now: &mut Pending) {
+    fn choose(&mut self, now: &mut Runs) {
         self.mappings.retain(|mapping| {
             let mut is_used = false;
             let mut rest = mapping.start.next_multiple_of(BLOCK)..mapping.end / BLOCK * BLOCK;
@@ -151,21 +104,6 @@ impl LeftOut {
             }
             is_used
         });
-    }
-}
-
-fn runs(listed: &[&[u8]], chunks: usize) -> io::Result<Vec<(Run, Pages)>> {
-    let (mut runs, mut chunk, mut are_present) = (Vec::new(), 0, true);
-    for entry in listed {
-        let entry = Pages::decode(*entry)?;
-        let pages = entry.count.unwrap_or(entry.short_count.into()) as usize;
-        are_present &= entry.flags.is_some_and(|it| it & PRESENT != 0) && entry.address % PAGE == 0;
-        runs.push((Run { address: entry.address, pages, chunk }, entry));
-        chunk += pages;
-    }
-    match are_present && chunk == chunks {
-        true => Ok(runs),
-        false => Err(io::Error::other("this CRIU lays its pages out in an unknown way")),
     }
 }
 

@@ -13,11 +13,10 @@ use rustix::io::Errno;
 use turnpoint_chunks::{FileId, OpenImage};
 
 use super::{
-    PAGE,
     guard::Guard,
-    pending::{Pending, Run},
     uffd::{Event, Uffd},
 };
+use crate::pages::{PAGE, Run, Runs};
 
 const FAULT_BYTES: u64 = 8 * PAGE;
 const STEP_BYTES: u64 = 64 * PAGE;
@@ -28,13 +27,13 @@ pub struct Space {
     /// On the host. The kernel does not give a child's.
     pid: Option<i32>,
     file: FileId,
-    pending: Pending,
+    pending: Runs,
     /// Pages that threads are waiting for.
     wanted: Vec<u64>,
 }
 
 impl Space {
-    pub fn new(uffd: Uffd, pid: Option<i32>, file: FileId, pending: Pending) -> Self {
+    pub fn new(uffd: Uffd, pid: Option<i32>, file: FileId, pending: Runs) -> Self {
         Self { uffd, pid, file, pending, wanted: Vec::new() }
     }
 
@@ -45,7 +44,7 @@ impl Space {
     /// Takes in what has happened, and returns the spaces of any new children.
     pub fn listen(&mut self, guard: &Guard) -> io::Result<Vec<Self>> {
         let (mut children, mut arrived) = (Vec::new(), Vec::<Range<u64>>::new());
-        let (start, mut is_unsure) = (Instant::now(), false);
+        let (start, mut is_unsure, mut has_dropped) = (Instant::now(), false, false);
         loop {
             let has_arrived = |range: &Range<u64>| {
                 arrived.iter().any(|it| it.start < range.end && range.start < it.end)
@@ -58,7 +57,7 @@ impl Space {
                 }
                 Some(Event::Dropped(range)) => {
                     is_unsure |= has_arrived(&range);
-                    self.pending.take(&range);
+                    has_dropped |= !self.pending.take(&range).is_empty();
                 }
                 Some(Event::Moved { from, to }) => {
                     let (runs, place) =
@@ -74,7 +73,7 @@ impl Space {
                 None => std::thread::yield_now(),
             }
         }
-        is_unsure |= !arrived.is_empty() && !children.is_empty();
+        is_unsure |= (has_dropped || !arrived.is_empty()) && !children.is_empty();
         if is_unsure && !self.has_one_thread() {
             return Err(io::Error::other("threads moved memory in an order that is not known"));
         }

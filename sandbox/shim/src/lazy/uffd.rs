@@ -14,8 +14,7 @@ use rustix::{
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 
-use super::PAGE;
-use crate::mend::tracee::Tracee;
+use crate::{mend::tracee::Tracee, pages::PAGE};
 
 pub const DEVICE: &str = "/dev/userfaultfd";
 

@@ -83,7 +83,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StatusResponse(_message.Message):
-    __slots__ = ("version", "pid", "sandboxes", "running", "hooks", "missing_hooks", "counters", "asleep", "drained", "standbys", "standby_bytes", "standbys_used")
+    __slots__ = ("version", "pid", "sandboxes", "running", "hooks", "missing_hooks", "counters", "asleep", "drained", "standbys", "standby_bytes", "standbys_used", "standbys_due")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     SANDBOXES_FIELD_NUMBER: _ClassVar[int]
@@ -96,6 +96,7 @@ class StatusResponse(_message.Message):
     STANDBYS_FIELD_NUMBER: _ClassVar[int]
     STANDBY_BYTES_FIELD_NUMBER: _ClassVar[int]
     STANDBYS_USED_FIELD_NUMBER: _ClassVar[int]
+    STANDBYS_DUE_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
     sandboxes: int
@@ -108,7 +109,8 @@ class StatusResponse(_message.Message):
     standbys: int
     standby_bytes: int
     standbys_used: int
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., sandboxes: _Optional[int] = ..., running: _Optional[int] = ..., hooks: _Optional[_Iterable[str]] = ..., missing_hooks: _Optional[_Iterable[str]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., asleep: _Optional[int] = ..., drained: bool = ..., standbys: _Optional[int] = ..., standby_bytes: _Optional[int] = ..., standbys_used: _Optional[int] = ...) -> None: ...
+    standbys_due: int
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., sandboxes: _Optional[int] = ..., running: _Optional[int] = ..., hooks: _Optional[_Iterable[str]] = ..., missing_hooks: _Optional[_Iterable[str]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., asleep: _Optional[int] = ..., drained: bool = ..., standbys: _Optional[int] = ..., standby_bytes: _Optional[int] = ..., standbys_used: _Optional[int] = ..., standbys_due: _Optional[int] = ...) -> None: ...
 
 class Counters(_message.Message):
     __slots__ = ("events_lost", "limits_reached", "missed_by_probes", "verdicts_audited", "verdicts_missed", "verdicts_needless", "restores_audited", "restores_inexact", "audits_failed")

@@ -1,4 +1,4 @@
-//! The pages that an address space still lacks.
+//! A set of pages, each with its place in a file.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -13,7 +13,7 @@ pub struct Run {
 }
 
 #[derive(Clone, Default)]
-pub struct Pending(BTreeMap<u64, Run>);
+pub struct Runs(BTreeMap<u64, Run>);
 
 impl Run {
     pub fn range(&self) -> Range<u64> {
@@ -31,7 +31,7 @@ impl Run {
     }
 }
 
-impl Pending {
+impl Runs {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -82,7 +82,7 @@ mod tests {
             chunk,
         });
         for (start, end) in (0..13).flat_map(|start| (start..13).map(move |end| (start, end))) {
-            let mut pending = Pending::default();
+            let mut pending = Runs::default();
             runs.into_iter().for_each(|run| pending.insert(run));
             let taken = pending.take(&(start * PAGE..end * PAGE));
             let expected = pages(runs).into_iter().partition(|it| (start..end).contains(&it.0));
