@@ -14,7 +14,7 @@ use std::{
 use turnpoint_inspector::{Target, Tracker};
 use turnpoint_model::{Comparison, Ignored, Image, SavedState};
 use turnpoint_shim::Cgroup;
-use turnpoint_wire::shim::{INIT_NAME, Launch, Network, Reply, Request, Share, Step};
+use turnpoint_wire::shim::{INIT_NAME, Launch, Network, Prelude, Reply, Request, Share, Step};
 
 use super::{
     Container, Containers, Since, Tracking, audit::Sampling, cut::freeze, ledger, notes::Notes,
@@ -90,6 +90,7 @@ impl Containers {
         let ledger = ledger::load(from, &self.store.blobs(plan.sandbox))?;
         let directory = state.instance(plan.instance);
         fs::create_dir(&directory).context("make a folder for the instance")?;
+        let shim = spawn_shim(&directory, self.cgroup_name(plan.instance))?;
         let unpack = |image| {
             let lazily = lazily && self.has_room_for_copies(plan, image);
             self.store.images.unpack(image, &directory, lazily)
@@ -111,30 +112,32 @@ impl Containers {
         }
         image.iter().try_for_each(|image| Notes::read(image).write(&directory))?;
         let (limits, shares) = (plan.spec.limits, plan.spec.shares.iter().cloned());
-        let spawned = spawn_shim(&Launch {
-            directory,
-            tree: tree.path,
-            cgroup: self.cgroup_name(plan.instance),
-            criu: self.criu.path().to_owned(),
-            hostname: plan.spec.hostname.clone(),
-            id_base: plan.spec.id_base,
-            cpus: limits.cpus,
-            memory_bytes: limits.memory_bytes,
-            pids: limits.pids,
-            image,
-            stored,
-            ledger,
-            network: plan.spec.network.clone().map(|it| Network {
-                outbound: it.outbound,
-                allow: it.allow,
-                deny: it.deny,
-                resolvers: self.resolvers.clone(),
-            }),
-            shares: shares
-                .map(|it| Share { host: it.host, path: it.path, read_only: it.read_only })
-                .collect(),
-            owner: (plan.spec.owner.user, plan.spec.owner.group),
-        });
+        let spawned = launch_in(
+            shim,
+            &Launch {
+                directory,
+                tree: tree.path,
+                criu: self.criu.path().to_owned(),
+                hostname: plan.spec.hostname.clone(),
+                id_base: plan.spec.id_base,
+                cpus: limits.cpus,
+                memory_bytes: limits.memory_bytes,
+                pids: limits.pids,
+                image,
+                stored,
+                ledger,
+                network: plan.spec.network.clone().map(|it| Network {
+                    outbound: it.outbound,
+                    allow: it.allow,
+                    deny: it.deny,
+                    resolvers: self.resolvers.clone(),
+                }),
+                shares: shares
+                    .map(|it| Share { host: it.host, path: it.path, read_only: it.read_only })
+                    .collect(),
+                owner: (plan.spec.owner.user, plan.spec.owner.group),
+            },
+        );
         if let (Err(error), true) = (&spawned, is_lazy) {
             tracing::warn!(sandbox = %plan.sandbox, %error, "a lazy restore is tried again, eagerly");
             return self.discard(plan.instance).and_then(|()| self.spawn(plan, from, false));
@@ -193,9 +196,11 @@ pub fn share_init(from: &Path, to: &Path) -> Result<()> {
         .context("copy the sandbox's init")
 }
 
-fn spawn_shim(launch: &Launch) -> Result<()> {
+fn spawn_shim(directory: &Path, cgroup: String) -> Result<Dialogue> {
+    // Were the shim to make it, that might be after a failed launch had been cleaned up.
+    fs::create_dir_all(Cgroup::named(&cgroup)?.restartable().path()).context("make a cgroup")?;
     let (ours, theirs) = UnixStream::pair().context("start a shim")?;
-    let log = File::create(launch.directory.join("shim.log")).context("start a shim")?;
+    let log = File::create(directory.join("shim.log")).context("start a shim")?;
     // Tokio reaps a child whose handle was dropped.
     tokio::process::Command::new("/proc/self/exe")
         .arg0("turnpoint")
@@ -207,7 +212,13 @@ fn spawn_shim(launch: &Launch) -> Result<()> {
         .stderr(log)
         .spawn()
         .context("start a shim")?;
-    match Dialogue(ours).ask(launch) {
+    let mut shim = Dialogue(ours);
+    shim.say(&Prelude { cgroup })?;
+    Ok(shim)
+}
+
+fn launch_in(mut shim: Dialogue, launch: &Launch) -> Result<()> {
+    match shim.ask(launch) {
         Err(Error::Gone) => {
             Err(Error::Shim("the sandbox ended as it started; is its memory limit too low?".into()))
         }

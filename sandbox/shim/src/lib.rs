@@ -17,6 +17,7 @@ mod lazy;
 mod link;
 mod mend;
 mod pages;
+mod primer;
 mod serve;
 
 use std::{io, os::fd::AsFd, process::ExitCode};
@@ -29,7 +30,7 @@ pub use lazy::DEVICE as LAZY_DEVICE;
 pub use pages::{fill_from_parent, has_soft_dirty};
 use turnpoint_wire::{
     frame,
-    shim::{Launch, Reply},
+    shim::{Launch, Prelude, Reply},
 };
 
 /// The static program that is pid 1 of every new container.
@@ -53,8 +54,11 @@ fn run() -> Result<()> {
     rustix::process::setsid().context("start a session")?;
     rustix::process::umask(0o022.into());
     let _ = rustix::thread::set_name(c"turnpoint-shim");
+    let Prelude { cgroup } = daemon().and_then(frame::read).context("hear from the daemon")?;
+    let cgroup = Cgroup::named(&cgroup)?;
+    let primer = primer::Primer::start(&cgroup).ok();
     let mut launch: Launch = daemon().and_then(frame::read).context("hear from the daemon")?;
     let book = jobs::Book::from_ledger(std::mem::take(&mut launch.ledger), launch.image.is_some())?;
-    let container = container::Container::launch(&launch)?;
+    let container = container::Container::launch(&launch, cgroup, primer)?;
     serve::run(container, book, &launch, |ready| frame::write(daemon()?, ready))
 }

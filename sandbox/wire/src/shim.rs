@@ -20,13 +20,18 @@ pub const EAGER_NAME: &str = "eager";
 /// The facts of a fingerprint, in an instance's directory.
 pub const FINGERPRINT_NAMES: [&str; 2] = ["files.facts", "processes.facts"];
 
-/// Sent on the shim's standard input, and answered there by `Running` or `Failed`.
+/// Sent on the shim's standard input, while its files are still being prepared. It has no answer.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prelude {
+    /// Its name, directly below each hierarchy's root.
+    pub cgroup: String,
+}
+
+/// Sent next, and answered there by `Running` or `Failed`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub directory: PathBuf,
     pub tree: PathBuf,
-    /// Its name, directly below each hierarchy's root.
-    pub cgroup: String,
     pub criu: PathBuf,
     pub hostname: String,
     pub id_base: u32,
@@ -180,6 +185,7 @@ pub enum Reply {
     NetworkFailures(Vec<(u64, String, String)>),
 }
 
+impl Message for Prelude {}
 impl Message for Launch {}
 impl Message for Request {}
 impl Message for Step {}

@@ -34,6 +34,7 @@ use crate::{
     criu::{Moment, Mount},
     lazy::{Filled, Lazy},
     mend::{Descriptor, Supplement, Widows, tasks, terminals::Terminals},
+    primer::Primer,
 };
 
 pub struct Container {
@@ -59,13 +60,12 @@ struct Started {
 
 impl Container {
     /// A restored container is left frozen. After a failure, the daemon removes the cgroup.
-    pub fn launch(launch: &Launch) -> Result<Self> {
-        let cgroup = Cgroup::named(&launch.cgroup)?;
+    pub fn launch(launch: &Launch, cgroup: Cgroup, primer: Option<Primer>) -> Result<Self> {
         let criu = Criu::unchecked(&launch.criu);
         stage::prepare(launch)?;
         let Started { pid, wiring, widows, filled } = match &launch.image {
-            Some(image) => restore(launch, image, &criu, &cgroup)?,
-            None => start(launch, &cgroup)?,
+            Some(image) => restore(launch, image, &criu, &cgroup, primer)?,
+            None => start(launch, &cgroup, primer)?,
         };
         let gateway = wiring.zip(launch.network.as_ref());
         let gateway =
@@ -157,7 +157,7 @@ fn mounts_from_host(shares: &[Share]) -> Vec<Mount> {
     fixed.chain(shared).map(|(inside, outside)| Mount { inside, outside }).collect()
 }
 
-fn start(launch: &Launch, cgroup: &Cgroup) -> Result<Started> {
+fn start(launch: &Launch, cgroup: &Cgroup, primer: Option<Primer>) -> Result<Started> {
     let spec = spec::describe(launch, cgroup).to_string();
     std::fs::write(Path::new(stage::BUNDLE).join("config.json"), spec).context("write a bundle")?;
     let null =
@@ -173,13 +173,20 @@ fn start(launch: &Launch, cgroup: &Cgroup) -> Result<Started> {
         .build()
         .context("make a container")?;
     let pid = container.pid().ok_or_else(|| Error::new("make a container", "it has no init"))?;
+    drop(primer);
     cgroup.confine(pid.as_raw(), Limits::of(launch))?;
     let wiring = network::set_up(pid.as_raw(), launch)?;
     container.start().context("start the container")?;
     Ok(Started { pid: pid.as_raw(), wiring, widows: Widows::default(), filled: Filled::already() })
 }
 
-fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Result<Started> {
+fn restore(
+    launch: &Launch,
+    image: &Path,
+    criu: &Criu,
+    cgroup: &Cgroup,
+    mut primer: Option<Primer>,
+) -> Result<Started> {
     let (mut held, mut wiring) = (None, None);
     let mounts = mounts_from_host(&launch.shares);
     let supplement = Supplement::load(image)?;
@@ -190,6 +197,7 @@ fn restore(launch: &Launch, image: &Path, criu: &Criu, cgroup: &Cgroup) -> Resul
         criu.restore(stage::ROOT, &mounts, image, &launch.directory, |moment| match moment {
             // The tree has only its root so far, and no memory or sockets yet.
             Moment::NamespacesMade { pid } => {
+                primer = None;
                 cgroup.confine(pid, Limits::of(launch).with_room_for_criu())?;
                 held = Some(hold_packets(cgroup.path()).context("hold the sandbox's packets")?);
                 network::set_up(pid, launch).map(|made| wiring = made)

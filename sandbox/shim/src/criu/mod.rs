@@ -5,8 +5,8 @@ mod explain;
 mod rpc;
 
 use std::{
-    fs::File,
-    os::fd::AsRawFd,
+    fs::{self, File},
+    os::{fd::AsRawFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -103,6 +103,9 @@ impl Criu {
         options.set_ghost_limit(u32::MAX);
         options.external =
             mounts.iter().map(|m| format!("mnt[{}]:{}", m.inside, m.key())).collect();
+        // Or CRIU would search the host's connection tracking, in which a sandbox has no entry.
+        let network = fs::metadata(format!("/proc/{pid}/ns/net")).context("find the network")?;
+        options.external.push(format!("net[{}]:own", network.ino()));
         let mut dumped = Some(dumped);
         let on = |moment| {
             if let Some(dumped) = dumped.take_if(|_| matches!(moment, Moment::Dumped)) {
@@ -110,7 +113,8 @@ impl Criu {
             }
             Ok(())
         };
-        self.run("save the processes", Criu_req_type::DUMP, options, image, work, on).map(drop)
+        self.run("save the processes", Criu_req_type::DUMP, options, image, work, on)?;
+        forget_network(image).context("write the image")
     }
 
     /// Returns the pid of the restored init, which is a child of this process.
@@ -143,9 +147,9 @@ impl Criu {
         let (image_dir, work_dir) = (open(image)?, open(work)?);
         options.set_images_dir_fd(image_dir.as_raw_fd());
         options.set_work_dir_fd(work_dir.as_raw_fd());
-        let _ = std::fs::remove_file(work.join(LOG));
+        let _ = fs::remove_file(work.join(LOG));
         rpc::call(&self.path, kind, options, on)?.map_err(|summary| {
-            let log = std::fs::read(work.join(LOG)).unwrap_or_default();
+            let log = fs::read(work.join(LOG)).unwrap_or_default();
             let log = format!("{}\n{summary}", String::from_utf8_lossy(&log));
             match kind == Criu_req_type::DUMP && explain::blames_the_processes(&log) {
                 true => Error::Unsaveable(explain::errors(&log)),
@@ -160,6 +164,17 @@ impl Mount {
     fn key(&self) -> &str {
         self.outside.rsplit('/').next().unwrap_or_default()
     }
+}
+
+/// Without the note that the namespace is external, a restore makes a new and empty one.
+fn forget_network(image: &Path) -> std::io::Result<()> {
+    for entry in fs::read_dir(image)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(b"netns-") {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 fn options() -> Criu_opts {

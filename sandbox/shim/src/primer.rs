@@ -1,0 +1,45 @@
+//! The first move of a process between cgroups waits for an RCU grace period, which can take 20 ms,
+//! and those that follow closely do not. So a child makes that first move while the instance's files
+//! are prepared, and repeats it until init has been moved.
+
+use std::{fs::File, io, os::fd::AsRawFd};
+
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+
+use crate::Cgroup;
+
+const PERIOD_US: u32 = 2_000;
+/// A launch that takes longer would hardly notice the wait.
+const MOVES: u32 = 50;
+
+/// Dropping it ends the child.
+pub struct Primer(Pid);
+
+impl Primer {
+    pub fn start(cgroup: &Cgroup) -> io::Result<Self> {
+        let members = cgroup.restartable().path().join("cgroup.procs");
+        let members = File::options().write(true).open(members)?;
+        // SAFETY: the child makes only system calls, on descriptors that it has inherited.
+        let pid = unsafe {
+            let pid = libc::fork();
+            if pid == 0 {
+                // The daemon learns of the shim's death from this socket.
+                libc::close(0);
+                for _ in 0..MOVES {
+                    libc::write(members.as_raw_fd(), c"0".as_ptr().cast(), 1);
+                    libc::usleep(PERIOD_US);
+                }
+                libc::_exit(0);
+            }
+            pid
+        };
+        Pid::from_raw(pid.max(0)).map(Self).ok_or_else(io::Error::last_os_error)
+    }
+}
+
+impl Drop for Primer {
+    fn drop(&mut self) {
+        let _ = kill_process(self.0, Signal::KILL);
+        let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.0), WaitOptions::empty()));
+    }
+}
