@@ -129,7 +129,8 @@ mod tests {
             for example in examples {
                 // A secret with no value is read from the environment.
                 let example = example.replace("GH_TOKEN", "GH_TOKEN=x");
-                let parsed = Cli::try_parse_from(example.split_whitespace());
+                let words = shlex::split(&example).unwrap();
+                let parsed = Cli::try_parse_from(words.iter().take_while(|word| *word != "&&"));
                 assert_eq!(parsed.err().map(|error| error.to_string()), None, "{example}");
             }
         }

@@ -35,9 +35,12 @@ static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
 /// Makes `main` from a list of test functions.
 #[macro_export]
 macro_rules! suite {
-    ($($test:ident),* $(,)?) => {
+    ($($test:ident),* $(,)? $(; long: $($long:ident),*)?) => {
         fn main() -> std::process::ExitCode {
-            $crate::run(vec![$($crate::trial(stringify!($test), $test)),*])
+            let quick = vec![$($crate::trial(stringify!($test), $test)),*];
+            let long = vec![$($($crate::trial(stringify!($long), $long)),*)?];
+            let long = long.into_iter().filter(|_| $crate::is_long());
+            $crate::run(quick.into_iter().chain(long).collect())
         }
     };
 }

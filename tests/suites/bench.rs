@@ -19,8 +19,8 @@ suite![
     a_policy_is_told_the_changes_and_its_failure_is_shown,
     a_sleeper_that_a_policy_missed_is_not_exact,
     a_restore_that_fails_only_in_the_timed_play_counts,
-    bad_input_is_refused_before_anything_runs,
-    the_engine_is_timed_in_every_case,
+    bad_input_is_refused_before_anything_runs;
+    long: the_engine_is_timed_in_every_case
 ];
 
 struct Bench(tempfile::TempDir);

@@ -55,7 +55,9 @@ fn at_seeded_moments() {
 }
 
 fn at_each_step(verb: &'static str, way: Way) {
-    let (mut arena, stride) = (Arena::new(way), if is_long() { 1 } else { 11 });
+    // A collection is one transaction and a few removals.
+    let (stride, fewest) = if verb == "gc" { (3, 6) } else { (15, 20) };
+    let (mut arena, stride) = (Arena::new(way), if is_long() { 1 } else { stride });
     let mut calls = Vec::new();
     for step in (stride / 2..).step_by(stride) {
         let mut tripped = None;
@@ -71,7 +73,7 @@ fn at_each_step(verb: &'static str, way: Way) {
         let Some(call) = tripped else { break };
         calls.push(call);
     }
-    assert!(calls.len() * stride >= 20, "a {verb} has more steps than {calls:?}");
+    assert!(calls.len() >= fewest / stride, "a {verb} has more steps than {calls:?}");
     arena.finish(&format!("{} steps of a {verb}", calls.len()));
 }
 

@@ -329,12 +329,18 @@ fn a_hostile_or_broken_layer_leaves_nothing() {
     let (absolute, relative) = (format!("symlink out {path}"), format!("symlink out {up}{path}"));
     let cut = |layer: Layer, length| Layer { stored: layer.stored[..length].into(), ..layer };
     let escapes = "escapes the tree through a symlink";
+    let assert_outside_is_as_it_was = || {
+        let mut find = Command::new("find");
+        let left =
+            find.args([".", "-type", "f", "-printf", "%p %n %s"]).current_dir(&outside).run();
+        assert_eq!(left.ok(), "./kept 1 4");
+    };
     for (layers, words) in [
         (vec![gzipped(&[&format!("file {up}{path}/new x")])], "escapes the tree with \"..\""),
         (vec![gzipped(&[&absolute, "file out/new x"])], escapes),
         (vec![gzipped(&[&relative]), gzipped(&["file out/new x"])], escapes),
         (vec![gzipped(&[&absolute]), gzipped(&["file out/.wh.kept"])], escapes),
-        (vec![gzipped(&[&relative]), gzipped(&["file out/.wh..wh..opq"])], escapes),
+        (vec![gzipped(&[&relative]), gzipped(&["file out/below/.wh..wh..opq"])], escapes),
         (vec![gzipped(&[&absolute, "link stolen out/kept"])], "which is outside the tree"),
         (vec![gzipped(&["file .wh..."])], "is a whiteout of no file"),
         (vec![Layer::plain(vec![b'x'; 4096])], "layer 2: it is not a tar archive"),
@@ -345,12 +351,12 @@ fn a_hostile_or_broken_layer_leaves_nothing() {
         ),
     ] {
         refuses(&daemon, &registry.push("bad", &[&on_a_shell(layers)]), outside.path(), words);
-        let left = Command::new("find")
-            .args([".", "-type", "f", "-printf", "%p %n %s"])
-            .current_dir(&outside)
-            .run();
-        assert_eq!(left.ok(), "./kept 1 4");
+        assert_outside_is_as_it_was();
     }
+    // This is how a layer begins to replace a symlink with a folder.
+    let layers = [gzipped(&[&relative]), gzipped(&["file out/.wh..wh..opq"])];
+    create(&daemon, &registry.push("opaque", &[&on_a_shell(layers)]));
+    assert_outside_is_as_it_was();
 }
 
 fn a_wrong_digest_leaves_nothing() {

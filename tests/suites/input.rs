@@ -213,9 +213,9 @@ fn a_full_disk() {
     spare.cli("rm", &[]).ok();
 
     fs::remove_file(&filler).unwrap();
-    sandbox.sh(
-        "mkfifo /ready /size; (printf -v x %20000000s; : >/ready; echo ${#x} >/size) & cat /ready",
-    );
+    sandbox.sh("mkfifo /ready /size
+        (x=x; while [ ${#x} -lt 9999999 ]; do x=$x$x; done; : >/ready; echo ${#x} >/size) &
+        cat /ready");
     assert_eq!(sandbox.verdict(), "full");
 
     // There is room for the catalog, and not for a copy of the image.
@@ -223,5 +223,5 @@ fn a_full_disk() {
     let filler = fs::File::options().write(true).open(filler).unwrap();
     filler.set_len(filler.metadata().unwrap().len() - (8 << 20)).unwrap();
     sandbox.crash_and_restore();
-    assert_eq!(sandbox.sh("cat /file /size"), "saved\n20000000");
+    assert_eq!(sandbox.sh("cat /file /size"), "saved\n16777216");
 }

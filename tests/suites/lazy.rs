@@ -8,7 +8,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process};
-use turnpoint_tests::{Daemon, Sandbox, suite, test_root, wait_until};
+use turnpoint_tests::{Daemon, Sandbox, is_long, suite, test_root, wait_until};
 
 suite![
     memory_comes_back_whatever_its_process_does_meanwhile,
@@ -48,7 +48,7 @@ fn arm(sandbox: &Sandbox, work: &str) {
 }
 
 fn memory_comes_back_whatever_its_process_does_meanwhile() {
-    for work in [
+    let works = [
         "def work(): return wrong(range(N - 1, 0, -97))",
         // The kernel reads it.
         "def work():
@@ -70,7 +70,10 @@ fn memory_comes_back_whatever_its_process_does_meanwhile() {
     for page in range(7, N, 1000): ctypes.CDLL(None).mprotect(ctypes.c_void_p(at + (page << 12)), 4096, 1)
     os.system('true')
     return wrong(range(N))",
-    ] {
+    ];
+    // The quick form drops, moves and forks.
+    let chosen = works.iter().enumerate().filter(|(at, _)| is_long() || [2, 3, 5].contains(at));
+    for (_, work) in chosen {
         let sandbox = filled(&Daemon::shared());
         arm(&sandbox, work);
         assert_eq!(sandbox.crash_and_restore()["turn"]["turn"], 1);

@@ -23,7 +23,7 @@ const RECORDINGS: [(&str, &[&str], bool); 16] = [
     ("grid-pattern-transform.coder", &[], false),
     ("nginx-request-logging.c4", &["nginx"], false),
     ("nginx-request-logging.coder", &["nginx"], false),
-    ("nginx-request-logging.gpt5", &["nginx"], true),
+    ("nginx-request-logging.gpt5", &["nginx"], false),
     ("openssl-selfsigned-cert.c4", &[], false),
     ("openssl-selfsigned-cert.coder", &[], true),
     ("openssl-selfsigned-cert.gpt5", &[], false),

@@ -154,10 +154,8 @@ fn a_sandbox_that_a_drain_cannot_save_takes_calls() {
     sandbox.keep();
     sandbox.ask(UNSAVEABLE);
     let drained = daemon.cli(&["drain"]);
-    assert!(
-        drained.code == Some(1) && format!("{drained:?}").contains("on python3"),
-        "{drained:?}"
-    );
+    let said = String::from_utf8_lossy(&drained.stdout);
+    assert!(drained.code == Some(1) && said.contains("on python3"), "{said}");
     sandbox.ask("s.close()");
     daemon.cli(&["drain"]).ok();
     sandbox.shell("true").run().refused("the host is drained");

@@ -17,10 +17,11 @@ use crate::progress::spin;
 /// Pass the gate and copy a file or folder into or out of a sandbox, as `cp -r` would
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  turnpoint cp src box:/app         makes /app/src, if /app is a folder
-  turnpoint cp src/. box:/app       puts what is in src into /app
+  turnpoint cp src box:/app
+  turnpoint cp src/. box:/app
   turnpoint cp box:/app/dist .
 
+If /app is a folder, the first makes /app/src, and the second puts what is in src into /app.
 Start a local path with ./ if it has a colon.")]
 pub struct Cp {
     /// A local path, or SANDBOX:PATH

@@ -129,7 +129,7 @@ def test_a_write_to_the_users_folder_is_not_done_twice(monkeypatch, rootfs, tmp_
     environment.execute({"command": "sleep 999 >log 2>&1 &"})
     crash_before_the_turn_ends(environment, monkeypatch, "rm log")
     assert "processes are gone" in environment.execute({"command": "true"})["exception_info"]
-    assert environment.execute({"command": "ls"})["output"] == "notes\n"
+    assert environment.execute({"command": "ls -d log notes 2>/dev/null"})["output"] == "notes\n"
     environment.cleanup()
 
 

@@ -62,9 +62,18 @@ class Turn:
     def _of(cls, turn: pb.Turn) -> Turn:
         verdict = cast(Verdict, _word(pb.Verdict.Name(turn.verdict))) if turn.verdict else None
         parent = turn.parent if turn.HasField("parent") else None
-        times = turn.checkpoint_ms, turn.exposed_ms
-        keeping = turn.pinned, turn.label or None, turn.collected
-        return cls(turn.turn, verdict, turn.reason, parent, turn.files_only, *times, *keeping)
+        return cls(
+            number=turn.turn,
+            verdict=verdict,
+            reason=turn.reason,
+            parent=parent,
+            files_only=turn.files_only,
+            checkpoint_ms=turn.checkpoint_ms,
+            exposed_ms=turn.exposed_ms,
+            pinned=turn.pinned,
+            label=turn.label or None,
+            collected=turn.collected,
+        )
 
 
 @dataclass(frozen=True)
