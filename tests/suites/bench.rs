@@ -133,10 +133,11 @@ fn the_shipped_workload_tells_the_policies_apart() {
     let bytes =
         |name: &str, of: &str| policies[name][format!("{of}_bytes_per_job")].as_f64().unwrap();
     assert_eq!((bytes("chat", "file"), bytes("files", "process")), (0.0, 0.0));
-    assert!(
-        0.0 < bytes("turnpoint", "process")
-            && bytes("turnpoint", "process") < bytes("full", "process")
-    );
+    // Pages are stored once, so a needless dump adds next to nothing.
+    for name in ["full", "turnpoint"] {
+        let (ours, stock) = (bytes(name, "process"), bytes("stock", "process"));
+        assert!(0.0 < ours && ours < stock / 2.0, "{name}: {ours} against {stock}");
+    }
     // One job in three writes 3.4 MB twice, and 1.1 MB once.
     for name in ["stock", "turnpoint"] {
         assert!((2.5e6..3.0e6).contains(&bytes(name, "file")), "{name}: {}", bytes(name, "file"));

@@ -8,7 +8,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process};
-use turnpoint_tests::{Daemon, Sandbox, is_long, suite, test_root, wait_until};
+use turnpoint_tests::{Daemon, Sandbox, is_long, setting, suite, wait_until};
 
 suite![
     memory_comes_back_whatever_its_process_does_meanwhile,
@@ -35,7 +35,7 @@ def when_restored(work):
     signal.pause()";
 
 fn filled(daemon: &Arc<Daemon>) -> Sandbox {
-    let sandbox = Sandbox::create(daemon, &test_root(), &[]);
+    let sandbox = Sandbox::create(daemon, &setting("DEMO_ROOTFS"), &[]);
     sandbox.keep();
     sandbox.ask(FILL);
     sandbox
@@ -118,7 +118,7 @@ fn a_flipped_byte_ends_the_instance_and_is_then_named() {
 
 fn the_instance_dies_with_its_page_server() {
     let daemon = Daemon::start(&[]);
-    let sandbox = Sandbox::create(&daemon, &test_root(), &["--manual-recovery"]);
+    let sandbox = Sandbox::create(&daemon, &setting("DEMO_ROOTFS"), &["--manual-recovery"]);
     sandbox.keep();
     sandbox.ask(FILL);
     let work = "def work():
