@@ -32,6 +32,8 @@ fn state(sandbox: &Sandbox) -> String {
 }
 
 fn count(daemon: &Daemon, what: &str) -> u64 {
+    // Asking without pause would keep the host busy.
+    thread::sleep(Duration::from_millis(100));
     daemon.cli(&["status", "--json"]).json()[what].as_u64().unwrap()
 }
 
