@@ -7,6 +7,7 @@ pub mod oci;
 mod process;
 mod roots;
 mod sandbox;
+pub mod shell_keeper;
 mod tripwire;
 
 use std::{

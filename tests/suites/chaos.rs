@@ -7,14 +7,15 @@ use std::{
     time::Duration,
 };
 
-use turnpoint_tests::{Daemon, Run, Running, Sandbox, Tripwire, is_long, trial, wait_until};
+use turnpoint_tests::{
+    Daemon, Run, Running, Sandbox, Tripwire, is_long,
+    shell_keeper::{KEEPER, ask, state},
+    trial, wait_until,
+};
 
 const VERBS: [&str; 7] = ["turn", "restore", "fork", "kill", "sleep", "wake", "gc"];
 /// Longer than any of them takes, so that some deaths come just after.
 const SPAN_MS: u64 = 400;
-/// A shell that sleeps on a FIFO, and has a value in its memory and in a file.
-const KEEPER: &str = "mkfifo /request /reply
-    while read -r line </request; do eval \"$line\" >/reply; done >/dev/null 2>&1 &";
 
 /// Of restoring.
 #[derive(Clone, Copy, PartialEq)]
@@ -84,15 +85,6 @@ struct Arena {
     saved: BTreeMap<u64, String>,
     cut_short: u32,
     way: Way,
-}
-
-fn ask(sandbox: &Sandbox, line: &str) -> String {
-    sandbox.sh(&format!("echo '{line}' >/request; cat /reply"))
-}
-
-#[track_caller]
-fn state(sandbox: &Sandbox) -> String {
-    ask(sandbox, "read -r y </x; echo $x $y")
 }
 
 #[track_caller]

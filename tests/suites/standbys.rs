@@ -3,7 +3,11 @@
 use std::{fs, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use rustix::process::Signal;
-use turnpoint_tests::{Daemon, Run, Sandbox, SteeredCriu, setting, suite, tiny_root, wait_until};
+use turnpoint_tests::{
+    Daemon, Run, Sandbox, SteeredCriu, setting,
+    shell_keeper::{KEEPER, ask, state},
+    suite, tiny_root, wait_until,
+};
 
 suite![
     rewinds_forks_and_recoveries_are_served_and_exact,
@@ -14,21 +18,10 @@ suite![
     one_goes_with_its_collected_checkpoint,
 ];
 
-const KEEPER: &str = "mkfifo /request /reply
-    while read -r line </request; do eval \"$line\" >/reply; done >/dev/null 2>&1 &";
-
-fn ask(sandbox: &Sandbox, line: &str) -> String {
-    sandbox.sh(&format!("echo '{line}' >/request; cat /reply"))
-}
-
 fn save(sandbox: &Sandbox, value: u32) {
     ask(sandbox, &format!("x={value}; echo $x >/x"));
     sandbox.wait_until_idle();
     sandbox.turn();
-}
-
-fn state(sandbox: &Sandbox) -> String {
-    ask(sandbox, "read -r y </x; echo $x $y")
 }
 
 fn count(daemon: &Daemon, what: &str) -> u64 {
