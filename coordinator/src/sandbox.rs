@@ -33,6 +33,7 @@ pub struct Sandbox {
     pub untidy: Arc<Notify>,
     /// Held while the instance that a restore replaced is removed.
     pub retiring: Arc<Mutex<()>>,
+    pub hurry_retirement: Arc<Notify>,
     shares: Arc<std::sync::Mutex<Shares>>,
     /// Held to queue a checkpoint, and throughout a restore, a removal, a sleep or a waking.
     lifecycle: Mutex<()>,
@@ -56,6 +57,7 @@ impl Sandbox {
             lending: RwLock::default(),
             untidy: Arc::default(),
             retiring: Arc::default(),
+            hurry_retirement: Arc::default(),
             shares: Arc::default(),
             lifecycle: Mutex::new(()),
             current: watch::Sender::new(run),
@@ -89,7 +91,10 @@ impl Sandbox {
     /// Fails if the sandbox has been removed.
     pub async fn lock(&self) -> Result<MutexGuard<'_, ()>> {
         let guard = self.lifecycle.lock().await;
-        drop(self.retiring.lock().await);
+        if self.retiring.try_lock().is_err() {
+            self.hurry_retirement.notify_one();
+            drop(self.retiring.lock().await);
+        }
         if self.run().is_superseded() {
             return Err(Error::superseded());
         }

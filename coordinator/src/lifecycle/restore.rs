@@ -3,7 +3,7 @@
 
 use std::{
     sync::{Arc, atomic::Ordering},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope, Told};
@@ -23,6 +23,9 @@ use crate::{
     to_the_end,
     turns::{Board, child_of},
 };
+
+/// Removing a tree would slow the command that follows a restore, so it waits this long.
+const FIRST_COMMAND: Duration = Duration::from_millis(50);
 
 pub struct Restored {
     pub sandbox: Arc<Sandbox>,
@@ -135,7 +138,7 @@ impl Coordinator {
         let instance = self.launch(start, state.clone()).await?;
         let swapped = self.swap(sandbox, (id, instance), chosen, asker).await;
         if swapped.is_ok() {
-            self.retire(sandbox, old.instance).await;
+            self.retire(sandbox, old.instance, is_alive).await;
             let reason = if is_rewind { Reason::Chosen } else { Reason::Head };
             self.standbys.wish(reason, sandbox.new_plan(), state);
         } else {
@@ -145,11 +148,15 @@ impl Coordinator {
     }
 
     /// Ends an instance's processes. The caller need not wait for the rest of it to go.
-    async fn retire(self: &Arc<Self>, sandbox: &Sandbox, instance: InstanceId) {
-        // The discard tries again, and reports a failure.
-        let _ = self.engine(move |engine| engine.runtime.kill(instance)).await;
+    async fn retire(self: &Arc<Self>, sandbox: &Sandbox, instance: InstanceId, is_alive: bool) {
+        if is_alive {
+            // The discard tries again, and reports a failure.
+            let _ = self.engine(move |engine| engine.runtime.kill(instance)).await;
+        }
         let (this, retiring) = (self.clone(), sandbox.retiring.clone().lock_owned().await);
+        let hurried = sandbox.hurry_retirement.clone();
         tokio::spawn(async move {
+            let _ = tokio::time::timeout(FIRST_COMMAND, hurried.notified()).await;
             this.discard(instance).await;
             drop(retiring);
         });

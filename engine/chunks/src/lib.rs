@@ -3,7 +3,7 @@
 //! ```text
 //! IMAGE/recipe    the image's files, as runs of chunks
 //! IMAGE/DIGEST    each pack that it has chunks in
-//! IMAGE/dump/     CRIU's files, until they are packed
+//! IMAGE/dump      a folder, or a link to one, with CRIU's files until they are packed
 //! ```
 //!
 //! Images share a pack by hard links. So each folder is whole by itself, removing one is always
@@ -107,10 +107,15 @@ impl Chunks {
         unpacking::unpack(&folder, &recipe, Some(to)).map(|()| recipe.files.len() < all)
     }
 
+    /// Each one's name and rough size.
+    pub fn files(&self, image: Image) -> Result<Vec<(String, u64)>, Error> {
+        let recipe = Recipe::read(&self.folder(image.id), image.digest)?;
+        Ok(recipe.files.iter().map(|file| (file.name.clone(), file.bytes())).collect())
+    }
+
     /// Roughly, when unpacked.
     pub fn bytes(&self, image: Image) -> Result<u64, Error> {
-        let recipe = Recipe::read(&self.folder(image.id), image.digest)?;
-        Ok(recipe.files.iter().map(recipe::File::bytes).sum())
+        Ok(self.files(image)?.iter().map(|(_, bytes)| bytes).sum())
     }
 
     /// Fails as [`unpack`](Self::unpack) would.

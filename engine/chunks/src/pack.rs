@@ -3,7 +3,7 @@
 //! ```text
 //! chunks   a zstd frame each
 //! table    0x184D2A50, the length of the rest,     so that zstd skips it
-//!          for each chunk: its BLAKE3 hash, and the length of its frame,
+//!          for each chunk: its BLAKE3 hash, and the length and CRC-32 of its frame,
 //!          the number of chunks
 //! ```
 //!
@@ -11,7 +11,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufWriter, Write},
+    io::{self, BufReader, BufWriter, Read, Seek, Write},
     ops::Range,
     os::{fd::AsRawFd, unix::fs::FileExt},
     path::{Path, PathBuf},
@@ -24,7 +24,7 @@ use crate::{CHUNK_BYTES, Error, Hash, unreadable};
 
 const MAX_CHUNKS: usize = 16_384;
 const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
-const ENTRY_BYTES: usize = size_of::<Hash>() + 4;
+const ENTRY_BYTES: usize = size_of::<Hash>() + 8;
 const LEVEL: i32 = 1;
 
 pub struct Pack {
@@ -32,6 +32,7 @@ pub struct Pack {
     pub hashes: Vec<Hash>,
     /// Of each frame, and of the table.
     offsets: Vec<u64>,
+    checksums: Vec<u32>,
     file: File,
 }
 
@@ -53,12 +54,25 @@ impl Pack {
         if Digest::of(&table) != name {
             return Err(Error::Damaged(format!("pack {name} does not match its digest")));
         }
-        let (mut hashes, mut offsets) = (Vec::new(), vec![0]);
-        for &[hash @ .., a, b, c, d] in table[8..].as_chunks::<ENTRY_BYTES>().0 {
+        let (mut hashes, mut offsets, mut checksums) = (Vec::new(), vec![0], Vec::new());
+        for &[hash @ .., a, b, c, d, e, f, g, h] in table[8..].as_chunks::<ENTRY_BYTES>().0 {
             offsets.push(offsets[hashes.len()] + u64::from(u32::from_le_bytes([a, b, c, d])));
             hashes.push(hash);
+            checksums.push(u32::from_le_bytes([e, f, g, h]));
         }
-        Ok(Self { name, hashes, offsets, file })
+        Ok(Self { name, hashes, offsets, checksums, file })
+    }
+
+    /// For each chunk, whether its frame is as it was written. This is far quicker than a read.
+    pub fn intact(&self) -> Vec<bool> {
+        let (mut file, mut frame) = (BufReader::with_capacity(1 << 18, &self.file), Vec::new());
+        let mut is_readable = file.rewind().is_ok();
+        let is_intact = |(ends, &checksum): (&[u64], &u32)| {
+            frame.resize((ends[1] - ends[0]) as usize, 0);
+            is_readable = is_readable && file.read_exact(&mut frame).is_ok();
+            is_readable && crc32fast::hash(&frame) == checksum
+        };
+        self.offsets.windows(2).zip(&self.checksums).map(is_intact).collect()
     }
 
     /// Appends chunks to `content`, each checked against its hash.
@@ -131,7 +145,8 @@ impl Writer {
         self.frame.clear();
         let length = self.compressor.compress_to_buffer(chunk, &mut self.frame)?;
         self.file.write_all(&self.frame)?;
-        self.entries.extend(hash.iter().chain(&(length as u32).to_le_bytes()));
+        let numbers = [length as u32, crc32fast::hash(&self.frame)].map(u32::to_le_bytes);
+        self.entries.extend(hash.iter().chain(numbers.as_flattened()));
         Ok(self.count() - 1)
     }
 

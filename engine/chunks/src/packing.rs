@@ -12,7 +12,7 @@ use turnpoint_model::Digest;
 
 use crate::{
     CHUNK_BYTES, Hash, Packed, choice, hints,
-    pack::{Pack, Reader, Writer},
+    pack::{Pack, Writer},
     recipe::{self, Recipe},
 };
 
@@ -112,19 +112,14 @@ impl<'a> Shelf<'a> {
         let opened = |(name, holder): (_, PathBuf)| Some((Pack::open(&holder, name).ok()?, holder));
         let offers = Vec::from_iter(BTreeSet::from_iter(offers).into_iter().filter_map(opened));
         let tables = Vec::from_iter(offers.iter().map(|(pack, _)| pack.hashes.as_slice()));
-        let (mut reader, mut content) = (Reader::default(), Vec::new());
         for (pack, holder) in choice::choose(wanted, &tables).into_iter().map(|it| &offers[it]) {
             let (name, before) = (pack.name.to_string(), self.places.len());
             if fs::hard_link(holder.join(&name), self.image.join(&name)).is_err() {
                 continue;
             }
-            for (chunk, hash) in pack.hashes.iter().enumerate() {
-                content.clear();
-                if wanted.contains(hash)
-                    && !self.places.contains_key(hash)
-                    && pack.read(chunk..chunk + 1, &mut reader, &mut content).is_ok()
-                {
-                    self.places.insert(*hash, (self.packs.len(), chunk));
+            for (chunk, (hash, is_intact)) in pack.hashes.iter().zip(pack.intact()).enumerate() {
+                if is_intact && wanted.contains(hash) {
+                    self.places.entry(*hash).or_insert((self.packs.len(), chunk));
                 }
             }
             match self.places.len() > before {

@@ -17,6 +17,7 @@ use crate::{
 
 const PIECE_CHUNKS: usize = 128;
 const PIECES_FOR_A_THREAD: usize = 4;
+const PIECES_BESIDE_A_RESTORE: usize = 48;
 const MAX_THREADS: usize = 8;
 
 /// A stretch of one file.
@@ -56,6 +57,8 @@ pub fn unpack(image: &Path, recipe: &Recipe, to: Option<&Path>) -> Result<(), Er
         Ok(())
     };
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    // A small image is unpacked while its restore goes on, which needs a core too.
+    let cores = if pieces.len() <= PIECES_BESIDE_A_RESTORE { cores.max(2) - 1 } else { cores };
     let later_pieces = pieces.iter().filter(|piece| piece.offset > 0).count();
     let threads = (1 + later_pieces / PIECES_FOR_A_THREAD).min(cores).min(MAX_THREADS);
     thread::scope(|scope| {

@@ -1,7 +1,7 @@
 //! The cut: one frozen instant, at which the verdict is settled and all that it calls for is taken.
 
 use std::{
-    sync::{MutexGuard, PoisonError},
+    sync::{MutexGuard, PoisonError, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -17,6 +17,9 @@ use super::{
     ledger,
 };
 use crate::{Context, Error, Instance, Result, Shim, Stillness, Unstored, shim::Dialogue};
+
+/// As CRIU and the shim word it.
+const NO_SPACE: &str = "No space left on device";
 
 /// The sandbox stays frozen until the dialogue is told to thaw, or is dropped.
 pub fn freeze(shim: &Shim) -> Result<Dialogue> {
@@ -107,6 +110,17 @@ impl Container {
         wish: Wish,
         is_last: bool,
     ) -> Result<(Draft, Dialogue)> {
+        match self.try_cut(parent, wish, is_last) {
+            Err(Error::Shim(why))
+                if why.contains(NO_SPACE) && !self.dumps_to_disk.swap(true, Relaxed) =>
+            {
+                self.try_cut(parent, wish, is_last)
+            }
+            other => other,
+        }
+    }
+
+    fn try_cut(&self, parent: &SavedState, wish: Wish, is_last: bool) -> Result<(Draft, Dialogue)> {
         let files = &self.store.files;
         let mut tracking = self.tracking_since(parent);
         let Tracking { tracker, since: last, sampling, line, marked_since } = &mut *tracking;

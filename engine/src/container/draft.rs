@@ -14,17 +14,19 @@ use super::{
     audit::{Sight, timed},
     ledger,
 };
-use crate::{Cut, Result, Store, random};
+use crate::{Cut, Result, Store, random, store::MemoryFolder};
 
 /// Snapshots and images that a cut has made. Those that it does not keep go when this is dropped.
 pub struct NewParts {
     store: Arc<Store>,
     parts: Parts,
+    /// It has the dump, until that is packed.
+    memory: Option<MemoryFolder>,
 }
 
 impl NewParts {
     pub fn new(store: &Arc<Store>) -> Self {
-        Self { store: store.clone(), parts: Parts::default() }
+        Self { store: store.clone(), parts: Parts::default(), memory: None }
     }
 
     pub fn snapshot(&mut self, instance: InstanceId) -> Result<(SnapshotId, Mark)> {
@@ -33,11 +35,12 @@ impl NewParts {
         Ok((id, self.store.files.snapshot(instance, id)?))
     }
 
-    /// An empty folder for a dump.
-    pub fn image(&mut self) -> Result<(ImageId, PathBuf)> {
+    /// An empty folder for a dump of about this size, if that is known.
+    pub fn image(&mut self, bytes: Option<u64>) -> Result<(ImageId, PathBuf)> {
         let id = ImageId::from(random());
         self.parts.images.insert(id);
-        Ok((id, self.store.images.begin(id)?))
+        self.memory = bytes.and_then(MemoryFolder::if_room_for);
+        Ok((id, self.store.images.begin(id, self.memory.as_ref())?))
     }
 
     pub fn keep(&mut self, state: &SavedState) {

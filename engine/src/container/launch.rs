@@ -4,17 +4,19 @@ use std::{
     fs::{self, File},
     os::{fd::OwnedFd, unix::net::UnixStream},
     panic::resume_unwind,
-    path::Path,
+    path::{Path, PathBuf},
     process::Stdio,
     sync::{Mutex, PoisonError},
-    thread,
+    thread::{self, ScopedJoinHandle},
     time::Instant,
 };
 
 use turnpoint_inspector::{Target, Tracker};
 use turnpoint_model::{Comparison, Ignored, Image, SavedState};
 use turnpoint_shim::Cgroup;
-use turnpoint_wire::shim::{INIT_NAME, Launch, Network, Prelude, Reply, Request, Share, Step};
+use turnpoint_wire::shim::{
+    INIT_NAME, Launch, Ledger, Network, Paged, Prelude, Reply, Request, Share, Step,
+};
 
 use super::{
     Container, Containers, Since, Tracking, audit::Sampling, cut::freeze, ledger, notes::Notes,
@@ -90,59 +92,75 @@ impl Containers {
         let ledger = ledger::load(from, &self.store.blobs(plan.sandbox))?;
         let directory = state.instance(plan.instance);
         fs::create_dir(&directory).context("make a folder for the instance")?;
-        let shim = spawn_shim(&directory, self.cgroup_name(plan.instance))?;
-        let unpack = |image| {
-            let lazily = lazily && self.has_room_for_copies(plan, image);
-            self.store.images.unpack(image, &directory, lazily)
+        let prelude = Prelude {
+            cgroup: self.cgroup_name(plan.instance),
+            criu: self.criu.path().to_owned(),
+            restores: from.image.is_some(),
         };
-        // A clone mostly waits for the disk.
-        let (unpacked, tree) = thread::scope(|scope| {
+        let (images, mut unpacked, mut is_lazy) = (&self.store.images, None, false);
+        // The shim loads, the clone waits for the disk, and the image is unpacked, all at once.
+        let shim = thread::scope(|scope| {
             let cloning = scope.spawn(|| files.clone_tree(from.snapshot, plan.instance));
-            (from.image.map(unpack).transpose(), cloning.join())
+            let mut shim = spawn_shim(&directory, &prelude)?;
+            let (mut paging, mut stored, mut path) = (None, None, None);
+            if let Some(image) = from.image {
+                let lazily = lazily && self.has_room_for_copies(plan, image);
+                let copy = unpacked.insert(images.unpack(image, &directory, lazily)?);
+                (stored, path) = (copy.stored.take(), Some(copy.path.clone()));
+                let to = copy.pages_follow.then(|| copy.path.clone());
+                paging = to.map(|to| scope.spawn(move || images.unpack_pages(image, &to)));
+                // A process image fits only the very init that it was dumped from.
+                share_init(&copy.path, &directory)?;
+                Notes::read(&copy.path).write(&directory)?;
+            } else {
+                let init = fs::write(directory.join(INIT_NAME), turnpoint_shim::INIT);
+                init.context("write the sandbox's init")?;
+            }
+            is_lazy = stored.is_some();
+            let launch = self.describe(plan, join(cloning)?.path, ledger);
+            // A shim that has failed has left its reason to be read.
+            let _ =
+                shim.say(&Launch { image: path, stored, pages_follow: paging.is_some(), ..launch });
+            if let Some(paging) = paging {
+                join(paging)?;
+                let _ = shim.say(&Paged);
+            }
+            Ok::<_, Error>(shim)
         });
-        let (mut unpacked, tree) = (unpacked?, tree.unwrap_or_else(|it| resume_unwind(it))?);
-        let stored = unpacked.as_mut().and_then(|it| it.stored.take());
-        let is_lazy = stored.is_some();
-        let image = unpacked.as_ref().map(|it| it.path.clone());
-        // A process image fits only the very init that it was dumped from.
-        let init = directory.join(INIT_NAME);
-        match &image {
-            Some(image) => share_init(image, &directory)?,
-            None => fs::write(init, turnpoint_shim::INIT).context("write the sandbox's init")?,
-        }
-        image.iter().try_for_each(|image| Notes::read(image).write(&directory))?;
-        let (limits, shares) = (plan.spec.limits, plan.spec.shares.iter().cloned());
-        let spawned = launch_in(
-            shim,
-            &Launch {
-                directory,
-                tree: tree.path,
-                criu: self.criu.path().to_owned(),
-                hostname: plan.spec.hostname.clone(),
-                id_base: plan.spec.id_base,
-                cpus: limits.cpus,
-                memory_bytes: limits.memory_bytes,
-                pids: limits.pids,
-                image,
-                stored,
-                ledger,
-                network: plan.spec.network.clone().map(|it| Network {
-                    outbound: it.outbound,
-                    allow: it.allow,
-                    deny: it.deny,
-                    resolvers: self.resolvers.clone(),
-                }),
-                shares: shares
-                    .map(|it| Share { host: it.host, path: it.path, read_only: it.read_only })
-                    .collect(),
-                owner: (plan.spec.owner.user, plan.spec.owner.group),
-            },
-        );
+        let spawned = launched(shim?);
         if let (Err(error), true) = (&spawned, is_lazy) {
             tracing::warn!(sandbox = %plan.sandbox, %error, "a lazy restore is tried again, eagerly");
             return self.discard(plan.instance).and_then(|()| self.spawn(plan, from, false));
         }
         spawned.and_then(|()| unpacked.map_or(Ok(()), |it| it.finish()))
+    }
+
+    /// With no image.
+    fn describe(&self, plan: &Plan, tree: PathBuf, ledger: Ledger) -> Launch {
+        let (limits, shares) = (plan.spec.limits, plan.spec.shares.iter().cloned());
+        Launch {
+            directory: self.store.state.instance(plan.instance),
+            tree,
+            hostname: plan.spec.hostname.clone(),
+            id_base: plan.spec.id_base,
+            cpus: limits.cpus,
+            memory_bytes: limits.memory_bytes,
+            pids: limits.pids,
+            image: None,
+            stored: None,
+            pages_follow: false,
+            ledger,
+            network: plan.spec.network.clone().map(|it| Network {
+                outbound: it.outbound,
+                allow: it.allow,
+                deny: it.deny,
+                resolvers: self.resolvers.clone(),
+            }),
+            shares: shares
+                .map(|it| Share { host: it.host, path: it.path, read_only: it.read_only })
+                .collect(),
+            owner: (plan.spec.owner.user, plan.spec.owner.group),
+        }
     }
 
     /// A child that is forked during a lazy restore gets its own copy of the missing pages.
@@ -178,6 +196,7 @@ impl Containers {
             comparison: None,
             pristine: Notes::read(&directory).pristine,
             soft_dirty: self.soft_dirty,
+            dumps_to_disk: false.into(),
             tracking: Mutex::new(Tracking {
                 tracker,
                 since: None,
@@ -196,9 +215,10 @@ pub fn share_init(from: &Path, to: &Path) -> Result<()> {
         .context("copy the sandbox's init")
 }
 
-fn spawn_shim(directory: &Path, cgroup: String) -> Result<Dialogue> {
+fn spawn_shim(directory: &Path, prelude: &Prelude) -> Result<Dialogue> {
     // Were the shim to make it, that might be after a failed launch had been cleaned up.
-    fs::create_dir_all(Cgroup::named(&cgroup)?.restartable().path()).context("make a cgroup")?;
+    fs::create_dir_all(Cgroup::named(&prelude.cgroup)?.restartable().path())
+        .context("make a cgroup")?;
     let (ours, theirs) = UnixStream::pair().context("start a shim")?;
     let log = File::create(directory.join("shim.log")).context("start a shim")?;
     // Tokio reaps a child whose handle was dropped.
@@ -213,12 +233,16 @@ fn spawn_shim(directory: &Path, cgroup: String) -> Result<Dialogue> {
         .spawn()
         .context("start a shim")?;
     let mut shim = Dialogue(ours);
-    shim.say(&Prelude { cgroup })?;
+    shim.say(prelude)?;
     Ok(shim)
 }
 
-fn launch_in(mut shim: Dialogue, launch: &Launch) -> Result<()> {
-    match shim.ask(launch) {
+fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+fn launched(mut shim: Dialogue) -> Result<()> {
+    match shim.hear() {
         Err(Error::Gone) => {
             Err(Error::Shim("the sandbox ended as it started; is its memory limit too low?".into()))
         }

@@ -12,7 +12,7 @@ mod preview;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -59,6 +59,8 @@ struct Container {
     /// What a fresh init passes on to commands. One that has been altered needs an image.
     pristine: Option<Digest>,
     soft_dirty: bool,
+    /// A dump has not fitted in the memory that was set aside for it.
+    dumps_to_disk: AtomicBool,
     tracking: Mutex<Tracking>,
 }
 

@@ -4,26 +4,21 @@ use std::{
     cell::RefCell,
     collections::HashSet,
     fs, io,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::fs::PermissionsExt,
-    },
+    os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_string, fsmount,
-    fsopen,
-};
 use turnpoint_chunks::{Chunks, OpenImage, Packed};
 use turnpoint_model::{Image, ImageId, Tenant};
 use turnpoint_wire::shim::{EAGER_NAME, Stored};
 
+use super::memory::MemoryFolder;
 use crate::{Context, Error, Result, state_dir::remove};
 
 /// A process with less memory is restored at once.
 const LAZY_BYTES: u64 = 24 << 20;
+const SMALL_BYTES: u64 = 64 << 20;
 
 pub struct Images {
     chunks: Chunks,
@@ -34,10 +29,11 @@ pub struct Images {
 /// An instance's own copy of an image's files.
 pub struct Unpacked {
     pub path: PathBuf,
-    /// A tmpfs that is mounted nowhere, and so goes with this.
-    memory: Option<OwnedFd>,
+    memory: Option<MemoryFolder>,
     /// Set if files were left for a lazy restore.
     pub stored: Option<Stored>,
+    /// It lacks what [`Images::unpack_pages`] adds.
+    pub pages_follow: bool,
 }
 
 impl Images {
@@ -45,10 +41,13 @@ impl Images {
         Self { chunks: Chunks::new(folder), damaged: Mutex::default() }
     }
 
-    /// An empty folder for a dump.
-    pub fn begin(&self, image: ImageId) -> Result<PathBuf> {
+    /// An empty folder for a dump, which is `memory` if that is given. It must last until the pack.
+    pub fn begin(&self, image: ImageId, memory: Option<&MemoryFolder>) -> Result<PathBuf> {
         let dump = self.chunks.dump_folder(image);
-        let made = fs::create_dir(self.chunks.folder(image)).and_then(|()| make_folder(&dump));
+        let made = fs::create_dir(self.chunks.folder(image)).and_then(|()| match memory {
+            Some(memory) => symlink(memory.path(), &dump),
+            None => make_folder(&dump),
+        });
         made.context("make a folder for the process image").map(|()| dump)
     }
 
@@ -58,7 +57,7 @@ impl Images {
         fs::create_dir(to).context("make a folder for the process image")?;
         let left = RefCell::new(Vec::new());
         let leave = |name: &str, _| {
-            left.borrow_mut().extend(name.starts_with("pages-").then(|| to.join(name)));
+            left.borrow_mut().extend(is_pages(name).then(|| to.join(name)));
             !name.starts_with("pagemap-") && name != "inventory.img"
         };
         self.blame(image.id, self.chunks.unpack_except(image, to, leave))?;
@@ -76,32 +75,45 @@ impl Images {
         self.chunks.pack(tenant, image, parent).context("store the process image")
     }
 
-    /// Into an instance's folder; or into memory, since a full disk must not block the way back.
+    /// A small image goes into memory. A large one goes into the instance's folder, if there is room:
+    /// a full disk must not block the way back.
     pub fn unpack(&self, image: Image, instance: &Path, lazily: bool) -> Result<Unpacked> {
-        let folder = self.chunks.folder(image.id);
+        let (folder, files) = (self.chunks.folder(image.id), self.chunks.files(image));
+        let files = self.blame(image.id, files)?;
         let lazily =
             lazily && !self.is_known_damaged(image.id) && !folder.join(EAGER_NAME).exists();
-        let can_wait =
-            |name: &str, bytes| lazily && name.starts_with("pages-") && bytes >= LAZY_BYTES;
-        let fill = |copy: io::Result<Unpacked>| -> Result<Unpacked> {
-            let copy = copy.context("make a folder for the process image")?;
-            let is_lazy =
-                self.blame(image.id, self.chunks.unpack_except(image, &copy.path, can_wait))?;
+        let can_wait = |name: &str, bytes| lazily && is_pages(name) && bytes >= LAZY_BYTES;
+        let is_lazy = files.iter().any(|(name, bytes)| can_wait(name, *bytes));
+        let is_small = !is_lazy && files.iter().map(|it| it.1).sum::<u64>() <= SMALL_BYTES;
+        // CRIU reads System V segments as it makes the namespaces.
+        let pages_follow = is_small && !files.iter().any(|it| it.0.starts_with("pagemap-shmem-"));
+        let fill = |path: PathBuf, memory| {
+            let leave = |name: &str, bytes| can_wait(name, bytes) || pages_follow && is_pages(name);
+            self.blame(image.id, self.chunks.unpack_except(image, &path, leave))?;
             let stored = is_lazy
                 .then(|| Stored { folder: folder.clone(), digest: image.digest.to_string() });
-            Ok(Unpacked { stored, ..copy })
+            Ok(Unpacked { path, memory, stored, pages_follow })
         };
-        let path = instance.join("image");
-        match fill(make_folder(&path).map(|()| Unpacked {
-            path: path.clone(),
-            memory: None,
-            stored: None,
-        })) {
-            Err(error) if error.is_no_space() => {
-                remove(&path).and_then(|()| fill(Unpacked::in_memory()))
+        let action = "make a folder for the process image";
+        if !is_small {
+            let path = instance.join("image");
+            match make_folder(&path).context(action).and_then(|()| fill(path.clone(), None)) {
+                Err(error) if error.is_no_space() => remove(&path)?,
+                other => return other,
             }
-            other => other,
         }
+        let memory = MemoryFolder::new().context(action)?;
+        fill(memory.path(), Some(memory))
+    }
+
+    /// For a copy whose pages follow. No file has its name before it is whole.
+    pub fn unpack_pages(&self, image: Image, copy: &Path) -> Result<()> {
+        let (partial, action) = (copy.join("partial"), "unpack the process image");
+        fs::create_dir(&partial).context(action)?;
+        self.blame(image.id, self.chunks.unpack_except(image, &partial, |it, _| !is_pages(it)))?;
+        let files = fs::read_dir(&partial).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let rename = |file: &fs::DirEntry| fs::rename(file.path(), copy.join(file.file_name()));
+        files.and_then(|files| files.iter().try_for_each(rename)).context(action)
     }
 
     pub fn check(&self, image: Image) -> Result<()> {
@@ -145,15 +157,6 @@ impl Images {
 }
 
 impl Unpacked {
-    fn in_memory() -> io::Result<Self> {
-        let tmpfs = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        fsconfig_set_string(&tmpfs, "mode", "755")?;
-        fsconfig_create(&tmpfs)?;
-        let root = fsmount(&tmpfs, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
-        let path = format!("/proc/{}/fd/{}", std::process::id(), root.as_raw_fd());
-        Ok(Self { path: path.into(), memory: Some(root), stored: None })
-    }
-
     /// Call once it has been restored from, and before anything runs.
     pub fn finish(self) -> Result<()> {
         if self.memory.is_some() {
@@ -162,6 +165,10 @@ impl Unpacked {
         turnpoint_chunks::confirm(&self.path).context("unpack the process image")?;
         remove(&self.path)
     }
+}
+
+fn is_pages(name: &str) -> bool {
+    name.starts_with("pages-")
 }
 
 /// Restored tasks read it as the sandbox's root, through a descriptor that CRIU gives them.

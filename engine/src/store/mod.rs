@@ -3,10 +3,12 @@
 mod blobs;
 mod check;
 mod images;
+mod memory;
 
 pub use blobs::Blobs;
 pub use check::Checked;
 pub(crate) use images::Images;
+pub(crate) use memory::MemoryFolder;
 use turnpoint_filesystem::Filesystem;
 use turnpoint_model::{Parts, SandboxId};
 

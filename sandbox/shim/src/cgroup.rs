@@ -31,6 +31,12 @@ pub struct Cgroup {
     unified: PathBuf,
 }
 
+/// The host's controllers for one cgroup, which take a while to find.
+pub(crate) struct Controls {
+    manager: AnyCgroupManager,
+    saved: PathBuf,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     cpus: Option<f64>,
@@ -110,35 +116,11 @@ impl Cgroup {
         Path::new("/").join(&self.name)
     }
 
-    /// Makes the cgroup, with its limits and device filter, and puts a process in it.
-    pub(crate) fn confine(&self, pid: i32, limits: Limits) -> Result<()> {
-        self.manager()?.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
+    /// Makes its leaves and attaches the device filter.
+    pub(crate) fn prepare(&self) -> Result<Controls> {
         self.leaves().iter().try_for_each(fs::create_dir_all).context("make a cgroup")?;
-        fs::write(self.saved().join("cgroup.procs"), pid.to_string()).context("join a cgroup")?;
-        self.limit(limits)?;
-        cgroup_filters::filter_devices(&self.unified).context("attach the device filter")
-    }
-
-    pub(crate) fn limit(&self, limits: Limits) -> Result<()> {
-        let manager = self.manager()?;
-        let apply = |swap: Option<u64>| {
-            let quota = limits.cpus.map(|cpus| (cpus * CPU_PERIOD_US as f64) as u64);
-            let resources: LinuxResources = serde_json::from_value(json!({
-                "cpu": quota.map(|quota| json!({"quota": quota, "period": CPU_PERIOD_US})),
-                "memory": limits.memory_bytes.map(|limit| json!({"limit": limit, "swap": swap})),
-                "pids": {"limit": limits.pids},
-            }))
-            .context("describe the limits")?;
-            let options = ControllerOpt {
-                resources: &resources,
-                disable_oom_killer: false,
-                oom_score_adj: None,
-                freezer_state: None,
-            };
-            manager.apply(&options).context("set the sandbox's limits")
-        };
-        // A kernel that does not account for swap has no file to limit it with.
-        apply(limits.memory_bytes).or_else(|_| apply(None))
+        cgroup_filters::filter_devices(&self.unified).context("attach the device filter")?;
+        Ok(Controls { manager: self.manager()?, saved: self.saved() })
     }
 
     /// On cgroup v2, a limit that is lowered below what is in use is met by killing.
@@ -204,6 +186,36 @@ impl Cgroup {
             wait_until(gone).context(format!("remove {}", path.display()))?;
         }
         Ok(())
+    }
+}
+
+impl Controls {
+    /// Puts a process in every hierarchy's cgroup.
+    pub fn confine(&self, pid: i32, limits: Limits) -> Result<()> {
+        self.manager.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
+        fs::write(self.saved.join("cgroup.procs"), pid.to_string()).context("join a cgroup")?;
+        self.limit(limits)
+    }
+
+    pub fn limit(&self, limits: Limits) -> Result<()> {
+        let apply = |swap: Option<u64>| {
+            let quota = limits.cpus.map(|cpus| (cpus * CPU_PERIOD_US as f64) as u64);
+            let resources: LinuxResources = serde_json::from_value(json!({
+                "cpu": quota.map(|quota| json!({"quota": quota, "period": CPU_PERIOD_US})),
+                "memory": limits.memory_bytes.map(|limit| json!({"limit": limit, "swap": swap})),
+                "pids": {"limit": limits.pids},
+            }))
+            .context("describe the limits")?;
+            let options = ControllerOpt {
+                resources: &resources,
+                disable_oom_killer: false,
+                oom_score_adj: None,
+                freezer_state: None,
+            };
+            self.manager.apply(&options).context("set the sandbox's limits")
+        };
+        // A kernel that does not account for swap has no file to limit it with.
+        apply(limits.memory_bytes).or_else(|_| apply(None))
     }
 }
 

@@ -15,7 +15,9 @@ use turnpoint_wire::{
 use crate::{
     Context, Result,
     container::Container,
+    criu::Worker,
     link::{Link, Parked},
+    pinned::Pinned,
 };
 
 pub struct Freezer {
@@ -28,14 +30,19 @@ pub struct Freezer {
 impl Freezer {
     pub async fn serve(&self, daemon: &mut UnixStream, link: &Link) -> Result<Reply> {
         let mut from_launch = self.parked.lock().await;
+        let mut dumper = None;
         let parked = match from_launch.take() {
             Some(parked) => parked,
             None => {
                 self.container.filled.wait().await?;
+                // It loads while the daemon decides.
+                if self.container.has_survivors() {
+                    dumper = self.container.start_dumper().ok();
+                }
                 link.park().await?
             }
         };
-        let stepped = self.while_frozen(daemon).await;
+        let stepped = self.while_frozen(daemon, &mut dumper).await;
         let cgroup = &self.container.cgroup;
         let thaw = || cgroup.request_freeze(false).context("thaw the sandbox");
         let Ok(Step::ThawInit) = stepped else {
@@ -52,7 +59,11 @@ impl Freezer {
     }
 
     /// Returns the step that ended it.
-    async fn while_frozen(&self, daemon: &mut UnixStream) -> Result<Step> {
+    async fn while_frozen(
+        &self,
+        daemon: &mut UnixStream,
+        dumper: &mut Option<Worker>,
+    ) -> Result<Step> {
         let cgroup = self.container.cgroup.clone();
         spawn_blocking(move || cgroup.freeze()).await.context("freeze the sandbox")??;
         let mut reply = Reply::Done;
@@ -60,7 +71,10 @@ impl Freezer {
             frame::send(daemon, &reply).await.context("answer the daemon")?;
             reply = match frame::receive(daemon).await.context("hear from the daemon")? {
                 Step::Dump { image, pages } => {
-                    self.dump(image, pages, daemon).await.map(|()| Reply::Done)?
+                    let dumper = dumper.take().map_or_else(|| self.container.start_dumper(), Ok)?;
+                    self.dump(dumper, Pinned::open(&image)?, pages, daemon)
+                        .await
+                        .map(|()| Reply::Done)?
                 }
                 Step::FinishDump => Reply::Done,
                 Step::Fingerprint => self.fingerprint().await?,
@@ -81,11 +95,17 @@ impl Freezer {
         taking.await.context("take a fingerprint")?
     }
 
-    async fn dump(&self, image: PathBuf, pages: Pages, daemon: &mut UnixStream) -> Result<()> {
+    async fn dump(
+        &self,
+        dumper: Worker,
+        image: Pinned,
+        pages: Pages,
+        daemon: &mut UnixStream,
+    ) -> Result<()> {
         let (container, work) = (self.container.clone(), self.directory.clone());
         let ((tell, dumped), (finish, finished)) = (oneshot::channel(), oneshot::channel::<()>());
         let dumping = spawn_blocking(move || {
-            container.dump((&image, &pages), &work, |linked| {
+            container.dump(dumper, (&image, &pages), &work, |linked| {
                 let _ = tell.send(linked);
                 let _ = finished.blocking_recv();
             })

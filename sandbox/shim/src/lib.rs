@@ -17,6 +17,7 @@ mod lazy;
 mod link;
 mod mend;
 mod pages;
+mod pinned;
 mod primer;
 mod serve;
 
@@ -29,8 +30,8 @@ use error::{Context, Result};
 pub use lazy::DEVICE as LAZY_DEVICE;
 pub use pages::{fill_from_parent, has_soft_dirty};
 use turnpoint_wire::{
-    frame,
-    shim::{Launch, Prelude, Reply},
+    frame::{self, Message},
+    shim::{Launch, Paged, Reply},
 };
 
 /// The static program that is pid 1 of every new container.
@@ -49,16 +50,19 @@ fn daemon() -> io::Result<std::fs::File> {
     Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
+fn hear<T: Message>() -> Result<T> {
+    daemon().and_then(frame::read).context("hear from the daemon")
+}
+
 fn run() -> Result<()> {
     // Signals meant for the daemon's terminal must not reach it.
     rustix::process::setsid().context("start a session")?;
     rustix::process::umask(0o022.into());
     let _ = rustix::thread::set_name(c"turnpoint-shim");
-    let Prelude { cgroup } = daemon().and_then(frame::read).context("hear from the daemon")?;
-    let cgroup = Cgroup::named(&cgroup)?;
-    let primer = primer::Primer::start(&cgroup).ok();
-    let mut launch: Launch = daemon().and_then(frame::read).context("hear from the daemon")?;
+    let launcher = container::Launcher::new(hear()?)?;
+    let mut launch: Launch = hear()?;
     let book = jobs::Book::from_ledger(std::mem::take(&mut launch.ledger), launch.image.is_some())?;
-    let container = container::Container::launch(&launch, cgroup, primer)?;
+    let await_pages = || if launch.pages_follow { hear().map(|Paged| ()) } else { Ok(()) };
+    let container = launcher.launch(&launch, await_pages)?;
     serve::run(container, book, &launch, |ready| frame::write(daemon()?, ready))
 }

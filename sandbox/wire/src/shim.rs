@@ -25,6 +25,9 @@ pub const FINGERPRINT_NAMES: [&str; 2] = ["files.facts", "processes.facts"];
 pub struct Prelude {
     /// Its name, directly below each hierarchy's root.
     pub cgroup: String,
+    pub criu: PathBuf,
+    /// Whether the launch will have an image.
+    pub restores: bool,
 }
 
 /// Sent next, and answered there by `Running` or `Failed`.
@@ -32,7 +35,6 @@ pub struct Prelude {
 pub struct Launch {
     pub directory: PathBuf,
     pub tree: PathBuf,
-    pub criu: PathBuf,
     pub hostname: String,
     pub id_base: u32,
     pub cpus: Option<f64>,
@@ -42,12 +44,18 @@ pub struct Launch {
     pub image: Option<PathBuf>,
     /// Where to find the files of pages that were left out of `image`.
     pub stored: Option<Stored>,
+    /// The processes' pages are still being put into `image`, until [`Paged`] is sent.
+    pub pages_follow: bool,
     pub ledger: Ledger,
     pub network: Option<Network>,
     pub shares: Vec<Share>,
     /// The user and group in the sandbox whom a shared folder's owner appears as.
     pub owner: (u32, u32),
 }
+
+/// It has no answer of its own.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Paged;
 
 /// An image in the chunk store.
 #[derive(Debug, Serialize, Deserialize)]
@@ -187,6 +195,7 @@ pub enum Reply {
 
 impl Message for Prelude {}
 impl Message for Launch {}
+impl Message for Paged {}
 impl Message for Request {}
 impl Message for Step {}
 impl Message for Reply {}

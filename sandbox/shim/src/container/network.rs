@@ -54,13 +54,17 @@ pub fn socket_inside(
     kind: SocketType,
     protocol: Option<Protocol>,
 ) -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    inside(pid, || Ok(socket_with(family, kind, flags, protocol)?))
+}
+
+pub fn inside<T>(pid: i32, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let enter = |namespace: &File| {
         move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
     };
     let ours = File::open("/proc/thread-self/ns/net")?;
     enter(&File::open(format!("/proc/{pid}/ns/net"))?)?;
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = socket_with(family, kind, flags, protocol);
+    let done = work();
     enter(&ours)?;
-    Ok(socket?)
+    done
 }

@@ -1,6 +1,13 @@
 //! The last steps inside a new container, between libcontainer's work and init.
 
-use std::{io, os::unix::process::CommandExt, path::Path, process::Command};
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::unix::process::CommandExt,
+    path::Path,
+    process::Command,
+    sync::Arc,
+};
 
 use libcontainer::{
     oci_spec::runtime::Spec,
@@ -29,12 +36,15 @@ const MASKED: [&str; 12] = [
 ];
 
 #[derive(Clone)]
-pub struct Seal;
+pub struct Seal {
+    /// Those of the cgroup that init belongs in. It joins by itself, which is far quicker.
+    pub members: Arc<File>,
+}
 
 impl Executor for Seal {
     /// Runs before the container counts as made, so a failure here is reported by name.
     fn validate(&self, _: &Spec) -> Result<(), ExecutorValidationError> {
-        seal().map_err(|error| {
+        (&*self.members).write_all(b"0").and_then(|()| seal()).map_err(|error| {
             ExecutorValidationError::ArgValidationError(format!("cannot seal the sandbox: {error}"))
         })
     }

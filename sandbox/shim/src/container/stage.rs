@@ -31,8 +31,9 @@ pub const ROOT: &str = "/run/turnpoint-stage/root";
 pub const INIT: &str = "/run/turnpoint-stage/init";
 pub const BUNDLE: &str = "/run/turnpoint-stage/bundle";
 
-pub fn prepare(launch: &Launch) -> Result<()> {
-    lay_out(launch).context("make a mount namespace for the sandbox")?;
+/// Call after [`lay_out`].
+pub fn furnish(launch: &Launch) -> Result<()> {
+    copy_init(launch).context("copy the sandbox's init")?;
     mount_tree(launch).context("mount the sandbox's tree with mapped ids")?;
     launch.shares.iter().enumerate().try_for_each(|(index, share)| {
         clear_the_way(&launch.tree, share)
@@ -45,14 +46,17 @@ pub fn share_path(index: usize) -> String {
     format!("{STAGE}/share-{index}")
 }
 
-fn lay_out(launch: &Launch) -> io::Result<()> {
+pub fn lay_out() -> io::Result<()> {
     fs::create_dir_all(STAGE)?;
     // SAFETY: the process has one thread, and its descriptor table is not unshared.
     unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
     mount("tmpfs", STAGE, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")?;
     fs::create_dir(ROOT)?;
-    fs::create_dir(BUNDLE)?;
+    fs::create_dir(BUNDLE)
+}
+
+fn copy_init(launch: &Launch) -> io::Result<()> {
     fs::copy(launch.directory.join(INIT_NAME), INIT)?;
     fs::set_permissions(INIT, fs::Permissions::from_mode(0o555))
 }

@@ -2,7 +2,7 @@
 //! so only its message types are used.
 
 use std::{
-    io::ErrorKind,
+    io::{self, ErrorKind},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::process::CommandExt,
@@ -29,6 +29,8 @@ pub enum Moment {
     NamespacesMade {
         pid: i32,
     },
+    /// The mounts are made. No process's pages or files have been opened yet.
+    Mounted,
     /// The tasks have their files and memory, and CRIU is not tracing them yet.
     Rebuilt,
     AboutToResume,
@@ -38,49 +40,56 @@ pub enum Moment {
 /// A restored pid, or CRIU's last words.
 type Outcome = std::result::Result<i32, String>;
 
-/// CRIU is told to give up, since killing it could take the sandbox with it. Only when the sandbox is
-/// dying anyway is it killed: it would wait for init, which waits for the children that CRIU traces.
-pub fn call(
-    criu: &Path,
-    kind: Criu_req_type,
-    options: Criu_opts,
-    on: impl FnMut(Moment) -> Result<()>,
-) -> Result<Outcome> {
-    let (ours, theirs) =
-        socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-            .context("make a socket for CRIU")?;
-    // The shim starts no other process meanwhile, so only CRIU inherits it.
-    fcntl_setfd(&theirs, FdFlags::empty()).context("make a socket for CRIU")?;
-    let child = Command::new(criu)
-        .args(["--no-default-config", "swrk", &theirs.as_raw_fd().to_string()])
-        .env_clear()
-        .env("PATH", PATH)
-        .process_group(0)
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .spawn()
-        .context(format!("run {}", criu.display()))?;
-    drop(theirs);
-
-    let mut request = Criu_req::new();
-    request.set_type(kind);
-    request.opts = MessageField::some(options);
-    let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).context("watch CRIU")?;
-    let mut worker = Worker { init: request.opts.pid, child };
-    let outcome = converse(&ours, &mut worker, request, on);
-    drop(ours);
-    worker.wait_until_readable(&ended);
-    worker.child.wait().context("wait for CRIU")?;
-    outcome
-}
-
-struct Worker {
+/// It takes several milliseconds to load, so it is started ahead of its request.
+pub struct Worker {
     child: Child,
+    /// Until it has had its request.
+    socket: Option<OwnedFd>,
     /// Of the sandbox, once it has one.
     init: Option<i32>,
 }
 
 impl Worker {
+    /// `spawn` may choose its namespaces.
+    pub fn start(
+        criu: &Path,
+        spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
+    ) -> Result<Self> {
+        let (ours, theirs) =
+            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+                .context("make a socket for CRIU")?;
+        // The shim starts no other process meanwhile, so only CRIU inherits it.
+        fcntl_setfd(&theirs, FdFlags::empty()).context("make a socket for CRIU")?;
+        let mut command = Command::new(criu);
+        command.args(["--no-default-config", "swrk", &theirs.as_raw_fd().to_string()]);
+        command.env_clear().env("PATH", PATH).process_group(0);
+        let child = spawn(command.stdin(Stdio::null()).stdout(Stdio::null()));
+        let child = child.context(format!("run {}", criu.display()))?;
+        Ok(Self { child, socket: Some(ours), init: None })
+    }
+
+    /// CRIU is told to give up, since killing it could take the sandbox with it. Only when the sandbox
+    /// is dying anyway is it killed: it would wait for init, which waits for the children that CRIU
+    /// traces.
+    pub(super) fn call(
+        mut self,
+        kind: Criu_req_type,
+        options: Criu_opts,
+        on: impl FnMut(Moment) -> Result<()>,
+    ) -> Result<Outcome> {
+        let ended = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty());
+        let (ended, mut request) = (ended.context("watch CRIU")?, Criu_req::new());
+        self.init = options.pid;
+        request.set_type(kind);
+        request.opts = MessageField::some(options);
+        let socket = self.socket.take().expect("a worker is called once");
+        let outcome = converse(&socket, &mut self, request, on);
+        drop(socket);
+        self.wait_until_readable(&ended);
+        self.child.wait().context("wait for CRIU")?;
+        outcome
+    }
+
     fn wait_until_readable(&mut self, fd: &OwnedFd) {
         let period = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
         while let Ok(0) | Err(Errno::INTR) =
@@ -93,6 +102,15 @@ impl Worker {
                 // With its group, or a helper that it had stopped would stay for ever.
                 let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
             }
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if self.socket.is_some() {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = self.child.wait();
         }
     }
 }
@@ -124,6 +142,7 @@ fn converse(
             "setup-namespaces" => {
                 on(Moment::NamespacesMade { pid: *worker.init.insert(response.notify.pid()) })
             }
+            "post-setup-namespaces" => on(Moment::Mounted),
             "post-restore" => on(Moment::Rebuilt),
             "pre-resume" => on(Moment::AboutToResume),
             "post-dump" => on(Moment::Dumped),

@@ -20,7 +20,7 @@ mod widows;
 use std::{fs, io, path::Path};
 
 pub use descriptors::Descriptor;
-pub use remap::needs_link;
+pub use remap::{needs_link, open_paths};
 use serde::{Deserialize, Serialize};
 use turnpoint_wire::shim::Share;
 pub use widows::Widows;

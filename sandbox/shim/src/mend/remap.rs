@@ -5,8 +5,8 @@
 //! restore is given another name for each whose old one is not free.
 
 use std::{
-    collections::BTreeMap,
-    ffi::OsStr,
+    collections::{BTreeMap, BTreeSet},
+    ffi::{OsStr, OsString},
     fs, io,
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Path, PathBuf},
@@ -53,6 +53,14 @@ pub struct Details {
 pub fn needs_link(image: &Path) -> io::Result<bool> {
     let remaps: Vec<Remap> = entries::read(&image.join(REMAPS))?;
     Ok(remaps.iter().any(|remap| remap.kind.unwrap_or(LINKED) == LINKED))
+}
+
+/// Of the files that an image has open or mapped, each once.
+pub fn open_paths(image: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = entries::read::<FileEntry>(&image.join(FILES))?;
+    let names = entries.iter().flat_map(|entry| Details::decode(&entry.details[..]));
+    let names = BTreeSet::from_iter(names.map(|it| it.name).filter(|name| !name.is_empty()));
+    Ok(names.into_iter().map(|name| OsString::from_vec(name).into()).collect())
 }
 
 /// By id: the path that each had, and whether it is a directory.
