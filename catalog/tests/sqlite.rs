@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use sqlx::{ConnectOptions, sqlite::SqliteConnectOptions};
 use turnpoint_catalog::{
     Answer, Birth, Catalog, Checkpoint, Error, Key, Lease, Outcome, Restoration, SandboxRecord,
     Scope, Sqlite, Ticket,
@@ -23,15 +22,13 @@ impl Fixture {
     async fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("catalog");
-        let catalog = Sqlite::open(&path).await.unwrap();
+        let catalog = Sqlite::open(&path).unwrap();
         catalog.create_sandbox(birth(1, "box"), None).await.unwrap();
         Self { catalog, path, _folder: folder }
     }
 
-    async fn tamper(&self, sql: &'static str) {
-        let mut connection =
-            SqliteConnectOptions::new().filename(&self.path).connect().await.unwrap();
-        assert!(sqlx::query(sql).execute(&mut connection).await.unwrap().rows_affected() > 0);
+    fn tamper(&self, sql: &str) -> usize {
+        rusqlite::Connection::open(&self.path).unwrap().execute(sql, []).unwrap()
     }
 
     async fn end_turn(&self, epoch: u64) -> u64 {
@@ -108,7 +105,7 @@ async fn what_was_committed_is_there_when_it_is_opened_again() {
     let saved = checkpoint(fixture.end_turn(1).await, Some(0));
     fixture.catalog.commit_turn(&lease(1, 1), &saved).await.unwrap();
 
-    let again = Sqlite::open(&fixture.path).await.unwrap();
+    let again = Sqlite::open(&fixture.path).unwrap();
     assert_eq!(again.sandboxes().await.unwrap()[0].head, TurnNumber(1));
     assert_eq!(again.manifest(&key(1), TurnNumber(1)).await.unwrap(), Some(saved.manifest));
 }
@@ -205,7 +202,10 @@ async fn the_journal_comes_whole_in_bounded_pages() {
 #[tokio::test]
 async fn an_altered_manifest_is_refused() {
     let fixture = Fixture::new().await;
-    fixture.tamper("UPDATE checkpoints SET manifest = CAST(manifest || ' ' AS BLOB)").await;
+    assert_ne!(
+        fixture.tamper("UPDATE checkpoints SET manifest = CAST(manifest || ' ' AS BLOB)"),
+        0
+    );
     let refused = fixture.catalog.manifest(&key(1), TurnNumber(0)).await;
     assert!(matches!(refused, Err(Error::Manifest(_, ManifestError::Corrupt(_)))));
 }
@@ -213,9 +213,6 @@ async fn an_altered_manifest_is_refused() {
 #[tokio::test]
 async fn a_catalog_from_a_newer_release_is_refused() {
     let fixture = Fixture::new().await;
-    let later =
-        "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
-                 VALUES (999, 'later', TRUE, x'00', 0)";
-    fixture.tamper(later).await;
-    assert!(matches!(Sqlite::open(&fixture.path).await, Err(Error::Newer)));
+    fixture.tamper("PRAGMA user_version = 999");
+    assert!(matches!(Sqlite::open(&fixture.path), Err(Error::Newer)));
 }

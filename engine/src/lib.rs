@@ -90,6 +90,7 @@ impl Engine {
             audit_share: config.audit_share,
             resolvers: config.resolvers,
             soft_dirty: config.soft_dirty,
+            standbys: Default::default(),
             restores_lazily: !config.eager_restore
                 && Path::new(turnpoint_shim::LAZY_DEVICE).exists(),
         });

@@ -1,12 +1,11 @@
 //! Pins, and the removal of checkpoints.
 
 use async_trait::async_trait;
-use sqlx::{Row, sqlite::SqliteRow};
 use turnpoint_model::{Entry, Kept, Name, Parts, TurnNumber};
 
 use super::{
     Sqlite,
-    change::Change,
+    query::Row,
     rows::{self, about, int, json, to_json},
 };
 use crate::{Catalog, Error, Keeping, Key, Lease, Outcome, Pin, Result, Turn};
@@ -27,28 +26,30 @@ const KEPT: &str = "
 #[async_trait]
 impl Keeping for Sqlite {
     async fn pin(&self, key: &Key, turn: TurnNumber, pin: Option<Pin>) -> Result<()> {
-        let mut change = Change::begin(&self.writer, key).await?;
+        self.change(key, |mut change| {
         let update = change.sql(
             "UPDATE turns SET pinned = ?4, label = ?5 WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3
              AND EXISTS (SELECT 1 FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3)
              RETURNING 1",
         );
         let update = update.bind(int(turn.0)).bind(pin.is_some());
-        change.one(update.bind(pin.and_then(|pin| pin.label).map(|it| it.to_string()))).await?;
-        change.commit().await
+        change.one(update.bind(pin.and_then(|pin| pin.label).map(|it| it.to_string())))?;
+        change.commit()
+}).await
     }
 
     async fn labelled(&self, key: &Key, label: &Name) -> Result<Option<TurnNumber>> {
         let query =
             about(key, "SELECT turn FROM turns WHERE tenant = ?1 AND sandbox = ?2 AND label = ?3");
-        let row = query.bind(label.to_string()).fetch_optional(&self.readers).await?;
-        Ok(row.map(|row| row.try_get(0)).transpose()?.map(TurnNumber))
+        let row = self.read_one(query.bind(label.to_string()))?;
+        Ok(row.map(|row| row.first()).transpose()?.map(TurnNumber))
     }
 
     async fn kept(&self, key: &Key) -> Result<Vec<Kept>> {
-        let rows = about(key, KEPT).fetch_all(&self.readers).await?;
+        let rows = self.read_many(about(key, KEPT))?;
         let mut all = rows.iter().map(kept).collect::<Result<Vec<_>>>()?;
-        let mut way_back = rows.iter().position(|row| row.get("is_head")).map(|at| all[at].turn);
+        let mut way_back =
+            rows.iter().position(|row| row.get("is_head").unwrap_or(false)).map(|at| all[at].turn);
         while let Some(turn) = way_back
             && let Some(Turn { outcome: Outcome::Durable { parent, rule, .. }, .. }) =
                 self.turn(key, turn).await?
@@ -61,35 +62,37 @@ impl Keeping for Sqlite {
     }
 
     async fn collect(&self, lease: &Lease, turns: &[TurnNumber]) -> Result<Parts> {
-        let mut change = Change::under(&self.writer, lease).await?;
-        for row in change.run(change.sql(KEPT)).await? {
-            if row.try_get("is_needed")? && turns.contains(&TurnNumber(row.try_get("turn")?)) {
-                return Err(Error::Stale);
+        self.change_under(lease, |mut change| {
+            for row in change.run(change.sql(KEPT))? {
+                if row.get("is_needed")? && turns.contains(&TurnNumber(row.get("turn")?)) {
+                    return Err(Error::Stale);
+                }
             }
-        }
-        let delete = change.sql(
-            "DELETE FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2
+            let delete = change.sql(
+                "DELETE FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2
              AND turn IN (SELECT value FROM json_each(?3)) RETURNING snapshot, image",
-        );
-        let parts = rows::parts(&change.run(delete.bind(to_json(&turns))).await?)?;
-        let update = change.sql(
-            "UPDATE turns SET collected = TRUE WHERE tenant = ?1 AND sandbox = ?2
+            );
+            let parts = rows::parts(&change.run(delete.bind(to_json(&turns)))?)?;
+            let update = change.sql(
+                "UPDATE turns SET collected = TRUE WHERE tenant = ?1 AND sandbox = ?2
              AND turn IN (SELECT value FROM json_each(?3))",
-        );
-        change.run(update.bind(to_json(&turns))).await?;
-        change.append(&Entry::Collected { turns: turns.into() }).await?;
-        change.commit().await.map(|()| parts)
+            );
+            change.run(update.bind(to_json(&turns)))?;
+            change.append(&Entry::Collected { turns: turns.into() })?;
+            change.commit().map(|()| parts)
+        })
+        .await
     }
 }
 
-fn kept(row: &SqliteRow) -> Result<Kept> {
+fn kept(row: &Row) -> Result<Kept> {
     let Outcome::Durable { cost, .. } = json(row, "outcome")? else {
         return Err(Error::Database("a turn that is not durable has a checkpoint".into()));
     };
     Ok(Kept {
-        turn: TurnNumber(row.try_get("turn")?),
-        ended_unix_ms: row.try_get("ended_unix_ms")?,
+        turn: TurnNumber(row.get("turn")?),
+        ended_unix_ms: row.get("ended_unix_ms")?,
         bytes: cost.file_bytes + cost.process_bytes,
-        is_needed: row.try_get("is_needed")?,
+        is_needed: row.get("is_needed")?,
     })
 }

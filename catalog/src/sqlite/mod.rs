@@ -1,20 +1,25 @@
 //! The catalog of a single host.
 
 mod change;
+mod connections;
 mod keeping;
 mod open;
+mod query;
 mod rows;
 mod sleeping;
 
+use std::{path::PathBuf, sync::Mutex};
+
 use async_trait::async_trait;
-use sqlx::{Row, SqlitePool, sqlite::SqliteRow};
+use rusqlite::Connection;
 use turnpoint_model::{
     Action, AgentId, Changes, CommandId, CommandResult, Digest, Entry, InstanceId, JournalPosition,
     Manifest, Parts, Tenant, TurnNumber,
 };
 
 use self::{
-    change::{Change, TOLD},
+    change::TOLD,
+    query::{Query, Row},
     rows::{about, int, json, parsed, scope_text, to_json},
 };
 use crate::{
@@ -26,29 +31,29 @@ const NAME_RECEIPT_MS: u64 = 7 * 24 * 3600 * 1000;
 
 pub struct Sqlite {
     /// One connection, so that writers queue in order and never find the database busy.
-    writer: SqlitePool,
-    readers: SqlitePool,
+    writer: tokio::sync::Mutex<Connection>,
+    /// Those that are not in use.
+    readers: Mutex<Vec<Connection>>,
+    path: PathBuf,
 }
 
 impl Sqlite {
     /// The row with this key and number, which is `?3`.
-    async fn find(&self, key: &Key, number: u64, sql: &'static str) -> Result<Option<SqliteRow>> {
-        Ok(about(key, sql).bind(int(number)).fetch_optional(&self.readers).await?)
+    fn find(&self, key: &Key, number: u64, sql: &'static str) -> Result<Option<Row>> {
+        self.read_one(about(key, sql).bind(int(number)))
     }
 
-    async fn is_named(&self, part: String) -> Result<bool> {
+    fn is_named(&self, part: String) -> Result<bool> {
         let query =
-            sqlx::query("SELECT 1 FROM named_parts WHERE snapshot = ?1 OR image = ?1 LIMIT 1");
-        Ok(query.bind(part).fetch_optional(&self.readers).await?.is_some())
+            Query::new("SELECT 1 FROM named_parts WHERE snapshot = ?1 OR image = ?1 LIMIT 1");
+        Ok(self.read_one(query.bind(part))?.is_some())
     }
 }
 
 #[async_trait]
 impl Catalog for Sqlite {
     async fn sandboxes(&self) -> Result<Vec<SandboxRecord>> {
-        sqlx::query("SELECT *, (tenant, sandbox) IN (SELECT tenant, sandbox FROM sleeps) AS asleep FROM sandboxes")
-            .fetch_all(&self.readers)
-            .await?
+        self.read_many(Query::new("SELECT *, (tenant, sandbox) IN (SELECT tenant, sandbox FROM sleeps) AS asleep FROM sandboxes"))?
             .iter()
             .map(rows::sandbox)
             .collect()
@@ -56,7 +61,7 @@ impl Catalog for Sqlite {
 
     async fn create_sandbox(&self, birth: Birth, ticket: Option<&Ticket>) -> Result<()> {
         let Birth { sandbox, checkpoint, entry, resumed } = birth;
-        let mut change = Change::begin(&self.writer, &sandbox.key).await?;
+        self.change(&sandbox.key, |mut change| {
         let last_command = checkpoint.manifest.state.jobs.iter().map(|job| job.command.0).max();
         let insert = change
             .sql("INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0, ?7, TRUE, -1, ?8, 0) ON CONFLICT DO NOTHING RETURNING 1")
@@ -66,37 +71,38 @@ impl Catalog for Sqlite {
             .bind(int(sandbox.epoch.0))
             .bind(sandbox.instance.to_string())
             .bind(int(last_command.unwrap_or(0)));
-        if change.run(insert).await?.is_empty() {
+        if change.run(insert)?.is_empty() {
             return Err(Error::Exists(sandbox.name));
         }
-        change.add_turn(&AgentId::default(), None, false).await?;
-        change.add_checkpoint(&checkpoint).await?;
-        change.add_commands(&resumed).await?;
-        change.append(&entry).await?;
-        change.commit_with(ticket, Answer::Sandbox(sandbox.key.id)).await
+        change.add_turn(&AgentId::default(), None, false)?;
+        change.add_checkpoint(&checkpoint)?;
+        change.add_commands(&resumed)?;
+        change.append(&entry)?;
+        change.commit_with(ticket, Answer::Sandbox(sandbox.key.id))
+}).await
     }
 
     async fn remove_sandbox(&self, key: &Key, ticket: Option<&Ticket>) -> Result<Parts> {
-        let mut change = Change::begin(&self.writer, key).await?;
-        let named = change.sql(
+        self.change(key, |mut change| {
+            let named = change.sql(
             "SELECT DISTINCT snapshot, image FROM named_parts WHERE tenant = ?1 AND sandbox = ?2",
         );
-        let parts = rows::parts(&change.run(named).await?)?;
-        change
-            .one(change.sql("DELETE FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2 RETURNING 1"))
-            .await?;
-        change.forget_requests(None).await?;
-        let expired = sqlx::query(
-            "DELETE FROM receipts WHERE tenant = ? AND scope GLOB 'name/*' AND unix_ms < ?",
-        );
-        change
-            .run(
+            let parts = rows::parts(&change.run(named)?)?;
+            change.one(
+                change.sql("DELETE FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2 RETURNING 1"),
+            )?;
+            change.forget_requests(None)?;
+            let expired = Query::new(
+                "DELETE FROM receipts WHERE tenant = ? AND scope GLOB 'name/*' AND unix_ms < ?",
+            );
+            change.run(
                 expired
                     .bind(key.tenant.0.to_string())
                     .bind(int(unix_ms().saturating_sub(NAME_RECEIPT_MS))),
-            )
-            .await?;
-        change.commit_with(ticket, Answer::Done).await.map(|()| parts)
+            )?;
+            change.commit_with(ticket, Answer::Done).map(|()| parts)
+        })
+        .await
     }
 
     async fn mark_crashed(
@@ -106,16 +112,18 @@ impl Catalog for Sqlite {
         killed: bool,
         ticket: Option<&Ticket>,
     ) -> Result<()> {
-        let mut change = Change::begin(&self.writer, key).await?;
-        let update = change.sql(
-            "UPDATE sandboxes SET running = FALSE
+        self.change(key, |mut change| {
+            let update = change.sql(
+                "UPDATE sandboxes SET running = FALSE
              WHERE tenant = ?1 AND sandbox = ?2 AND instance = ?3 AND running RETURNING 1",
-        );
-        if !change.run(update.bind(instance.to_string())).await?.is_empty() {
-            change.append(&Entry::Crashed { killed }).await?;
-            change.lose_commands().await?;
-        }
-        change.commit_with(ticket, Answer::Done).await
+            );
+            if !change.run(update.bind(instance.to_string()))?.is_empty() {
+                change.append(&Entry::Crashed { killed })?;
+                change.lose_commands()?;
+            }
+            change.commit_with(ticket, Answer::Done)
+        })
+        .await
     }
 
     async fn restore(
@@ -134,58 +142,57 @@ impl Catalog for Sqlite {
             by,
             is_recovery,
         } = restoration;
-        let mut change = Change::under(&self.writer, lease).await?;
-        let mut left_behind = None;
-        if let Some(mut checkpoint) = unsaved {
-            checkpoint.manifest.turn =
-                change.add_turn(&AgentId::default(), None, true).await?.number;
-            change.add_checkpoint(&checkpoint).await?;
-            left_behind = Some(checkpoint.manifest.turn);
-        }
-        change.lose_commands().await?;
-        change.run(change.sql("DELETE FROM commands WHERE tenant = ?1 AND sandbox = ?2")).await?;
-        change.add_commands(&resumed).await?;
-        change.forget_requests(Some(lease.epoch)).await?;
-        change.run(change.sql("DELETE FROM sleeps WHERE tenant = ?1 AND sandbox = ?2")).await?;
-        let head = change.sql("SELECT head FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2");
-        let head = TurnNumber(change.one(head).await?.try_get(0)?);
-        let undo = (!is_recovery).then(|| int(left_behind.unwrap_or(head).0));
-        let update = change.sql(
-            "UPDATE sandboxes SET epoch = epoch + 1, head = ?3, instance = ?4, running = TRUE
+        self.change_under(lease, |mut change| {
+            let mut left_behind = None;
+            if let Some(mut checkpoint) = unsaved {
+                checkpoint.manifest.turn = change.add_turn(&AgentId::default(), None, true)?.number;
+                change.add_checkpoint(&checkpoint)?;
+                left_behind = Some(checkpoint.manifest.turn);
+            }
+            change.lose_commands()?;
+            change.run(change.sql("DELETE FROM commands WHERE tenant = ?1 AND sandbox = ?2"))?;
+            change.add_commands(&resumed)?;
+            change.forget_requests(Some(lease.epoch))?;
+            change.run(change.sql("DELETE FROM sleeps WHERE tenant = ?1 AND sandbox = ?2"))?;
+            let head = change.sql("SELECT head FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2");
+            let head = TurnNumber(change.one(head)?.first()?);
+            let undo = (!is_recovery).then(|| int(left_behind.unwrap_or(head).0));
+            let update = change.sql(
+                "UPDATE sandboxes SET epoch = epoch + 1, head = ?3, instance = ?4, running = TRUE
              WHERE tenant = ?1 AND sandbox = ?2",
-        );
-        change.run(update.bind(int(turn.0)).bind(instance.to_string())).await?;
-        let told = match &by {
-            Some(agent) => change.told(agent).await?,
-            None => change.last_position().await?,
-        };
-        change.append(&Entry::Restored { turn, left_behind, by: by.clone() }).await?;
-        let insert = change.sql(
-            "INSERT INTO rewinds SELECT tenant, sandbox, last_position, ?3, ?4, ?5, ?6, ?7, ?8
+            );
+            change.run(update.bind(int(turn.0)).bind(instance.to_string()))?;
+            let told = match &by {
+                Some(agent) => change.told(agent)?,
+                None => change.last_position()?,
+            };
+            change.append(&Entry::Restored { turn, left_behind, by: by.clone() })?;
+            let insert = change.sql(
+                "INSERT INTO rewinds SELECT tenant, sandbox, last_position, ?3, ?4, ?5, ?6, ?7, ?8
              FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2",
-        );
-        let insert = insert.bind(int(cut.0)).bind(int(turn.0)).bind(files_only);
-        change
-            .run(
+            );
+            let insert = insert.bind(int(cut.0)).bind(int(turn.0)).bind(files_only);
+            change.run(
                 insert.bind(left_behind.map(|turn| int(turn.0))).bind(to_json(&resumed)).bind(undo),
-            )
-            .await?;
-        if let Some(agent) = &by {
-            change.tell(agent).await?;
-        }
-        let told = Told { after: told, until: change.last_position().await? };
-        change.commit_with(ticket, Answer::Restored(told)).await.map(|()| told)
+            )?;
+            if let Some(agent) = &by {
+                change.tell(agent)?;
+            }
+            let told = Told { after: told, until: change.last_position()? };
+            change.commit_with(ticket, Answer::Restored(told)).map(|()| told)
+        })
+        .await
     }
 
     async fn greet(&self, key: &Key, agent: &AgentId) -> Result<JournalPosition> {
-        if let Some(row) =
-            about(key, TOLD).bind(agent.0.clone()).fetch_optional(&self.readers).await?
-        {
-            return Ok(JournalPosition(row.try_get(0)?));
+        if let Some(row) = self.read_one(about(key, TOLD).bind(agent.0.clone()))? {
+            return Ok(JournalPosition(row.first()?));
         }
-        let mut change = Change::begin(&self.writer, key).await?;
-        let told = change.told(agent).await?;
-        change.commit().await.map(|()| told)
+        self.change(key, |mut change| {
+            let told = change.told(agent)?;
+            change.commit().map(|()| told)
+        })
+        .await
     }
 
     async fn rewinds(&self, key: &Key, within: Told) -> Result<Vec<Rewind>> {
@@ -195,7 +202,7 @@ impl Catalog for Sqlite {
              AND position > ?3 AND position <= ?4 ORDER BY position",
         );
         let query = query.bind(int(within.after.0)).bind(int(within.until.0));
-        query.fetch_all(&self.readers).await?.iter().map(rows::rewind).collect()
+        self.read(query)?.iter().map(rows::rewind).collect()
     }
 
     async fn acknowledge(
@@ -204,12 +211,14 @@ impl Catalog for Sqlite {
         agent: &AgentId,
         ticket: Option<&Ticket>,
     ) -> Result<Told> {
-        let mut change = Change::under(&self.writer, lease).await?;
-        let after = change.told(agent).await?;
-        change.append(&Entry::Acknowledged { agent: agent.clone() }).await?;
-        change.tell(agent).await?;
-        let told = Told { after, until: change.last_position().await? };
-        change.commit_with(ticket, Answer::Acknowledged(told)).await.map(|()| told)
+        self.change_under(lease, |mut change| {
+            let after = change.told(agent)?;
+            change.append(&Entry::Acknowledged { agent: agent.clone() })?;
+            change.tell(agent)?;
+            let told = Told { after, until: change.last_position()? };
+            change.commit_with(ticket, Answer::Acknowledged(told)).map(|()| told)
+        })
+        .await
     }
 
     async fn end_turn(
@@ -219,74 +228,83 @@ impl Catalog for Sqlite {
         state: Option<Digest>,
         ticket: Option<&Ticket>,
     ) -> Result<Turn> {
-        let mut change = Change::under(&self.writer, lease).await?;
-        let turn = change.add_turn(agent, state, false).await?;
-        change.append(&Entry::TurnEnded { turn: turn.number, agent: agent.clone() }).await?;
-        change.commit_with(ticket, Answer::Turn(turn.number)).await.map(|()| turn)
+        self.change_under(lease, |mut change| {
+            let turn = change.add_turn(agent, state, false)?;
+            change.append(&Entry::TurnEnded { turn: turn.number, agent: agent.clone() })?;
+            change.commit_with(ticket, Answer::Turn(turn.number)).map(|()| turn)
+        })
+        .await
     }
 
     async fn commit_turn(&self, lease: &Lease, checkpoint: &Checkpoint) -> Result<()> {
         let Manifest { turn, parent, rule, .. } = &checkpoint.manifest;
-        let mut change = Change::under(&self.writer, lease).await?;
-        change.add_checkpoint(checkpoint).await?;
+        self.change_under(lease, |mut change| {
+        change.add_checkpoint(checkpoint)?;
         let update = change.sql("UPDATE sandboxes SET head = ?3 WHERE tenant = ?1 AND sandbox = ?2 AND head = ?4 RETURNING 1");
-        change.one(update.bind(int(turn.0)).bind(parent.map(|parent| int(parent.0)))).await?;
-        change.append(&Entry::TurnDurable { turn: *turn, verdict: rule.verdict() }).await?;
-        change.commit().await
+        change.one(update.bind(int(turn.0)).bind(parent.map(|parent| int(parent.0))))?;
+        change.append(&Entry::TurnDurable { turn: *turn, verdict: rule.verdict() })?;
+        change.commit()
+}).await
     }
 
     async fn fail_turn(&self, lease: &Lease, turn: TurnNumber, error: &str) -> Result<()> {
-        let mut change = Change::under(&self.writer, lease).await?;
-        change.set_outcome(turn, &Outcome::Failed(error.to_owned())).await?;
-        change.append(&Entry::TurnFailed { turn, error: error.to_owned() }).await?;
-        change.commit().await
+        self.change_under(lease, |mut change| {
+            change.set_outcome(turn, &Outcome::Failed(error.to_owned()))?;
+            change.append(&Entry::TurnFailed { turn, error: error.to_owned() })?;
+            change.commit()
+        })
+        .await
     }
 
     async fn waive_turn(&self, lease: &Lease, turn: TurnNumber, agent: &AgentId) -> Result<()> {
-        let mut change = Change::under(&self.writer, lease).await?;
-        let update = change
-            .sql("UPDATE turns SET waived = TRUE WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3");
-        change.run(update.bind(int(turn.0))).await?;
-        change.append(&Entry::GateWaived { turn, agent: agent.clone() }).await?;
-        change.commit().await
+        self.change_under(lease, |mut change| {
+            let update = change.sql(
+                "UPDATE turns SET waived = TRUE WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3",
+            );
+            change.run(update.bind(int(turn.0)))?;
+            change.append(&Entry::GateWaived { turn, agent: agent.clone() })?;
+            change.commit()
+        })
+        .await
     }
 
     async fn record_exposed(&self, lease: &Lease, turn: TurnNumber, exposed_ms: f64) -> Result<()> {
-        let mut change = Change::under(&self.writer, lease).await?;
+        self.change_under(lease, |mut change| {
         let update = change.sql("UPDATE turns SET exposed_ms = max(exposed_ms, ?4) WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3");
-        change.run(update.bind(int(turn.0)).bind(exposed_ms)).await?;
-        change.commit().await
+        change.run(update.bind(int(turn.0)).bind(exposed_ms))?;
+        change.commit()
+}).await
     }
 
     async fn turn(&self, key: &Key, turn: TurnNumber) -> Result<Option<Turn>> {
         let sql = "SELECT * FROM turns WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3";
-        self.find(key, turn.0, sql).await?.as_ref().map(rows::turn).transpose()
+        self.find(key, turn.0, sql)?.as_ref().map(rows::turn).transpose()
     }
 
     async fn turns(&self, key: &Key) -> Result<Vec<Turn>> {
         let query =
             about(key, "SELECT * FROM turns WHERE tenant = ?1 AND sandbox = ?2 ORDER BY turn");
-        query.fetch_all(&self.readers).await?.iter().map(rows::turn).collect()
+        self.read_many(query)?.iter().map(rows::turn).collect()
     }
 
     async fn manifest(&self, key: &Key, turn: TurnNumber) -> Result<Option<Manifest>> {
         let sql = "SELECT digest, manifest FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3";
-        self.find(key, turn.0, sql).await?.map(|row| rows::manifest(&row, turn)).transpose()
+        self.find(key, turn.0, sql)?.map(|row| rows::manifest(&row, turn)).transpose()
     }
 
     async fn changes(&self, key: &Key, turn: TurnNumber) -> Result<Option<Changes>> {
         let sql =
             "SELECT changes FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3";
-        self.find(key, turn.0, sql).await?.map(|row| json(&row, "changes")).transpose()
+        self.find(key, turn.0, sql)?.map(|row| json(&row, "changes")).transpose()
     }
 
     async fn unreferenced(&self, parts: Parts) -> Result<Parts> {
         let mut unused = Parts::default();
         for snapshot in parts.snapshots {
-            unused.snapshots.extend((!self.is_named(snapshot.into()).await?).then_some(snapshot));
+            unused.snapshots.extend((!self.is_named(snapshot.into())?).then_some(snapshot));
         }
         for image in parts.images {
-            unused.images.extend((!self.is_named(image.into()).await?).then_some(image));
+            unused.images.extend((!self.is_named(image.into())?).then_some(image));
         }
         Ok(unused)
     }
@@ -298,15 +316,17 @@ impl Catalog for Sqlite {
         action: Action,
         ticket: Option<&Ticket>,
     ) -> Result<CommandId> {
-        let mut change = Change::under(&self.writer, lease).await?;
-        let next = change.sql(
-            "UPDATE sandboxes SET last_command = last_command + 1
+        self.change_under(lease, |mut change| {
+            let next = change.sql(
+                "UPDATE sandboxes SET last_command = last_command + 1
              WHERE tenant = ?1 AND sandbox = ?2 RETURNING last_command",
-        );
-        let command = CommandId(change.one(next).await?.try_get(0)?);
-        change.add_commands(&[command]).await?;
-        change.append(&Entry::CommandStarted { command, agent: agent.clone(), action }).await?;
-        change.commit_with(ticket, Answer::Command(command)).await.map(|()| command)
+            );
+            let command = CommandId(change.one(next)?.first()?);
+            change.add_commands(&[command])?;
+            change.append(&Entry::CommandStarted { command, agent: agent.clone(), action })?;
+            change.commit_with(ticket, Answer::Command(command)).map(|()| command)
+        })
+        .await
     }
 
     async fn end_command(
@@ -315,32 +335,33 @@ impl Catalog for Sqlite {
         command: CommandId,
         result: Option<CommandResult>,
     ) -> Result<()> {
-        let mut change = Change::under(&self.writer, lease).await?;
-        let update = change.sql(
-            "UPDATE commands SET running = FALSE, result = ?4
+        self.change_under(lease, |mut change| {
+            let update = change.sql(
+                "UPDATE commands SET running = FALSE, result = ?4
              WHERE tenant = ?1 AND sandbox = ?2 AND command = ?3 AND running RETURNING 1",
-        );
-        if !change
-            .run(update.bind(int(command.0)).bind(result.as_ref().map(to_json)))
-            .await?
-            .is_empty()
-        {
-            let ended = result.map(|result| Entry::CommandEnded { command, result });
-            change.append(&ended.unwrap_or(Entry::CommandLost { command })).await?;
-        }
-        change.commit().await
+            );
+            if !change
+                .run(update.bind(int(command.0)).bind(result.as_ref().map(to_json)))?
+                .is_empty()
+            {
+                let ended = result.map(|result| Entry::CommandEnded { command, result });
+                change.append(&ended.unwrap_or(Entry::CommandLost { command }))?;
+            }
+            change.commit()
+        })
+        .await
     }
 
     async fn command_result(&self, key: &Key, command: CommandId) -> Result<Option<CommandResult>> {
         let sql = "SELECT result FROM commands WHERE tenant = ?1 AND sandbox = ?2 AND command = ?3 AND result NOT NULL";
-        self.find(key, command.0, sql).await?.map(|row| json(&row, "result")).transpose()
+        self.find(key, command.0, sql)?.map(|row| json(&row, "result")).transpose()
     }
 
     async fn start_of(&self, key: &Key, command: CommandId) -> Result<Option<Entry>> {
         let sql = "SELECT entry FROM journal WHERE tenant = ?1 AND sandbox = ?2
                    AND entry ->> 'command' = ?3 AND entry ->> 'kind' = 'command_started'
                    ORDER BY position DESC LIMIT 1";
-        self.find(key, command.0, sql).await?.map(|row| json(&row, "entry")).transpose()
+        self.find(key, command.0, sql)?.map(|row| json(&row, "entry")).transpose()
     }
 
     async fn running_commands(&self, key: &Key) -> Result<Vec<CommandId>> {
@@ -348,18 +369,15 @@ impl Catalog for Sqlite {
             key,
             "SELECT command FROM commands WHERE tenant = ?1 AND sandbox = ?2 AND running",
         );
-        query
-            .fetch_all(&self.readers)
-            .await?
-            .iter()
-            .map(|row| Ok(CommandId(row.try_get(0)?)))
-            .collect()
+        self.read(query)?.iter().map(|row| Ok(CommandId(row.first()?))).collect()
     }
 
     async fn append(&self, lease: &Lease, entry: Entry, ticket: Option<&Ticket>) -> Result<()> {
-        let mut change = Change::under(&self.writer, lease).await?;
-        change.append(&entry).await?;
-        change.commit_with(ticket, Answer::Done).await
+        self.change_under(lease, |mut change| {
+            change.append(&entry)?;
+            change.commit_with(ticket, Answer::Done)
+        })
+        .await
     }
 
     async fn journal(&self, key: &Key, after: JournalPosition) -> Result<Vec<JournalRecord>> {
@@ -371,21 +389,13 @@ impl Catalog for Sqlite {
                  FROM journal WHERE tenant = ?1 AND sandbox = ?2 AND position > ?3 AND position <= ?3 + 1000
              ) WHERE before < 1 << 20 ORDER BY position",
         );
-        query
-            .bind(int(after.0))
-            .fetch_all(&self.readers)
-            .await?
-            .iter()
-            .map(rows::journal_record)
-            .collect()
+        self.read(query.bind(int(after.0)))?.iter().map(rows::journal_record).collect()
     }
 
     async fn journal_end(&self, key: &Key) -> Result<JournalPosition> {
         let query =
             about(key, "SELECT last_position FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2");
-        Ok(JournalPosition(
-            query.fetch_optional(&self.readers).await?.ok_or(Error::Stale)?.try_get(0)?,
-        ))
+        Ok(JournalPosition(self.read_one(query)?.ok_or(Error::Stale)?.first()?))
     }
 
     async fn receipt(
@@ -394,11 +404,12 @@ impl Catalog for Sqlite {
         scope: &Scope,
         request_id: &str,
     ) -> Result<Option<(Digest, Answer)>> {
-        let query = sqlx::query(
+        let query = Query::new(
             "SELECT fingerprint, answer FROM receipts WHERE tenant = ? AND scope = ? AND request_id = ?",
         );
-        let query = query.bind(tenant.0.as_str()).bind(scope_text(scope)).bind(request_id);
-        let row = query.fetch_optional(&self.readers).await?;
+        let query =
+            query.bind(tenant.0.to_string()).bind(scope_text(scope)).bind(request_id.to_owned());
+        let row = self.read_one(query)?;
         row.map(|row| Ok((parsed(&row, "fingerprint")?, json(&row, "answer")?))).transpose()
     }
 }

@@ -2,65 +2,52 @@
 
 use std::path::Path;
 
-use sqlx::{
-    SqlStr,
-    migrate::{MigrateError, Migration, MigrationType, Migrator},
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
-};
+use rusqlite::{Connection, OpenFlags, ffi};
+use rusqlite_migration::{M, MigrationDefinitionError::DatabaseTooFarAhead, Migrations};
 
 use super::Sqlite;
 use crate::{Error, Result};
 
-/// In order; a migration's version is its place, from 1.
-const MIGRATIONS: [(&str, &str); 3] = [
-    ("sandboxes", include_str!("../../migrations/0001_sandboxes.sql")),
-    ("rewinds", include_str!("../../migrations/0002_rewinds.sql")),
-    ("retention and sleep", include_str!("../../migrations/0003_retention_and_sleep.sql")),
+/// The database's `user_version` is how many of them it has had.
+const MIGRATIONS: [M; 3] = [
+    M::up(include_str!("../../migrations/0001_sandboxes.sql")),
+    M::up(include_str!("../../migrations/0002_rewinds.sql")),
+    M::up(include_str!("../../migrations/0003_retention_and_sleep.sql")),
 ];
+/// More than there are.
+const CACHED_STATEMENTS: usize = 128;
 
 impl Sqlite {
-    pub async fn open(path: &Path) -> Result<Self> {
-        let options = SqliteConnectOptions::new()
-            .filename(path)
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            // Anything less could lose the last commits when the power fails.
-            .synchronous(SqliteSynchronous::Full)
-            .foreign_keys(true);
-        let pool = |size| {
-            let pool = SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
-            pool.idle_timeout(None).max_lifetime(None)
-        };
-        let writer = pool(1).connect_with(options.clone()).await?;
-
-        let migrations = MIGRATIONS.into_iter().zip(1..).map(|((name, sql), version)| {
-            Migration::new(
-                version,
-                name.into(),
-                MigrationType::Simple,
-                SqlStr::from_static(sql),
-                false,
-            )
-        });
-        Migrator::with_migrations(migrations.collect()).run(&writer).await.map_err(|error| {
-            match error {
-                MigrateError::VersionMissing(_) => Error::Newer,
-                MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _) => {
-                    cause.into()
-                }
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut writer = Connection::open(path)?;
+        writer.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+        writer.pragma_update(None, "journal_mode", "WAL")?;
+        // Anything less could lose the last commits when the power fails.
+        writer.pragma_update(None, "synchronous", "FULL")?;
+        writer.pragma_update(None, "foreign_keys", true)?;
+        Migrations::from_slice(&MIGRATIONS).to_latest(&mut writer).map_err(
+            |error| match error {
+                rusqlite_migration::Error::MigrationDefinition(DatabaseTooFarAhead) => Error::Newer,
+                rusqlite_migration::Error::RusqliteError { err, .. } => err.into(),
                 other => Error::Database(other.to_string()),
-            }
-        })?;
-        Ok(Self { writer, readers: pool(4).connect_with(options.read_only(true)).await? })
+            },
+        )?;
+        Ok(Self { path: path.into(), writer: writer.into(), readers: vec![reader(path)?].into() })
     }
 }
 
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        /// `SQLITE_FULL`, and `SQLITE_IOERR_SHMSIZE`, which a full disk gives when the log grows.
-        const FULL: [&str; 2] = ["13", "4874"];
-        match error.as_database_error().and_then(|error| error.code()) {
-            Some(code) if FULL.contains(&&*code) => Self::NoSpace,
+pub fn reader(path: &Path) -> Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let reader = Connection::open_with_flags(path, flags)?;
+    reader.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    Ok(reader)
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error().map(|error| error.extended_code) {
+            // A full disk gives the second when the log grows.
+            Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_SHMSIZE) => Self::NoSpace,
             _ => Self::Database(error.to_string()),
         }
     }

@@ -1,12 +1,10 @@
 //! What sleeping sandboxes wake from.
 
 use async_trait::async_trait;
-use sqlx::Row;
 use turnpoint_model::{Entry, InstanceId, TurnNumber};
 
 use super::{
     Sqlite,
-    change::Change,
     rows::{self, about, json, to_json},
 };
 use crate::{Checkpoint, Key, Lease, Result, Sleeping};
@@ -14,17 +12,18 @@ use crate::{Checkpoint, Key, Lease, Result, Sleeping};
 #[async_trait]
 impl Sleeping for Sqlite {
     async fn fall_asleep(&self, lease: &Lease, checkpoint: &Checkpoint) -> Result<()> {
-        let mut change = Change::under(&self.writer, lease).await?;
+        self.change_under(lease, |mut change| {
         let update = change.sql(
             "UPDATE sandboxes SET running = FALSE WHERE tenant = ?1 AND sandbox = ?2 AND running RETURNING 1",
         );
-        change.one(update).await?;
+        change.one(update)?;
         let insert = change.sql("INSERT INTO sleeps VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)");
         let &Checkpoint { checkpoint_ms, frozen_ms, cost, .. } = checkpoint;
         let cost = to_json(&(checkpoint_ms, frozen_ms, cost));
-        change.run(rows::with_content(insert, checkpoint).bind(cost)).await?;
-        change.append(&Entry::Slept).await?;
-        change.commit().await
+        change.run(rows::with_content(insert, checkpoint).bind(cost))?;
+        change.append(&Entry::Slept)?;
+        change.commit()
+}).await
     }
 
     async fn sleep(&self, key: &Key) -> Result<Option<Checkpoint>> {
@@ -33,23 +32,25 @@ impl Sleeping for Sqlite {
             "SELECT sleeps.*, head FROM sleeps JOIN sandboxes USING (tenant, sandbox)
              WHERE tenant = ?1 AND sandbox = ?2",
         );
-        let Some(row) = query.fetch_optional(&self.readers).await? else { return Ok(None) };
-        let manifest = rows::manifest(&row, TurnNumber(row.try_get("head")?))?;
+        let Some(row) = self.read_one(query)? else { return Ok(None) };
+        let manifest = rows::manifest(&row, TurnNumber(row.get("head")?))?;
         let (changes, (checkpoint_ms, frozen_ms, cost)) =
             (json(&row, "changes")?, json(&row, "cost")?);
         Ok(Some(Checkpoint { manifest, changes, checkpoint_ms, frozen_ms, cost }))
     }
 
     async fn wake(&self, lease: &Lease, instance: InstanceId) -> Result<()> {
-        let mut change = Change::under(&self.writer, lease).await?;
-        let delete =
-            change.sql("DELETE FROM sleeps WHERE tenant = ?1 AND sandbox = ?2 RETURNING 1");
-        change.one(delete).await?;
-        let update = change.sql(
+        self.change_under(lease, |mut change| {
+            let delete =
+                change.sql("DELETE FROM sleeps WHERE tenant = ?1 AND sandbox = ?2 RETURNING 1");
+            change.one(delete)?;
+            let update = change.sql(
             "UPDATE sandboxes SET instance = ?3, running = TRUE WHERE tenant = ?1 AND sandbox = ?2",
         );
-        change.run(update.bind(instance.to_string())).await?;
-        change.append(&Entry::Woke).await?;
-        change.commit().await
+            change.run(update.bind(instance.to_string()))?;
+            change.append(&Entry::Woke)?;
+            change.commit()
+        })
+        .await
     }
 }

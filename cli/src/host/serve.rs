@@ -97,7 +97,7 @@ impl Serve {
 }
 
 async fn serve(engine: Engine, standby_bytes: u64) -> Result<()> {
-    let catalog = Sqlite::open(&engine.store.state.catalog()).await?;
+    let catalog = Sqlite::open(&engine.store.state.catalog())?;
     let coordinator = Coordinator::start(engine, Box::new(catalog), standby_bytes).await?;
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

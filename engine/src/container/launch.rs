@@ -29,9 +29,14 @@ pub const SHIM_VERB: &str = "shim";
 impl Containers {
     /// Lets an instance that has been spawned run. Unless it `is_new`, its clocks are ahead of its
     /// image, so a timer that runs out at the thaw is a change.
-    pub(super) fn start(&self, plan: &Plan, from: &SavedState, is_new: bool) -> Result<Container> {
-        let (mut container, directory) =
-            (self.attach(plan)?, self.store.state.instance(plan.instance));
+    pub(super) fn start(
+        &self,
+        mut container: Container,
+        from: &SavedState,
+        is_new: bool,
+    ) -> Result<Container> {
+        let plan = container.plan.clone();
+        let directory = self.store.state.instance(plan.instance);
         if let Some(bytes) = plan.spec.limits.disk_bytes {
             // Only now, since a restore makes files, and must work though the quota is spent.
             self.store.files.limit(plan.instance, plan.sandbox, bytes)?;
@@ -183,7 +188,6 @@ impl Containers {
         let volume = self.store.files.tree(plan.instance)?.volume;
         let shares = plan.spec.shares.clone();
         let target = Target { cgroup: cgroup.clone(), restartable, volume, init_pid, shares };
-        let ignored = Ignored::new(&plan.spec.ignored);
         let sampling = Sampling::new(self.audit_share);
         let tracker = Tracker::new(&self.inspector, target).context("track the sandbox")?;
         Ok(Container {
@@ -192,7 +196,7 @@ impl Containers {
             shim,
             init_pid,
             cgroup,
-            ignored: ignored.map_err(|error| Error::Corrupt(error.to_string()))?,
+            ignored: ignored_by(plan)?,
             comparison: None,
             pristine: Notes::read(&directory).pristine,
             soft_dirty: self.soft_dirty,
@@ -206,6 +210,10 @@ impl Containers {
             }),
         })
     }
+}
+
+pub fn ignored_by(plan: &Plan) -> Result<Ignored> {
+    Ignored::new(&plan.spec.ignored).map_err(|error| Error::Corrupt(error.to_string()))
 }
 
 pub fn share_init(from: &Path, to: &Path) -> Result<()> {

@@ -11,8 +11,9 @@ mod notes;
 mod preview;
 
 use std::{
+    collections::HashMap,
     path::PathBuf,
-    sync::{Arc, Mutex, atomic::AtomicBool},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -28,7 +29,7 @@ use turnpoint_wire::shim::Request;
 
 use self::{audit::Sampling, draft::NewParts};
 use crate::{
-    Cut, Instance, Plan, Result, Runtime, Shim, StateDir, Store,
+    Cut, Error, Instance, Plan, Result, Runtime, Shim, StateDir, Store,
     state_dir::{self, INSTANCES},
 };
 
@@ -44,7 +45,12 @@ pub struct Containers {
     pub resolvers: Vec<std::net::SocketAddr>,
     pub restores_lazily: bool,
     pub soft_dirty: bool,
+    pub standbys: Standbys,
 }
+
+/// They are attached ahead of their call.
+#[derive(Default)]
+pub struct Standbys(Mutex<HashMap<InstanceId, Container>>);
 
 struct Container {
     plan: Plan,
@@ -99,8 +105,14 @@ impl Containers {
     }
 
     fn launch_as(&self, plan: &Plan, from: &SavedState, lazily: bool) -> Result<Arc<dyn Instance>> {
-        let launched = self.spawn(plan, from, lazily).and_then(|()| self.start(plan, from, true));
+        let launched = self
+            .spawn(plan, from, lazily)
+            .and_then(|()| self.start(self.attach(plan)?, from, true));
         Ok(Arc::new(self.or_discard(plan, launched)?))
+    }
+
+    fn standbys(&self) -> MutexGuard<'_, HashMap<InstanceId, Container>> {
+        self.standbys.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn or_discard<T>(&self, plan: &Plan, launched: Result<T>) -> Result<T> {
@@ -126,17 +138,24 @@ impl Runtime for Containers {
     }
 
     fn stand_by(&self, plan: &Plan, from: &SavedState) -> Result<()> {
-        self.or_discard(plan, self.spawn(plan, from, false))
+        let attached = self.spawn(plan, from, false).and_then(|()| self.attach(plan));
+        let container = self.or_discard(plan, attached)?;
+        self.standbys().insert(plan.instance, container);
+        Ok(())
     }
 
     fn call_up(&self, plan: &Plan, from: &SavedState, renamed: bool) -> Result<Arc<dyn Instance>> {
         let started = || {
             self.store.check_snapshot(from.snapshot)?;
+            let waiting = self.standbys().remove(&plan.instance).ok_or(Error::Gone)?;
             if renamed {
-                let shim = Shim::in_directory(&self.store.state.instance(plan.instance))?;
-                shim.dial()?.ask(&Request::Rename { hostname: plan.spec.hostname.clone() })?;
+                waiting
+                    .shim
+                    .dial()?
+                    .ask(&Request::Rename { hostname: plan.spec.hostname.clone() })?;
             }
-            self.start(plan, from, false)
+            let ignored = launch::ignored_by(plan)?;
+            self.start(Container { plan: plan.clone(), ignored, ..waiting }, from, false)
         };
         Ok(Arc::new(self.or_discard(plan, started())?))
     }
@@ -186,6 +205,8 @@ impl Runtime for Containers {
     }
 
     fn discard(&self, instance: InstanceId) -> Result<()> {
+        let waiting = self.standbys().remove(&instance);
+        drop(waiting);
         self.kill(instance)?;
         self.store.files.remove_tree(instance)?;
         state_dir::remove(&self.store.state.instance(instance))

@@ -30,7 +30,7 @@ pub struct Freezer {
 impl Freezer {
     pub async fn serve(&self, daemon: &mut UnixStream, link: &Link) -> Result<Reply> {
         let mut from_launch = self.parked.lock().await;
-        let mut dumper = None;
+        let (mut dumper, is_frozen) = (None, from_launch.is_some());
         let parked = match from_launch.take() {
             Some(parked) => parked,
             None => {
@@ -42,7 +42,7 @@ impl Freezer {
                 link.park().await?
             }
         };
-        let stepped = self.while_frozen(daemon, &mut dumper).await;
+        let stepped = self.while_frozen(daemon, is_frozen, &mut dumper).await;
         let cgroup = &self.container.cgroup;
         let thaw = || cgroup.request_freeze(false).context("thaw the sandbox");
         let Ok(Step::ThawInit) = stepped else {
@@ -62,10 +62,13 @@ impl Freezer {
     async fn while_frozen(
         &self,
         daemon: &mut UnixStream,
+        is_frozen: bool,
         dumper: &mut Option<Worker>,
     ) -> Result<Step> {
-        let cgroup = self.container.cgroup.clone();
-        spawn_blocking(move || cgroup.freeze()).await.context("freeze the sandbox")??;
+        if !is_frozen {
+            let cgroup = self.container.cgroup.clone();
+            spawn_blocking(move || cgroup.freeze()).await.context("freeze the sandbox")??;
+        }
         let mut reply = Reply::Done;
         loop {
             frame::send(daemon, &reply).await.context("answer the daemon")?;

@@ -31,7 +31,7 @@ pub use lazy::DEVICE as LAZY_DEVICE;
 pub use pages::{fill_from_parent, has_soft_dirty};
 use turnpoint_wire::{
     frame::{self, Message},
-    shim::{Launch, Paged, Reply},
+    shim::{Launch, Paged, Prelude, Reply},
 };
 
 /// The static program that is pid 1 of every new container.
@@ -59,10 +59,24 @@ fn run() -> Result<()> {
     rustix::process::setsid().context("start a session")?;
     rustix::process::umask(0o022.into());
     let _ = rustix::thread::set_name(c"turnpoint-shim");
-    let launcher = container::Launcher::new(hear()?)?;
+    let prelude: Prelude = hear()?;
+    let cgroup = Cgroup::named(&prelude.cgroup)?;
+    let mut is_announced = false;
+    let served = launch_and_serve(prelude, &mut is_announced);
+    if !is_announced {
+        // Whoever cleaned up after a daemon that died may have done so before all of it was made.
+        let _ = cgroup.remove();
+    }
+    served
+}
+
+fn launch_and_serve(prelude: Prelude, is_announced: &mut bool) -> Result<()> {
+    let launcher = container::Launcher::new(prelude)?;
     let mut launch: Launch = hear()?;
     let book = jobs::Book::from_ledger(std::mem::take(&mut launch.ledger), launch.image.is_some())?;
     let await_pages = || if launch.pages_follow { hear().map(|Paged| ()) } else { Ok(()) };
     let container = launcher.launch(&launch, await_pages)?;
-    serve::run(container, book, &launch, |ready| frame::write(daemon()?, ready))
+    serve::run(container, book, &launch, |ready| {
+        frame::write(daemon()?, ready).map(|()| *is_announced = true)
+    })
 }
