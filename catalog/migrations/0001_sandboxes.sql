@@ -1,4 +1,4 @@
--- A released migration is never edited: the catalog keeps its checksum.
+-- A released migration is never edited: a catalog that has had it never runs it again.
 
 CREATE TABLE sandboxes (
     tenant          TEXT    NOT NULL,

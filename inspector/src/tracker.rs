@@ -150,6 +150,14 @@ impl Tracker {
         (findings.stir.is_none() && findings.files == Probed::Silent).then_some(Stillness(before))
     }
 
+    /// Whether any processes that there are now are likely to need a dump. It is no ground for a
+    /// verdict.
+    pub fn seems_stirred(&self) -> bool {
+        let stamps = |it: Activity| (it.ran_ns, it.reached_ns);
+        let baseline = self.baseline.as_ref().filter(|it| !it.survey.processes.is_empty());
+        baseline.is_none_or(|it| self.activity().ok().map(stamps) != Some(stamps(it.activity)))
+    }
+
     /// With no fork or exec since the look began, it cannot have missed a process.
     pub fn has_lasted(&self, stillness: Stillness) -> bool {
         self.inspector.sees(Subject::Processes) && self.activity().ok() == Some(stillness.0)

@@ -4,8 +4,12 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use crate::{scratch, wait_until};
 
-const SCRIPT: &str = r#"#!/bin/sh
+const SCRIPT: &str = r#"#!/bin/bash
 here=$(dirname "$0")
+if [ "$2" = swrk ]; then
+    # It is started ahead of its request.
+    until read -t 0 -u "$3"; do sleep 0.01; done
+fi
 if [ "$1" != --version ]; then
     while [ -e "$here/hold" ]; do : >"$here/holding"; sleep 0.01; done
     [ -e "$here/fail" ] && : >"$here/failed" && exit 1

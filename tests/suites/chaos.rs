@@ -69,6 +69,9 @@ fn at_each_step(verb: &'static str, way: Way) {
             // The recovery that follows a kill has steps too.
             sandbox.cli("gate", &[]);
             tripped = tripwire.finish();
+            if tripped.is_none() && way == Way::Standby {
+                assert_eq!(sandbox.daemon.cli(&["status", "--json"]).json()["standbys_used"], 1);
+            }
             call
         });
         let Some(call) = tripped else { break };

@@ -13,6 +13,7 @@ suite![
     rewinds_forks_and_recoveries_are_served_and_exact,
     a_busy_root_tree_has_a_fresh_sandbox_ready,
     they_keep_to_their_budget_and_go_with_their_sandbox,
+    one_that_a_dead_daemon_was_making_leaves_nothing,
     one_that_has_died_is_passed_over,
     a_timer_that_ran_out_meanwhile_is_a_change,
     one_goes_with_its_collected_checkpoint,
@@ -107,6 +108,21 @@ fn they_keep_to_their_budget_and_go_with_their_sandbox() {
     daemon.stop(Signal::KILL);
     daemon.restart();
     assert_eq!((instances(), state(&first)), (1, "1 1".into()));
+}
+
+fn one_that_a_dead_daemon_was_making_leaves_nothing() {
+    let criu = SteeredCriu::default();
+    let daemon = Daemon::start(&["--standby-memory", "1G", "--criu", &criu.path()]);
+    let sandbox = kept(&daemon);
+    wait_for(&daemon, 1);
+    criu.hold(true);
+    sandbox.cli("restore", &["--to", "1"]).ok();
+    criu.wait_until_holding();
+    daemon.restart();
+    criu.hold(false);
+    assert_eq!(state(&sandbox), "1 1");
+    drop(sandbox);
+    wait_until("nothing is left", || daemon.footprint() == [] as [PathBuf; 0]);
 }
 
 fn one_that_has_died_is_passed_over() {

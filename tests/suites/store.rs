@@ -11,6 +11,8 @@ use turnpoint_tests::{Daemon, Run, Sandbox, suite, test_root, wait_until};
 
 suite![
     turns_forks_and_neighbours_store_only_their_new_pages,
+    a_dump_that_outgrows_its_memory_goes_to_disk,
+    a_segment_that_nobody_maps_comes_back_with_its_pages,
     a_flipped_byte_in_any_stored_file_is_refused_and_a_sound_turn_is_offered,
     a_damaged_manifest_is_refused_and_a_newer_one_is_not_called_damaged,
     a_recovery_does_not_use_a_damaged_head,
@@ -88,6 +90,36 @@ fn turns_forks_and_neighbours_store_only_their_new_pages() {
     }
     drop((fork, neighbour));
     assert_eq!(stored_files(&daemon), [""; 0].map(PathBuf::from));
+}
+
+/// A file that is only in memory is in the dump, but not in the size of its holder.
+fn a_dump_that_outgrows_its_memory_goes_to_disk() {
+    let sandbox = Sandbox::create(&Daemon::start(&[]), &test_root(), &[]);
+    sandbox.keep();
+    sandbox.ask("import os, zlib; f = os.memfd_create('held'); block = os.urandom(1 << 20)");
+    sandbox.ask("for _ in range(100): os.write(f, block)");
+    let sum = "print(os.fstat(f).st_size, zlib.crc32(os.pread(f, 100 << 20, 0)))";
+    for mark in ["a", "b"] {
+        sandbox.ask(&format!("os.pwrite(f, b'{mark}', 99 << 20)"));
+        let saved = sandbox.ask(sum);
+        assert!(["process", "full"].contains(&&*sandbox.verdict()));
+        sandbox.crash_and_restore();
+        assert_eq!(sandbox.ask(sum), saved);
+    }
+}
+
+fn a_segment_that_nobody_maps_comes_back_with_its_pages() {
+    let sandbox = Sandbox::create(&Daemon::start(&[]), &test_root(), &[]);
+    let attached = |code: &str| {
+        sandbox.sh(&format!(
+            "python3 -c 'from ctypes import *; c = CDLL(None); c.shmat.restype = c_void_p
+at = c.shmat(c.shmget(7, 1 << 20, 0o1600), None, 0) + 500000; {code}'"
+        ))
+    };
+    attached("memmove(at, b\"kept\", 4)");
+    sandbox.turn();
+    sandbox.crash_and_restore();
+    assert_eq!(attached("print(string_at(at).decode())"), "kept");
 }
 
 fn a_flipped_byte_in_any_stored_file_is_refused_and_a_sound_turn_is_offered() {

@@ -16,7 +16,10 @@ use super::{
     draft::{Draft, NewParts, Processes},
     ledger,
 };
-use crate::{Context, Error, Instance, Result, Shim, Stillness, Unstored, shim::Dialogue};
+use crate::{
+    Context, Error, Instance, Result, Shim, Stillness, Unstored, shim::Dialogue,
+    store::MemoryFolder,
+};
 
 /// As CRIU and the shim word it.
 const NO_SPACE: &str = "No space left on device";
@@ -104,6 +107,11 @@ impl Instance for Container {
 }
 
 impl Container {
+    /// About how much memory a dump would take, unless it is to go to disk.
+    pub(super) fn dump_bytes(&self) -> Option<u64> {
+        activity::memory_bytes(&self.cgroup).filter(|_| !self.dumps_to_disk.load(Relaxed))
+    }
+
     fn frozen_cut(
         &self,
         parent: &SavedState,
@@ -126,6 +134,9 @@ impl Container {
         let Tracking { tracker, since: last, sampling, line, marked_since } = &mut *tracking;
         // If this cut fails at any point, the next one assumes nothing.
         let since = last.take().map_or_else(|| Since::saved(parent, &**files), Ok)?;
+        if wish.save.map_or_else(|| tracker.seems_stirred(), Verdict::saves_processes) {
+            self.dump_bytes().into_iter().for_each(MemoryFolder::make_room_for);
+        }
         files.flush(self.plan.instance)?;
         let mut cost = Cost::default();
         let wants_sight = wish.scrutiny >= Scrutiny::Fingerprint || sampling.is_due();

@@ -1,7 +1,5 @@
 //! The work inside the freeze.
 
-use std::{fs, path::Path, sync::atomic::Ordering::Relaxed};
-
 use turnpoint_inspector::Findings;
 use turnpoint_model::{
     Files, ImageId, Probed, Rule, SnapshotId, Stir, Testimony, Verdict, decide, excerpt, weigh,
@@ -189,9 +187,8 @@ impl Cutter<'_> {
                 "{name} was put into the sandbox from outside; end it, or start it with `turnpoint exec`"
             )));
         }
-        let Container { store, plan, pristine, soft_dirty, cgroup, .. } = self.container;
-        let bytes = memory_bytes(cgroup).filter(|_| !self.container.dumps_to_disk.load(Relaxed));
-        let (id, image) = self.draft.parts.image(bytes)?;
+        let Container { store, plan, pristine, soft_dirty, .. } = self.container;
+        let (id, image) = self.draft.parts.image(self.container.dump_bytes())?;
         share_init(&store.state.instance(plan.instance), &image)?;
         Notes { pristine: *pristine, waits: self.findings.waits.clone() }.write(&image)?;
         let marked_since = self.marked_since.take();
@@ -222,18 +219,4 @@ impl Cutter<'_> {
         *self.marked_since = soft_dirty.then_some(id);
         Ok(Processes::Dumped { id, linked, rest })
     }
-}
-
-/// Most of a dump, as a rule. Deleted files and memory that is mapped nowhere come on top.
-fn memory_bytes(cgroup: &Path) -> Option<u64> {
-    let kilobytes = |line: &str| {
-        let (name, amount) = line.split_once(':')?;
-        let is_dumped = matches!(name, "RssAnon" | "RssShmem" | "VmSwap");
-        amount.split_whitespace().next().filter(|_| is_dumped)?.parse::<u64>().ok()
-    };
-    let of_process = |pid: &str| {
-        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-        Some(String::from_utf8_lossy(&status).lines().filter_map(kilobytes).sum::<u64>() << 10)
-    };
-    fs::read_to_string(cgroup.join("cgroup.procs")).ok()?.lines().map(of_process).sum()
 }

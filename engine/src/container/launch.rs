@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    net::Shutdown,
     os::{fd::OwnedFd, unix::net::UnixStream},
     panic::resume_unwind,
     path::{Path, PathBuf},
@@ -25,6 +26,15 @@ use crate::{Context, Error, Plan, Result, Runtime, Shim, shim::Dialogue};
 
 /// The running program, given this one argument, must run `turnpoint_shim::main`.
 pub const SHIM_VERB: &str = "shim";
+
+/// What an instance is spawned for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    /// It may run before its memory is whole.
+    Lazy,
+    Whole,
+    Standby,
+}
 
 impl Containers {
     /// Lets an instance that has been spawned run. Unless it `is_new`, its clocks are ahead of its
@@ -81,7 +91,7 @@ impl Containers {
 
     /// The copy is killed while it is still frozen.
     pub(super) fn rehearse(&self, plan: &Plan, from: &SavedState) -> Result<Comparison> {
-        self.spawn(plan, from, self.restores_lazily)?;
+        self.spawn(plan, from, self.usual_pace())?;
         let container = self.attach(plan)?;
         let mut frozen = freeze(&container.shim)?;
         let (start, restored) = (Instant::now(), container.fingerprint(&mut frozen));
@@ -91,7 +101,7 @@ impl Containers {
     }
 
     /// With an image, the container is left frozen.
-    pub(super) fn spawn(&self, plan: &Plan, from: &SavedState, lazily: bool) -> Result<()> {
+    pub(super) fn spawn(&self, plan: &Plan, from: &SavedState, pace: Pace) -> Result<()> {
         let (state, files) = (&self.store.state, &self.store.files);
         self.store.check_snapshot(from.snapshot)?;
         let ledger = ledger::load(from, &self.store.blobs(plan.sandbox))?;
@@ -102,14 +112,14 @@ impl Containers {
             criu: self.criu.path().to_owned(),
             restores: from.image.is_some(),
         };
-        let (images, mut unpacked, mut is_lazy) = (&self.store.images, None, false);
+        let (images, mut shim, mut unpacked, mut is_lazy) = (&self.store.images, None, None, false);
         // The shim loads, the clone waits for the disk, and the image is unpacked, all at once.
-        let shim = thread::scope(|scope| {
+        let ordered = thread::scope(|scope| {
             let cloning = scope.spawn(|| files.clone_tree(from.snapshot, plan.instance));
-            let mut shim = spawn_shim(&directory, &prelude)?;
+            let shim = shim.insert(spawn_shim(&directory, &prelude)?);
             let (mut paging, mut stored, mut path) = (None, None, None);
             if let Some(image) = from.image {
-                let lazily = lazily && self.has_room_for_copies(plan, image);
+                let lazily = pace == Pace::Lazy && self.has_room_for_copies(plan, image);
                 let copy = unpacked.insert(images.unpack(image, &directory, lazily)?);
                 (stored, path) = (copy.stored.take(), Some(copy.path.clone()));
                 let to = copy.pages_follow.then(|| copy.path.clone());
@@ -123,6 +133,7 @@ impl Containers {
             }
             is_lazy = stored.is_some();
             let launch = self.describe(plan, join(cloning)?.path, ledger);
+            let launch = Launch { is_standby: pace == Pace::Standby, ..launch };
             // A shim that has failed has left its reason to be read.
             let _ =
                 shim.say(&Launch { image: path, stored, pages_follow: paging.is_some(), ..launch });
@@ -130,12 +141,15 @@ impl Containers {
                 join(paging)?;
                 let _ = shim.say(&Paged);
             }
-            Ok::<_, Error>(shim)
+            Ok::<_, Error>(())
         });
-        let spawned = launched(shim?);
+        // Even after a failure here, `unpacked` must outlast the shim's use of its path, which could
+        // otherwise come to lead to another image.
+        let answered = shim.map_or(Ok(()), launched);
+        let spawned = ordered.map(|()| answered)?;
         if let (Err(error), true) = (&spawned, is_lazy) {
             tracing::warn!(sandbox = %plan.sandbox, %error, "a lazy restore is tried again, eagerly");
-            return self.discard(plan.instance).and_then(|()| self.spawn(plan, from, false));
+            return self.discard(plan.instance).and_then(|()| self.spawn(plan, from, Pace::Whole));
         }
         spawned.and_then(|()| unpacked.map_or(Ok(()), |it| it.finish()))
     }
@@ -154,6 +168,7 @@ impl Containers {
             image: None,
             stored: None,
             pages_follow: false,
+            is_standby: false,
             ledger,
             network: plan.spec.network.clone().map(|it| Network {
                 outbound: it.outbound,
@@ -200,7 +215,7 @@ impl Containers {
             comparison: None,
             pristine: Notes::read(&directory).pristine,
             soft_dirty: self.soft_dirty,
-            dumps_to_disk: false.into(),
+            dumps_to_disk: self.soft_dirty.into(),
             tracking: Mutex::new(Tracking {
                 tracker,
                 since: None,
@@ -249,7 +264,9 @@ fn join<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }
 
+/// A shim that still lacks some of its orders gives up.
 fn launched(mut shim: Dialogue) -> Result<()> {
+    let _ = shim.0.shutdown(Shutdown::Write);
     match shim.hear() {
         Err(Error::Gone) => {
             Err(Error::Shim("the sandbox ended as it started; is its memory limit too low?".into()))

@@ -27,7 +27,7 @@ use turnpoint_model::{
 use turnpoint_shim::{Cgroup, Criu};
 use turnpoint_wire::shim::Request;
 
-use self::{audit::Sampling, draft::NewParts};
+use self::{audit::Sampling, draft::NewParts, launch::Pace};
 use crate::{
     Cut, Error, Instance, Plan, Result, Runtime, Shim, StateDir, Store,
     state_dir::{self, INSTANCES},
@@ -65,7 +65,8 @@ struct Container {
     /// What a fresh init passes on to commands. One that has been altered needs an image.
     pristine: Option<Digest>,
     soft_dirty: bool,
-    /// A dump has not fitted in the memory that was set aside for it.
+    /// A dump has not fitted in the memory that was set aside for it, or may be partial, and so grow
+    /// after the thaw.
     dumps_to_disk: AtomicBool,
     tracking: Mutex<Tracking>,
 }
@@ -104,10 +105,13 @@ impl Containers {
         format!("{}{instance}", self.store.state.cgroup_prefix())
     }
 
-    fn launch_as(&self, plan: &Plan, from: &SavedState, lazily: bool) -> Result<Arc<dyn Instance>> {
-        let launched = self
-            .spawn(plan, from, lazily)
-            .and_then(|()| self.start(self.attach(plan)?, from, true));
+    fn usual_pace(&self) -> Pace {
+        if self.restores_lazily { Pace::Lazy } else { Pace::Whole }
+    }
+
+    fn launch_as(&self, plan: &Plan, from: &SavedState, pace: Pace) -> Result<Arc<dyn Instance>> {
+        let launched =
+            self.spawn(plan, from, pace).and_then(|()| self.start(self.attach(plan)?, from, true));
         Ok(Arc::new(self.or_discard(plan, launched)?))
     }
 
@@ -126,11 +130,11 @@ impl Containers {
 
 impl Runtime for Containers {
     fn launch(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>> {
-        self.launch_as(plan, from, self.restores_lazily)
+        self.launch_as(plan, from, self.usual_pace())
     }
 
     fn launch_whole(&self, plan: &Plan, from: &SavedState) -> Result<Arc<dyn Instance>> {
-        self.launch_as(plan, from, false)
+        self.launch_as(plan, from, Pace::Whole)
     }
 
     fn standby_bytes(&self, from: &SavedState) -> Result<u64> {
@@ -138,7 +142,7 @@ impl Runtime for Containers {
     }
 
     fn stand_by(&self, plan: &Plan, from: &SavedState) -> Result<()> {
-        let attached = self.spawn(plan, from, false).and_then(|()| self.attach(plan));
+        let attached = self.spawn(plan, from, Pace::Standby).and_then(|()| self.attach(plan));
         let container = self.or_discard(plan, attached)?;
         self.standbys().insert(plan.instance, container);
         Ok(())

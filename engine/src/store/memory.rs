@@ -1,9 +1,10 @@
 //! Folders in memory, for files that are read once and need not outlast the daemon.
 
 use std::{
-    fs, io,
+    fs::{self, File},
+    io::{self, Write},
     os::fd::{AsRawFd, OwnedFd},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
 };
 
@@ -15,6 +16,10 @@ use rustix::mount::{
 /// Together, those of a known size take at most one part in this many of what the host has free.
 const SHARE: u64 = 4;
 const SLACK_BYTES: u64 = 64 << 20;
+/// Less than this is as a rule at hand.
+const LARGE_BYTES: u64 = 32 << 20;
+/// About what CRIU writes at a time. The kernel picks the sizes of its pages by that.
+const WRITE_BYTES: usize = 255 << 12;
 
 static RESERVED: AtomicU64 = AtomicU64::new(0);
 
@@ -28,13 +33,13 @@ struct Reservation(u64);
 
 impl MemoryFolder {
     pub fn new() -> io::Result<Self> {
-        Self::of_size("50%")
+        Self::mount("50%")
     }
 
-    fn of_size(size: &str) -> io::Result<Self> {
+    fn mount(limit: &str) -> io::Result<Self> {
         let tmpfs = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
         fsconfig_set_string(&tmpfs, "mode", "755")?;
-        fsconfig_set_string(&tmpfs, "size", size)?;
+        fsconfig_set_string(&tmpfs, "size", limit)?;
         // Huge pages fill three times as fast, where the kernel has them.
         let _ = fsconfig_set_string(&tmpfs, "huge", "within_size");
         fsconfig_create(&tmpfs)?;
@@ -44,12 +49,25 @@ impl MemoryFolder {
 
     /// One that is to hold about this much, if the host can spare it. It refuses far more.
     pub fn if_room_for(bytes: u64) -> Option<Self> {
-        let most = available_bytes()? / SHARE;
-        let add = |reserved: u64| reserved.checked_add(bytes).filter(|&all| all <= most);
+        let (most, limit) = (available_bytes()? / SHARE, bytes + bytes / 4 + SLACK_BYTES);
+        let add = |reserved: u64| reserved.checked_add(limit).filter(|&all| all <= most);
         RESERVED.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok()?;
-        let reservation = Reservation(bytes);
-        let folder = Self::of_size(&(bytes + bytes / 4 + SLACK_BYTES).to_string()).ok()?;
+        let reservation = Reservation(limit);
+        let folder = Self::mount(&limit.to_string()).ok()?;
         Some(Self { _reservation: Some(reservation), ..folder })
+    }
+
+    /// Takes this much memory and gives it back, so that the next to ask gets it at once. Otherwise
+    /// the kernel may have to reclaim it first, or get it back from a hypervisor.
+    pub fn make_room_for(bytes: u64) {
+        let fill = |folder: Self| {
+            let (mut file, zeros) =
+                (File::create(folder.path().join("room"))?, vec![0; WRITE_BYTES]);
+            (0..bytes).step_by(zeros.len()).try_for_each(|_| file.write_all(&zeros))
+        };
+        if bytes >= LARGE_BYTES {
+            let _ = Self::if_room_for(bytes).map(fill);
+        }
     }
 
     /// Another process can use it too.
@@ -70,8 +88,18 @@ fn available_bytes() -> Option<u64> {
     let line = host.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
     let host = line.split_whitespace().next()?.parse::<u64>().ok()? << 10;
     let cgroups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let limits = limit_files(&cgroups).flat_map(fs::read_to_string);
-    limits.flat_map(|text| text.trim().parse()).chain([host]).min()
+    limit_files(&cgroups).filter_map(|file| room_under(&file)).chain([host]).min()
+}
+
+/// The page cache counts as room.
+fn room_under(limit_file: &Path) -> Option<u64> {
+    let limit = fs::read_to_string(limit_file).ok()?.trim().parse::<u64>().ok()?;
+    let counts = fs::read_to_string(limit_file.with_file_name("memory.stat")).ok()?;
+    let held = counts.lines().filter_map(|line| match line.split_once(' ')? {
+        ("anon" | "shmem" | "total_rss" | "total_shmem", bytes) => bytes.parse::<u64>().ok(),
+        _ => None,
+    });
+    Some(limit.saturating_sub(held.sum()))
 }
 
 fn limit_files(cgroups: &str) -> impl Iterator<Item = PathBuf> {
@@ -81,7 +109,7 @@ fn limit_files(cgroups: &str) -> impl Iterator<Item = PathBuf> {
             [_, "memory", own] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", own),
             _ => return Vec::new(),
         };
-        let above = std::path::Path::new(own.trim_start_matches('/')).ancestors();
+        let above = Path::new(own.trim_start_matches('/')).ancestors();
         above.map(|cgroup| PathBuf::from(root).join(cgroup).join(name)).collect()
     })
 }
@@ -104,8 +132,19 @@ mod tests {
     }
 
     #[test]
+    fn what_a_cgroup_holds_is_no_room() {
+        let cgroup = MemoryFolder::new().unwrap();
+        let room = |limit: &str| {
+            fs::write(cgroup.path().join("memory.max"), limit).unwrap();
+            room_under(&cgroup.path().join("memory.max"))
+        };
+        fs::write(cgroup.path().join("memory.stat"), "anon 600\nfile 300\nshmem 100\n").unwrap();
+        assert_eq!(["1000\n", "500\n", "max\n"].map(room), [Some(300), Some(0), None]);
+    }
+
+    #[test]
     fn room_is_shared_and_given_back() {
-        let most = available_bytes().unwrap() / SHARE * 2 / 3;
+        let most = available_bytes().unwrap() / SHARE / 2;
         let first = MemoryFolder::if_room_for(most).unwrap();
         fs::write(first.path().join("file"), "text").unwrap();
         assert!(MemoryFolder::if_room_for(most).is_none());

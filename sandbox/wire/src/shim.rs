@@ -46,6 +46,8 @@ pub struct Launch {
     pub stored: Option<Stored>,
     /// The processes' pages are still being put into `image`, until [`Paged`] is sent.
     pub pages_follow: bool,
+    /// Nobody waits for it, so it has time to get ready for its first command.
+    pub is_standby: bool,
     pub ledger: Ledger,
     pub network: Option<Network>,
     pub shares: Vec<Share>,

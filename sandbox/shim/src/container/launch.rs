@@ -97,7 +97,7 @@ fn start(launch: &Launch, cgroup: &Cgroup, controls: &Controls) -> Result<Starte
         .build()
         .context("make a container")?;
     let pid = container.pid().ok_or_else(|| Error::new("make a container", "it has no init"))?;
-    let reading = ReadAhead::start(Vec::new());
+    let reading = ReadAhead::start(Vec::new(), launch.is_standby);
     controls.limit(Limits::of(launch))?;
     let wiring = network::set_up(pid.as_raw(), launch)?;
     container.start().context("start the container")?;
@@ -112,7 +112,8 @@ fn restore(
     (cgroup, controls): (&Cgroup, &Controls),
     mut await_pages: impl FnMut() -> Result<()>,
 ) -> Result<Started> {
-    let mut reading = Some(ReadAhead::start(open_paths(image).context("read the image")?));
+    let paths = open_paths(image).context("read the image")?;
+    let mut reading = Some(ReadAhead::start(paths, launch.is_standby));
     let (mut held, mut wiring, mut unconfined) = (None, None, None);
     let mut confine = |pid| {
         let _until_now = primer.take();

@@ -29,8 +29,8 @@ pub struct ReadAhead(Option<JoinHandle<io::Result<()>>>);
 
 impl ReadAhead {
     /// `held` are the paths, in the sandbox, that an image has open or mapped.
-    pub fn start(held: Vec<PathBuf>) -> Self {
-        Self(thread::Builder::new().spawn(move || read(&held)).ok())
+    pub fn start(held: Vec<PathBuf>, has_time: bool) -> Self {
+        Self(thread::Builder::new().spawn(move || read(&held, has_time)).ok())
     }
 }
 
@@ -40,12 +40,12 @@ impl Drop for ReadAhead {
     }
 }
 
-fn read(held: &[PathBuf]) -> io::Result<()> {
+fn read(held: &[PathBuf], has_time: bool) -> io::Result<()> {
     let (root, mut budget) = (File::open(stage::ROOT)?, MAX_BYTES);
     let mut advise = |path: &Path, is_whole: bool| {
         let (file, size, mode) = open(&root, path)?;
         let is_library = path.to_string_lossy().contains(".so");
-        let is_whole = is_whole || mode & 0o111 != 0 && !is_library;
+        let is_whole = is_whole || if is_library { has_time } else { mode & 0o111 != 0 };
         let bytes = size.min(if is_whole { PROGRAM_BYTES } else { HEAD_BYTES }).min(budget);
         budget -= bytes;
         for start in (0..bytes).step_by(STEP_BYTES as usize) {
