@@ -54,13 +54,17 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
+    // A restore waits for it. It forks and enters namespaces, so no thread may exist yet.
+    if std::env::args_os().skip(1).eq([turnpoint_engine::SHIM_VERB]) {
+        start_logs(false);
+        return turnpoint_shim::main();
+    }
     let Cli { state_dir, json, verb } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return usage(&error),
     };
     start_logs(matches!(&verb, Verb::Host(verb) if verb.is_daemon()));
     let result = match verb {
-        // The shim forks and enters namespaces, so no thread may exist yet.
         Verb::Host(verb) => verb.run(&state_dir, json),
         Verb::Client(verb) => run_client(*verb, &verbs::Context { state_dir, json }),
     };

@@ -16,9 +16,6 @@ pub enum Verb {
     Serve(serve::Serve),
     Doctor(doctor::Doctor),
     Purge(purge::Purge),
-    /// The daemon runs one of these for each instance
-    #[command(name = turnpoint_engine::SHIM_VERB, hide = true)]
-    Shim,
 }
 
 #[derive(clap::Args)]
@@ -38,7 +35,6 @@ impl Verb {
             Self::Serve(serve) => serve.run(state_dir),
             Self::Doctor(doctor) => doctor.run(state_dir, json),
             Self::Purge(purge) => purge.run(state_dir, json),
-            Self::Shim => return Ok(turnpoint_shim::main()),
         }
         .map(|()| ExitCode::SUCCESS)
     }

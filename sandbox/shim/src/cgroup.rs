@@ -117,9 +117,12 @@ impl Cgroup {
     }
 
     /// Makes its leaves and attaches the device filter.
-    pub(crate) fn prepare(&self) -> Result<Controls> {
+    pub(crate) fn prepare(&self) -> Result<()> {
         self.leaves().iter().try_for_each(fs::create_dir_all).context("make a cgroup")?;
-        cgroup_filters::filter_devices(&self.unified).context("attach the device filter")?;
+        cgroup_filters::filter_devices(&self.unified).context("attach the device filter")
+    }
+
+    pub(crate) fn controls(&self) -> Result<Controls> {
         Ok(Controls { manager: self.manager()?, saved: self.saved() })
     }
 

@@ -6,6 +6,7 @@
 
 mod cgroup;
 mod cgroup_filters;
+mod child;
 mod commands;
 mod container;
 mod criu;

@@ -3,58 +3,35 @@
 //! are prepared, and repeats it until init has been moved. It moves a second child, since recent
 //! kernels let a process move itself with no such wait, and so with no such effect.
 
-use std::{fs::File, io};
+use std::{fs::File, io, thread::sleep, time::Duration};
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use crate::{Cgroup, child::Child};
 
-use crate::Cgroup;
-
-const PERIOD_US: u32 = 2_000;
+const PERIOD: Duration = Duration::from_millis(2);
 /// A launch that takes longer would hardly notice the wait.
 const MOVES: u32 = 50;
 
 /// Dropping it ends the children.
-pub struct Primer {
-    _mover: Child,
-    _moved: Child,
-}
-
-struct Child(Pid);
+pub struct Primer([Child; 2]);
 
 impl Primer {
     pub fn start(cgroup: &Cgroup) -> io::Result<Self> {
         let members = cgroup.restartable().path().join("cgroup.procs");
         let members = File::options().write(true).open(members)?;
-        let moved = Child::repeat(|| ())?;
-        let pid = moved.0.as_raw_nonzero().to_string();
-        let mover = Child::repeat(|| _ = rustix::io::write(&members, pid.as_bytes()))?;
-        Ok(Self { _mover: mover, _moved: moved })
-    }
-}
-
-impl Child {
-    fn repeat(step: impl Fn()) -> io::Result<Self> {
-        // SAFETY: the shim has one thread, and the child leaves without running any destructor.
-        let pid = unsafe {
-            let pid = libc::fork();
-            if pid == 0 {
-                // The daemon learns of the shim's death from this socket.
-                libc::close(0);
-                for _ in 0..MOVES {
-                    step();
-                    libc::usleep(PERIOD_US);
-                }
-                libc::_exit(0);
+        let moved = Child::fork(|| sleep(PERIOD * MOVES))?;
+        let pid = moved.pid().as_raw_nonzero().to_string();
+        let mover = Child::fork(|| {
+            for _ in 0..MOVES {
+                let _ = rustix::io::write(&members, pid.as_bytes());
+                sleep(PERIOD);
             }
-            pid
-        };
-        Pid::from_raw(pid.max(0)).map(Self).ok_or_else(io::Error::last_os_error)
+        })?;
+        Ok(Self([mover, moved]))
     }
 }
 
-impl Drop for Child {
+impl Drop for Primer {
     fn drop(&mut self) {
-        let _ = kill_process(self.0, Signal::KILL);
-        let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.0), WaitOptions::empty()));
+        self.0.iter().for_each(Child::kill);
     }
 }

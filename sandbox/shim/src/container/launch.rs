@@ -2,7 +2,9 @@
 
 use std::{
     fs::File,
+    panic::resume_unwind,
     path::{Path, PathBuf},
+    thread::{self, JoinHandle},
 };
 
 use libcontainer::{container::builder::ContainerBuilder, syscall::syscall::SyscallType};
@@ -10,7 +12,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use turnpoint_gateway::Wiring;
 use turnpoint_wire::shim::{Launch, Prelude};
 
-use super::{Container, mounts_from_host, network, read_ahead::ReadAhead, seal, spec, stage};
+use super::{Container, mounts_from_host, network, read_ahead, seal, spec, stage};
 use crate::{
     Cgroup, Context, Error, Result,
     cgroup::{Controls, Limits},
@@ -25,7 +27,7 @@ use crate::{
 /// All of a launch that can be done while the daemon is still preparing the files.
 pub struct Launcher {
     cgroup: Cgroup,
-    controls: Controls,
+    controls: JoinHandle<Result<Controls>>,
     criu: PathBuf,
     restorer: Option<Restorer>,
 }
@@ -49,7 +51,12 @@ impl Launcher {
         stage::lay_out().context("make a mount namespace for the sandbox")?;
         let worker = restores.then(|| Worker::start(&criu, |it| it.spawn())).transpose()?;
         let restorer = worker.map(|criu| Restorer { criu, primer });
-        Ok(Self { controls: cgroup.prepare()?, cgroup, criu, restorer })
+        let same = cgroup.clone();
+        // With cgroup v1 it takes milliseconds to find the controllers.
+        let controls = thread::Builder::new().spawn(move || same.controls());
+        let controls = controls.context("find the cgroup controllers")?;
+        cgroup.prepare()?;
+        Ok(Self { controls, cgroup, criu, restorer })
     }
 
     /// A restored container is left frozen. After a failure, the daemon removes the cgroup.
@@ -61,6 +68,7 @@ impl Launcher {
         let Self { cgroup, controls, criu, restorer } = self;
         let image = launch.image.as_deref().map(Pinned::open).transpose()?;
         stage::furnish(launch)?;
+        let controls = controls.join().unwrap_or_else(|panic| resume_unwind(panic))?;
         let Started { pid, wiring, widows, filled } = match (image, restorer) {
             (Some(image), Some(restorer)) => {
                 restore(launch, &image, restorer, (&cgroup, &controls), await_pages)?
@@ -80,6 +88,7 @@ impl Launcher {
 }
 
 fn start(launch: &Launch, cgroup: &Cgroup, controls: &Controls) -> Result<Started> {
+    let reading = read_ahead::start(&[], launch.is_standby);
     let members = File::options().write(true).open(cgroup.saved().join("cgroup.procs"));
     let seal = seal::Seal { members: members.context("join a cgroup")?.into() };
     let spec = spec::describe(launch, cgroup).to_string();
@@ -97,7 +106,6 @@ fn start(launch: &Launch, cgroup: &Cgroup, controls: &Controls) -> Result<Starte
         .build()
         .context("make a container")?;
     let pid = container.pid().ok_or_else(|| Error::new("make a container", "it has no init"))?;
-    let reading = ReadAhead::start(Vec::new(), launch.is_standby);
     controls.limit(Limits::of(launch))?;
     let wiring = network::set_up(pid.as_raw(), launch)?;
     container.start().context("start the container")?;
@@ -113,7 +121,7 @@ fn restore(
     mut await_pages: impl FnMut() -> Result<()>,
 ) -> Result<Started> {
     let paths = open_paths(image).context("read the image")?;
-    let mut reading = Some(ReadAhead::start(paths, launch.is_standby));
+    let mut reading = read_ahead::start(&paths, launch.is_standby);
     let (mut held, mut wiring, mut unconfined) = (None, None, None);
     let mut confine = |pid| {
         let _until_now = primer.take();

@@ -8,12 +8,12 @@ use std::{
     num::NonZeroU64,
     os::{fd::AsRawFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
-    thread::{self, JoinHandle},
 };
 
 use rustix::fs::{Advice, Mode, OFlags, ResolveFlags, fadvise, openat2};
 
 use super::stage;
+use crate::child::Child;
 
 const MAX_FILES: usize = 256;
 const MAX_BYTES: u64 = 32 << 20;
@@ -23,21 +23,10 @@ const HEAD_BYTES: u64 = 16 << 10;
 /// The kernel cuts a longer request short.
 const STEP_BYTES: u64 = 2 << 20;
 
-/// Dropping it waits until every file is closed again. Do that before the sandbox has processes,
-/// whose watches and leases would notice.
-pub struct ReadAhead(Option<JoinHandle<io::Result<()>>>);
-
-impl ReadAhead {
-    /// `held` are the paths, in the sandbox, that an image has open or mapped.
-    pub fn start(held: Vec<PathBuf>, has_time: bool) -> Self {
-        Self(thread::Builder::new().spawn(move || read(&held, has_time)).ok())
-    }
-}
-
-impl Drop for ReadAhead {
-    fn drop(&mut self) {
-        let _ = self.0.take().map(JoinHandle::join);
-    }
+/// `held` are the paths, in the sandbox, that an image has open or mapped. Drop the child before the
+/// sandbox has processes, whose watches and leases would notice it.
+pub fn start(held: &[PathBuf], has_time: bool) -> Option<Child> {
+    Child::fork(|| _ = read(held, has_time)).ok()
 }
 
 fn read(held: &[PathBuf], has_time: bool) -> io::Result<()> {

@@ -119,7 +119,7 @@ fn mount_share(launch: &Launch, share: &Share, at: &str) -> io::Result<()> {
 /// A namespace with these maps of users and groups. Only a process can make one, so a child does.
 fn user_namespace(maps: [String; 2]) -> io::Result<File> {
     let flags = libc::c_long::from(libc::CLONE_NEWUSER | libc::SIGCHLD);
-    // SAFETY: with no new stack this is a fork, of a process with one thread.
+    // SAFETY: with no new stack this is a fork, whose child only exits.
     let pid = unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) } as i32;
     if pid < 0 {
         return Err(io::Error::last_os_error());
