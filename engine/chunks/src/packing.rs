@@ -102,7 +102,7 @@ impl<'a> Shelf<'a> {
         Self { image, packs: Vec::new(), places: HashMap::new(), open: None, unsynced: Vec::new() }
     }
 
-    /// Passes over a pack that is gone, or has too many links. Each chunk is read back first, so that
+    /// Passes over a pack that is gone, or has too many links. Each chunk is checked first, so that
     /// a new image inherits no damage.
     fn borrow(
         &mut self,

@@ -18,8 +18,8 @@ use crate::Result;
 
 /// A sandbox's user namespace maps this many ids, from 0.
 const MAPPED_IDS: u64 = 65536;
-/// An attribute has to fit in one of btrfs's 16 KiB leaves, which it reports as a full disk.
-const MAX_XATTR_BYTES: usize = 16_000;
+/// An attribute has to fit in one of the pool's 4 KiB leaves, which btrfs reports as a full disk.
+const MAX_XATTR_BYTES: usize = 3900;
 
 #[derive(Debug, Default)]
 pub struct Metadata {

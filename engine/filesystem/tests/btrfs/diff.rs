@@ -82,7 +82,7 @@ fn extended_attributes() {
     };
     for (byte, expected) in [(1, "~/old"), (1, ""), (2, "~/old")] {
         for name in names {
-            set_xattr(&path, name, &[byte; 16_000]);
+            set_xattr(&path, name, &[byte; 3900]);
             step(expected);
         }
     }

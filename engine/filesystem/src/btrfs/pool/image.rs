@@ -168,8 +168,16 @@ fn format(path: &Path, size_bytes: u64) -> Result<()> {
 }
 
 fn mkfs(path: &Path) -> io::Result<()> {
-    // A second copy of the metadata, in the same file, would only add writes to every snapshot.
-    let arguments = ["--quiet", "--nodiscard", "--metadata", "single", "--label", "turnpoint"];
+    let arguments = [
+        "--quiet",
+        "--nodiscard",
+        "--label=turnpoint",
+        // A second copy, in the same file, would only add writes to every snapshot.
+        "--metadata=single",
+        // The first write to a shared node rewrites the list of owners of each of its children. With
+        // many snapshots each list fills a leaf, so the cost goes with the square of this.
+        "--nodesize=4096",
+    ];
     let output = match Command::new("mkfs.btrfs").args(arguments).arg(path).output() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             let why = "mkfs.btrfs is not on PATH; install btrfs-progs, or keep the state on btrfs";
