@@ -150,6 +150,7 @@ fn a_repeated_request_does_nothing_twice() {
     twice("fork", &[&fork.name]);
     twice("kill", &[]);
     twice("restore", &[]);
+    twice("kill", &[]);
     let count = |kind: &str| sandbox.events().iter().filter(|event| *event == kind).count();
     assert_eq!(["command_started", "turn_ended", "crashed", "restored"].map(count), [2, 1, 1, 1]);
 

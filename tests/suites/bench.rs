@@ -114,6 +114,9 @@ fn the_shipped_workload_tells_the_policies_apart() {
             > share(&policies["chat"], "restores_exact").0
     );
 
+    let stalled = |name: &str| policies[name]["stalled_percent"]["median"].as_f64().unwrap();
+    assert!(stalled("none") == 0.0 && stalled("turnpoint") > 0.0);
+
     let verdicts = |name: &str| {
         Vec::from_iter(policies[name]["verdicts"].as_object().unwrap().keys().cloned()).join(" ")
     };

@@ -68,9 +68,10 @@ fn at_each_step(verb: &'static str, way: Way) {
             call.wait();
             // The recovery that follows a kill has steps too.
             sandbox.cli("gate", &[]);
+            let status = (way == Way::Standby).then(|| sandbox.daemon.cli(&["status", "--json"]));
             tripped = tripwire.finish();
-            if tripped.is_none() && way == Way::Standby {
-                assert_eq!(sandbox.daemon.cli(&["status", "--json"]).json()["standbys_used"], 1);
+            if let (None, Some(status)) = (tripped, status) {
+                assert_eq!(status.json()["standbys_used"], 1);
             }
             call
         });

@@ -31,7 +31,7 @@ impl Query {
 
     pub fn run(self, connection: &Connection) -> Result<Vec<Row>> {
         let mut statement = connection.prepare_cached(self.sql)?;
-        let columns = Arc::from_iter(statement.column_names().into_iter().map(String::from));
+        let columns = Arc::from_iter(statement.column_names().map(String::from));
         let rows = statement.query_map(params_from_iter(self.values), |row| {
             let values =
                 (0..columns.len()).map(|at| row.get(at)).collect::<rusqlite::Result<_>>()?;

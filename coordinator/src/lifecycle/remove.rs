@@ -42,7 +42,8 @@ impl Coordinator {
     /// Like a crash, it waits for no checkpoint.
     pub(crate) async fn kill(self: &Arc<Self>, sandbox: &Arc<Sandbox>, stamp: Stamp) -> Result<()> {
         let (this, sandbox, run) = (self.clone(), sandbox.clone(), sandbox.run());
-        let claim = self.claim(run.scope(), stamp).await?;
+        // A repeat may come after the recovery, in a new epoch.
+        let claim = self.claim(Scope::Sandbox(sandbox.key.id), stamp).await?;
         if claim.earlier.is_some() {
             return Ok(());
         }

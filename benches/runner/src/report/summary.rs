@@ -59,6 +59,8 @@ pub struct Summary {
     pub restore_ms: Option<Quantiles>,
     pub job_seconds: Option<Spread>,
     pub job_time_ratio: Option<Spread>,
+    /// Of job time, that which was exposed or spent in restores.
+    pub stalled_percent: Option<Spread>,
     /// In cores that were kept busy.
     pub host_cpu: Option<Spread>,
     pub daemon_cpu: Option<Spread>,
@@ -99,6 +101,11 @@ fn turns<'a>(pairs: &[Pair<'a>]) -> impl Iterator<Item = &'a TurnRecord> {
 
 fn checkpoints<'a>(pairs: &[Pair<'a>]) -> impl Iterator<Item = &'a CheckpointRecord> {
     turns(pairs).filter_map(|turn| turn.checkpoint.as_ref())
+}
+
+fn stalled_ms(job: &JobRecord) -> f64 {
+    let exposed = job.turns.iter().filter_map(|turn| turn.checkpoint.as_ref()?.exposed_ms);
+    exposed.chain(job.restores.iter().map(|it| it.restore_ms)).fold(0.0, |sum, ms| sum + ms)
 }
 
 impl Samples {
@@ -171,6 +178,10 @@ impl Summary {
             }),
             job_time_ratio: Spread::of_ratio(pairs, |pair| {
                 finished(pair).into_iter().filter_map(|(ms, same)| Some((ms, same?))).collect()
+            }),
+            stalled_percent: Spread::of_ratio(pairs, |Pair { wave, .. }| {
+                let finished = wave.jobs.iter().filter(|job| job.error.is_none());
+                finished.map(|job| (stalled_ms(job) * 100.0, job.time_ms)).collect()
             }),
             host_cpu: Spread::of_ratio(pairs, |Pair { wave, .. }| {
                 vec![(wave.load.host_cpu_seconds, wave.load.seconds)]

@@ -75,8 +75,13 @@ fn a_full_pool_says_so_and_recovers_with_a_higher_limit() {
     assert_eq!(image_bytes(&pool), 256 * MIB);
 
     // Snapshots need only metadata, so they go on until that is used up too.
-    instance.sh("for i in {1..100000}; do printf %2000s >small$i || break; done");
-    let failure = (0..5000).find_map(|_| pool.snapshot(instance.id, new_id()).err());
+    let failure = (0..5000).find_map(|round| {
+        if round % 100 == 0 {
+            let write = format!("printf %2000s >small{round}-$i");
+            instance.sh(&format!("for i in {{1..100000}}; do {write} || break; done"));
+        }
+        pool.snapshot(instance.id, new_id()).err()
+    });
     assert_mentions(
         &no_space(failure.map_or(Ok(()), Err)),
         &["cannot snapshot", "serve --pool-max"],
