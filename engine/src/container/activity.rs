@@ -27,6 +27,20 @@ fn leads_outside(socket: &str) -> bool {
         && peer != IPV6_LOOPBACK
 }
 
+/// Most of a dump, as a rule. Deleted files and memory that is mapped nowhere come on top.
+pub fn memory_bytes(cgroup: &Path) -> Option<u64> {
+    let kilobytes = |line: &str| {
+        let (name, amount) = line.split_once(':')?;
+        let is_dumped = matches!(name, "RssAnon" | "RssShmem" | "VmSwap");
+        amount.split_whitespace().next().filter(|_| is_dumped)?.parse::<u64>().ok()
+    };
+    let of_process = |pid: &str| {
+        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+        Some(String::from_utf8_lossy(&status).lines().filter_map(kilobytes).sum::<u64>() << 10)
+    };
+    fs::read_to_string(cgroup.join("cgroup.procs")).ok()?.lines().map(of_process).sum()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -47,18 +61,4 @@ mod tests {
             assert_eq!(leads_outside(&line), expected, "{line}");
         }
     }
-}
-
-/// Most of a dump, as a rule. Deleted files and memory that is mapped nowhere come on top.
-pub fn memory_bytes(cgroup: &Path) -> Option<u64> {
-    let kilobytes = |line: &str| {
-        let (name, amount) = line.split_once(':')?;
-        let is_dumped = matches!(name, "RssAnon" | "RssShmem" | "VmSwap");
-        amount.split_whitespace().next().filter(|_| is_dumped)?.parse::<u64>().ok()
-    };
-    let of_process = |pid: &str| {
-        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-        Some(String::from_utf8_lossy(&status).lines().filter_map(kilobytes).sum::<u64>() << 10)
-    };
-    fs::read_to_string(cgroup.join("cgroup.procs")).ok()?.lines().map(of_process).sum()
 }
