@@ -27,15 +27,16 @@ const KEPT: &str = "
 impl Keeping for Sqlite {
     async fn pin(&self, key: &Key, turn: TurnNumber, pin: Option<Pin>) -> Result<()> {
         self.change(key, |mut change| {
-        let update = change.sql(
-            "UPDATE turns SET pinned = ?4, label = ?5 WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3
-             AND EXISTS (SELECT 1 FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3)
-             RETURNING 1",
-        );
-        let update = update.bind(int(turn.0)).bind(pin.is_some());
-        change.one(update.bind(pin.and_then(|pin| pin.label).map(|it| it.to_string())))?;
-        change.commit()
-}).await
+            let update = change.sql(
+                "UPDATE turns SET pinned = ?4, label = ?5 WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3
+                 AND EXISTS (SELECT 1 FROM checkpoints WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3)
+                 RETURNING 1",
+            );
+            let update = update.bind(int(turn.0)).bind(pin.is_some());
+            change.one(update.bind(pin.and_then(|pin| pin.label).map(|it| it.to_string())))?;
+            change.commit()
+        })
+        .await
     }
 
     async fn labelled(&self, key: &Key, label: &Name) -> Result<Option<TurnNumber>> {

@@ -62,24 +62,25 @@ impl Catalog for Sqlite {
     async fn create_sandbox(&self, birth: Birth, ticket: Option<&Ticket>) -> Result<()> {
         let Birth { sandbox, checkpoint, entry, resumed } = birth;
         self.change(&sandbox.key, |mut change| {
-        let last_command = checkpoint.manifest.state.jobs.iter().map(|job| job.command.0).max();
-        let insert = change
-            .sql("INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0, ?7, TRUE, -1, ?8, 0) ON CONFLICT DO NOTHING RETURNING 1")
-            .bind(sandbox.name.to_string())
-            .bind(to_json(&sandbox.spec))
-            .bind(int(sandbox.created_unix_ms))
-            .bind(int(sandbox.epoch.0))
-            .bind(sandbox.instance.to_string())
-            .bind(int(last_command.unwrap_or(0)));
-        if change.run(insert)?.is_empty() {
-            return Err(Error::Exists(sandbox.name));
-        }
-        change.add_turn(&AgentId::default(), None, false)?;
-        change.add_checkpoint(&checkpoint)?;
-        change.add_commands(&resumed)?;
-        change.append(&entry)?;
-        change.commit_with(ticket, Answer::Sandbox(sandbox.key.id))
-}).await
+            let last_command = checkpoint.manifest.state.jobs.iter().map(|job| job.command.0).max();
+            let insert = change
+                .sql("INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0, ?7, TRUE, -1, ?8, 0) ON CONFLICT DO NOTHING RETURNING 1")
+                .bind(sandbox.name.to_string())
+                .bind(to_json(&sandbox.spec))
+                .bind(int(sandbox.created_unix_ms))
+                .bind(int(sandbox.epoch.0))
+                .bind(sandbox.instance.to_string())
+                .bind(int(last_command.unwrap_or(0)));
+            if change.run(insert)?.is_empty() {
+                return Err(Error::Exists(sandbox.name));
+            }
+            change.add_turn(&AgentId::default(), None, false)?;
+            change.add_checkpoint(&checkpoint)?;
+            change.add_commands(&resumed)?;
+            change.append(&entry)?;
+            change.commit_with(ticket, Answer::Sandbox(sandbox.key.id))
+        })
+        .await
     }
 
     async fn remove_sandbox(&self, key: &Key, ticket: Option<&Ticket>) -> Result<Parts> {
@@ -239,12 +240,13 @@ impl Catalog for Sqlite {
     async fn commit_turn(&self, lease: &Lease, checkpoint: &Checkpoint) -> Result<()> {
         let Manifest { turn, parent, rule, .. } = &checkpoint.manifest;
         self.change_under(lease, |mut change| {
-        change.add_checkpoint(checkpoint)?;
-        let update = change.sql("UPDATE sandboxes SET head = ?3 WHERE tenant = ?1 AND sandbox = ?2 AND head = ?4 RETURNING 1");
-        change.one(update.bind(int(turn.0)).bind(parent.map(|parent| int(parent.0))))?;
-        change.append(&Entry::TurnDurable { turn: *turn, verdict: rule.verdict() })?;
-        change.commit()
-}).await
+            change.add_checkpoint(checkpoint)?;
+            let update = change.sql("UPDATE sandboxes SET head = ?3 WHERE tenant = ?1 AND sandbox = ?2 AND head = ?4 RETURNING 1");
+            change.one(update.bind(int(turn.0)).bind(parent.map(|parent| int(parent.0))))?;
+            change.append(&Entry::TurnDurable { turn: *turn, verdict: rule.verdict() })?;
+            change.commit()
+        })
+        .await
     }
 
     async fn fail_turn(&self, lease: &Lease, turn: TurnNumber, error: &str) -> Result<()> {
@@ -270,10 +272,11 @@ impl Catalog for Sqlite {
 
     async fn record_exposed(&self, lease: &Lease, turn: TurnNumber, exposed_ms: f64) -> Result<()> {
         self.change_under(lease, |mut change| {
-        let update = change.sql("UPDATE turns SET exposed_ms = max(exposed_ms, ?4) WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3");
-        change.run(update.bind(int(turn.0)).bind(exposed_ms))?;
-        change.commit()
-}).await
+            let update = change.sql("UPDATE turns SET exposed_ms = max(exposed_ms, ?4) WHERE tenant = ?1 AND sandbox = ?2 AND turn = ?3");
+            change.run(update.bind(int(turn.0)).bind(exposed_ms))?;
+            change.commit()
+        })
+        .await
     }
 
     async fn turn(&self, key: &Key, turn: TurnNumber) -> Result<Option<Turn>> {

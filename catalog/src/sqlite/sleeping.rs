@@ -13,17 +13,18 @@ use crate::{Checkpoint, Key, Lease, Result, Sleeping};
 impl Sleeping for Sqlite {
     async fn fall_asleep(&self, lease: &Lease, checkpoint: &Checkpoint) -> Result<()> {
         self.change_under(lease, |mut change| {
-        let update = change.sql(
-            "UPDATE sandboxes SET running = FALSE WHERE tenant = ?1 AND sandbox = ?2 AND running RETURNING 1",
-        );
-        change.one(update)?;
-        let insert = change.sql("INSERT INTO sleeps VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)");
-        let &Checkpoint { checkpoint_ms, frozen_ms, cost, .. } = checkpoint;
-        let cost = to_json(&(checkpoint_ms, frozen_ms, cost));
-        change.run(rows::with_content(insert, checkpoint).bind(cost))?;
-        change.append(&Entry::Slept)?;
-        change.commit()
-}).await
+            let update = change.sql(
+                "UPDATE sandboxes SET running = FALSE WHERE tenant = ?1 AND sandbox = ?2 AND running RETURNING 1",
+            );
+            change.one(update)?;
+            let insert = change.sql("INSERT INTO sleeps VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)");
+            let &Checkpoint { checkpoint_ms, frozen_ms, cost, .. } = checkpoint;
+            let cost = to_json(&(checkpoint_ms, frozen_ms, cost));
+            change.run(rows::with_content(insert, checkpoint).bind(cost))?;
+            change.append(&Entry::Slept)?;
+            change.commit()
+        })
+        .await
     }
 
     async fn sleep(&self, key: &Key) -> Result<Option<Checkpoint>> {
