@@ -57,6 +57,7 @@ async fn make(this: &Arc<Coordinator>, Wish { plan, state, .. }: Wish) {
 }
 
 async fn is_idle(this: &Coordinator) -> bool {
+    let ticks = || spare_ticks(&std::fs::read_to_string("/proc/stat").ok()?);
     let before = ticks();
     sleep(LOAD_PERIOD).await;
     let has_time = before.zip(ticks()).is_some_and(|(before, after)| {
@@ -65,9 +66,18 @@ async fn is_idle(this: &Coordinator) -> bool {
     has_time && this.engine.workers.are_idle()
 }
 
-/// The host's idle time, and all of it.
-fn ticks() -> Option<(u64, u64)> {
-    let text = std::fs::read_to_string("/proc/stat").ok()?;
-    let kinds = Vec::from_iter(text.split_whitespace().skip(1).take(8).flat_map(str::parse::<u64>));
-    Some((*kinds.get(3)?, kinds.iter().sum()))
+/// The time that the host had to spare, and all of it. Work that is niced would give way.
+fn spare_ticks(stat: &str) -> Option<(u64, u64)> {
+    let kinds = Vec::from_iter(stat.split_whitespace().skip(1).take(8).flat_map(str::parse::<u64>));
+    let [_user, nice, _system, idle, waiting, ..] = kinds[..] else { return None };
+    Some((nice + idle + waiting, kinds.iter().sum()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn niced_work_and_waits_for_the_disk_are_spare_time() {
+        let stat = "cpu  1 2 4 8 16 32 64 128 256 512\ncpu0 1 1 1 1";
+        assert_eq!(super::spare_ticks(stat), Some((2 + 8 + 16, 255)));
+    }
 }
