@@ -56,14 +56,14 @@ enum Verb {
 fn main() -> ExitCode {
     // A restore waits for it. It forks and enters namespaces, so no thread may exist yet.
     if std::env::args_os().skip(1).eq([turnpoint_engine::SHIM_VERB]) {
-        start_logs(false);
+        start_logs("warn,turnpoint_shim=info");
         return turnpoint_shim::main();
     }
     let Cli { state_dir, json, verb } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return usage(&error),
     };
-    start_logs(matches!(&verb, Verb::Host(verb) if verb.is_daemon()));
+    start_logs(if matches!(&verb, Verb::Host(verb) if verb.is_daemon()) { "info" } else { "warn" });
     let result = match verb {
         Verb::Host(verb) => verb.run(&state_dir, json),
         Verb::Client(verb) => run_client(*verb, &verbs::Context { state_dir, json }),
@@ -91,11 +91,11 @@ fn own_failure_code() -> Option<u8> {
     matches!(matches.subcommand_name()?, "exec" | "attach").then_some(125)
 }
 
-fn start_logs(is_daemon: bool) {
-    let level = if is_daemon { tracing::Level::INFO } else { tracing::Level::WARN };
-    let filter = EnvFilter::builder().with_default_directive(level.into());
+/// `usual` is the filter for when `TURNPOINT_LOG` gives none.
+fn start_logs(usual: &str) {
+    let chosen = std::env::var("TURNPOINT_LOG").ok().filter(|filter| !filter.is_empty());
     tracing_subscriber::fmt()
-        .with_env_filter(filter.with_env_var("TURNPOINT_LOG").from_env_lossy())
+        .with_env_filter(EnvFilter::new(chosen.as_deref().unwrap_or(usual)))
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
         // Its report of a failed write would itself panic on a closed stderr.

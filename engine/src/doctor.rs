@@ -3,7 +3,6 @@
 use std::{fs, path::Path};
 
 use serde::Serialize;
-use turnpoint_inspector::Inspector;
 use turnpoint_shim::{Cgroup, Criu};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -27,7 +26,9 @@ const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 
 type Outcome = Result<String, (Health, String)>;
 
-pub fn examine(state_dir: &Path, criu: Option<&Path>) -> Vec<Finding> {
+pub fn examine(state_dir: &Path, criu: Option<&Path>, zfs: Option<String>) -> Vec<Finding> {
+    let zfs = turnpoint_filesystem::zfs_dataset(state_dir, zfs);
+    let is_on_zfs = matches!(zfs, Ok(Some(_)));
     let is_root = rustix::process::geteuid().is_root();
     let unchecked = || Err((Health::Warning, "only root can check this".into()));
     let outcomes = [
@@ -41,9 +42,17 @@ pub fn examine(state_dir: &Path, criu: Option<&Path>) -> Vec<Finding> {
         ),
         ("cgroups", cgroups()),
         ("namespaces", namespaces()),
-        ("probes", if is_root { probes() } else { unchecked() }),
+        ("probes", if is_root { probes(is_on_zfs) } else { unchecked() }),
         ("criu", fit_criu(criu, is_root)),
-        ("filesystem", filesystem(state_dir)),
+        (
+            "filesystem",
+            match zfs {
+                Ok(None) => btrfs(state_dir),
+                Ok(Some(dataset)) if is_root => fit_zfs(&dataset),
+                Err(error) if is_root => failed(error),
+                _ => unchecked(),
+            },
+        ),
     ];
     let findings = outcomes.into_iter().map(|(check, outcome)| {
         let (health, detail) = outcome.map_or_else(|lack| lack, |detail| (Health::Ok, detail));
@@ -89,8 +98,8 @@ fn namespaces() -> Outcome {
     Ok("all are available".into())
 }
 
-fn probes() -> Outcome {
-    let inspector = Inspector::load(&[]).or_else(failed)?;
+fn probes(is_on_zfs: bool) -> Outcome {
+    let inspector = crate::load_probes(is_on_zfs, &[]).or_else(failed)?;
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let in_use = inspector.hooks().join(", ");
     match &inspector.missing_hooks()[..] {
@@ -98,9 +107,14 @@ fn probes() -> Outcome {
         missing => Err((
             Health::Warning,
             format!(
-                "Linux {release} lacks {}, so checkpoints stay exact but cost more; load btrfs, and \
-                 use Linux 6.13 or later or a kernel with CONFIG_KPROBE_EVENTS; in use: {in_use}",
-                missing.join(", ")
+                "Linux {release} lacks {}, so checkpoints stay exact but cost more; {} a kernel \
+                 with CONFIG_KPROBE_EVENTS; in use: {in_use}",
+                missing.join(", "),
+                if is_on_zfs {
+                    "load ZFS, and use"
+                } else {
+                    "load btrfs, and use Linux 6.13 or later or"
+                }
             ),
         )),
     }
@@ -126,7 +140,12 @@ fn fit_criu(chosen: Option<&Path>, is_root: bool) -> Outcome {
     }
 }
 
-fn filesystem(state_dir: &Path) -> Outcome {
+fn fit_zfs(dataset: &str) -> Outcome {
+    let version = turnpoint_filesystem::check_zfs(dataset).or_else(failed)?;
+    Ok(format!("files go under {dataset}, on OpenZFS {version}"))
+}
+
+fn btrfs(state_dir: &Path) -> Outcome {
     if turnpoint_filesystem::is_btrfs(state_dir) {
         return Ok(format!("{} is on btrfs", state_dir.display()));
     }

@@ -32,7 +32,7 @@ pub use shares::{SharedChanges, Shares};
 pub use shim::{Replies, Shim};
 pub use state_dir::StateDir;
 pub use store::{Blobs, Checked, Store};
-use turnpoint_filesystem::{Btrfs, Filesystem};
+use turnpoint_filesystem::{Btrfs, Filesystem, Zfs};
 pub use turnpoint_filesystem::{PoolOptions, Progress};
 use turnpoint_inspector::Inspector;
 pub use turnpoint_oci::Error as ImageError;
@@ -44,6 +44,8 @@ pub use workers::{Worker, Workers};
 pub struct Config {
     pub criu: Option<PathBuf>,
     pub pool: PoolOptions,
+    /// The dataset under which to keep files, in place of btrfs.
+    pub zfs: Option<String>,
     /// Says when each cut may run.
     pub scheduler: Box<dyn Scheduler>,
     pub without_hooks: Vec<String>,
@@ -78,15 +80,23 @@ impl Engine {
                 std::io::Error::other("this kernel was built without CONFIG_MEM_SOFT_DIRTY");
             return Err(cause).context("use soft-dirty bits");
         }
-        let inspector = Inspector::load(&config.without_hooks)?;
+        let zfs = turnpoint_filesystem::zfs_dataset(state_dir, config.zfs)?;
+        zfs.as_deref().map(turnpoint_filesystem::check_zfs).transpose()?;
+        let inspector = load_probes(zfs.is_some(), &config.without_hooks)?;
         let state = StateDir::lock(state_dir)?;
-        let files: Box<dyn Filesystem> = Box::new(Btrfs::open(state.path(), config.pool)?);
+        let files: Box<dyn Filesystem> = match zfs {
+            Some(dataset) => Box::new(Zfs::open(state.path(), &dataset)?),
+            None => Box::new(Btrfs::open(state.path(), config.pool)?),
+        };
+        let cgroup = state.cgroup()?;
+        cgroup.make_parent()?;
         let images = store::Images::new(state.path().join(state_dir::IMAGES));
         let store = Arc::new(Store { state, files, images, counters: Counters::default() });
         let runtime = Box::new(container::Containers {
             store: store.clone(),
             inspector: inspector.clone(),
             criu,
+            cgroup,
             audit_share: config.audit_share,
             resolvers: config.resolvers,
             soft_dirty: config.soft_dirty,
@@ -103,8 +113,14 @@ impl Engine {
     }
 }
 
-/// Removes every sandbox, cgroup, mount and loop device of a state directory whose daemon has
-/// stopped. Files that Turnpoint did not make stay.
+fn load_probes(is_on_zfs: bool, without: &[String]) -> Result<Arc<Inspector>> {
+    use turnpoint_inspector::Filesystem::{Btrfs, Zfs};
+
+    Ok(Inspector::load(if is_on_zfs { Zfs } else { Btrfs }, without)?)
+}
+
+/// Removes every sandbox, cgroup, mount, loop device and dataset of a state directory whose daemon
+/// has stopped. Files that Turnpoint did not make stay.
 pub fn purge(state_dir: &Path) -> Result<()> {
     let state = StateDir::lock_to_empty(state_dir)?;
     container::remove_cgroups(&state)?;

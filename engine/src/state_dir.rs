@@ -6,6 +6,7 @@
 //! catalog.db               sandboxes, manifests and journals
 //! catalog.reserve          space that lets a sandbox be removed from a full disk
 //! pool/, pool.img          trees and snapshots
+//! pool.zfs                 the dataset that has them instead
 //! images/IMAGE/            process images, in chunks
 //! blobs/SANDBOX/DIGEST     agents' states, sessions and jobs
 //! layers/TENANT/DIGEST     the cache of OCI layers
@@ -25,6 +26,7 @@ use std::{
 
 use rustix::fs::FallocateFlags;
 use turnpoint_model::{Digest, InstanceId, SandboxId};
+use turnpoint_shim::Cgroup;
 
 use crate::{Context, Error, Result};
 
@@ -37,7 +39,8 @@ const CATALOG: [&str; 3] = ["catalog.db", "catalog.db-wal", "catalog.db-shm"];
 const RESERVE: &str = "catalog.reserve";
 const RESERVE_BYTES: u64 = 16 << 20;
 /// In a directory without the mark, these are somebody else's, and must not be purged.
-const RESERVED: [&str; 7] = [IMAGES, BLOBS, LAYERS, INSTANCES, CATALOG[0], "pool", "pool.img"];
+const RESERVED: [&str; 8] =
+    [IMAGES, BLOBS, LAYERS, INSTANCES, CATALOG[0], "pool", "pool.img", "pool.zfs"];
 
 pub struct StateDir {
     path: PathBuf,
@@ -115,9 +118,10 @@ impl StateDir {
         Ok(entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
-    /// What keeps this directory's cgroups apart from those of others.
-    pub(crate) fn cgroup_prefix(&self) -> String {
-        format!("turnpoint-{:.12}-", Digest::of(self.path.as_os_str().as_bytes()).to_string())
+    /// The parent of its instances' cgroups.
+    pub(crate) fn cgroup(&self) -> Result<Cgroup> {
+        let digest = Digest::of(self.path.as_os_str().as_bytes());
+        Ok(Cgroup::named(&format!("turnpoint-{:.12}", digest.to_string()))?)
     }
 
     pub(crate) fn empty(self) -> Result<()> {

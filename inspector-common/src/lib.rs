@@ -116,6 +116,8 @@ pub mod kind {
     pub const INODE_GONE: u64 = 5;
     pub const SURVIVOR_RAN: u64 = 6;
     pub const SURVIVOR_REACHED: u64 = 7;
+    /// ZFS was asked to change something. The subject is 0.
+    pub const SOME_FILE_TOUCHED: u64 = 8;
 }
 
 #[cfg(feature = "user")]

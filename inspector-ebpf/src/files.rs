@@ -47,6 +47,16 @@ fn inode_evicted(ctx: RawTracePointContext) -> i32 {
     0
 }
 
+/// On the function through which ZFS makes every change. Its types are in no BTF, so the file is not
+/// known.
+#[kprobe]
+fn zfs_changing(ctx: ProbeContext) -> u32 {
+    if let Some(sandbox) = Sandbox::current() {
+        sandbox.send(&ctx, kind::SOME_FILE_TOUCHED, 0);
+    }
+    0
+}
+
 #[inline(always)]
 fn is_new(inode: u64) -> Option<bool> {
     Some(read::<u32>(inode, offset!(inode_state))? & I_NEW != 0)

@@ -12,7 +12,8 @@ const MAX_INODES: usize = 4 * MAX_EVENTS as usize;
 pub struct Events {
     /// The kinds of event that each inode had, as bits.
     inodes: HashMap<Inode, u8>,
-    overflowed: bool,
+    /// Some files were touched that are not among those.
+    is_partial: bool,
     /// By pid within the sandbox.
     pub ran: BTreeSet<u32>,
     pub reached: BTreeSet<u32>,
@@ -23,7 +24,8 @@ impl Events {
         match what {
             kind::SURVIVOR_RAN => drop(self.ran.insert(subject as u32)),
             kind::SURVIVOR_REACHED => drop(self.reached.insert(subject as u32)),
-            _ if self.inodes.len() >= MAX_INODES => self.overflowed = true,
+            kind::SOME_FILE_TOUCHED => self.is_partial = true,
+            _ if self.inodes.len() >= MAX_INODES => self.is_partial = true,
             _ => *self.inodes.entry(Inode(subject)).or_default() |= 1 << what,
         }
     }
@@ -47,7 +49,7 @@ impl Events {
                 || has(kind::INODE_BORN) && !has(kind::INODE_GONE) && !unnamed.contains(inode)
         };
         match self.inodes.len() {
-            _ if self.overflowed => Probed::Unknown,
+            _ if self.is_partial => Probed::Unknown,
             0 => Probed::Silent,
             _ if self.inodes.iter().any(lasts) => Probed::NetChange,
             _ => Probed::Scratch,
@@ -76,6 +78,7 @@ mod tests {
                 Probed::Scratch,
             ),
             ("a directory or FIFO", &[(OTHER, 2)], Probed::Scratch),
+            ("a change on ZFS", &[(kind::SOME_FILE_TOUCHED, 0)], Probed::Unknown),
             ("a new file", &[(BORN, 1), (OTHER, 2)], Probed::NetChange),
             ("an old file touched", &[(FILE, 1)], Probed::Scratch),
             ("an old file removed", &[(FILE, 1), (GONE, 1)], Probed::NetChange),

@@ -3,8 +3,15 @@
 /// What a hook is a witness to. Without one, the inspector says "unknown" of that subject.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {
-    Files,
+    Files(Filesystem),
     Processes,
+}
+
+/// What the sandboxes' trees are on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Filesystem {
+    Btrfs,
+    Zfs,
 }
 
 /// A raw tracepoint or `kprobe:FUNCTION`, and its program.
@@ -18,8 +25,8 @@ pub struct Need {
 
 const CURRENT_TIME: Hook = ("kprobe:current_time", "time_asked");
 
-pub const NEEDS: [Need; 11] = [
-    files(&[
+pub const NEEDS: [Need; 12] = [
+    btrfs(&[
         // Linux 6.13 and later. The first is silent for an inode's second change in one tick.
         &[("ctime_ns_xchg", "ctime_set"), ("inode_set_ctime_to_ts", "ctime_set")],
         // From 6.6, which may have `current_time` inlined in the other.
@@ -27,8 +34,12 @@ pub const NEEDS: [Need; 11] = [
         &[CURRENT_TIME],
     ]),
     // A new inode's change time is no sign of it: its memory may have had that time already.
-    files(&[&[("btrfs_inode_new", "inode_born")]]),
-    files(&[&[("btrfs_inode_evict", "inode_evicted")]]),
+    btrfs(&[&[("btrfs_inode_new", "inode_born")]]),
+    btrfs(&[&[("btrfs_inode_evict", "inode_evicted")]]),
+    Need {
+        subject: Subject::Files(Filesystem::Zfs),
+        choices: &[&[("kprobe:dmu_tx_assign", "zfs_changing")]],
+    },
     processes(&[&[("sched_process_fork", "spawned")]]),
     processes(&[&[("sched_process_exec", "spawned")]]),
     processes(&[&[("sched_process_exit", "exited")]]),
@@ -47,8 +58,8 @@ pub const NEEDS: [Need; 11] = [
     ]),
 ];
 
-const fn files(choices: &'static [&'static [Hook]]) -> Need {
-    Need { subject: Subject::Files, choices }
+const fn btrfs(choices: &'static [&'static [Hook]]) -> Need {
+    Need { subject: Subject::Files(Filesystem::Btrfs), choices }
 }
 
 const fn processes(choices: &'static [&'static [Hook]]) -> Need {
@@ -60,9 +71,11 @@ impl Need {
         self.choices.iter().copied().flatten().map(|hook| hook.0)
     }
 
-    /// What to tell a user who has none of its choices.
-    pub fn tracepoints(&self) -> impl Iterator<Item = &'static str> {
-        self.names().filter(|name| function(name).is_none())
+    /// What to tell a user who has none of its choices: the tracepoints, if it has any.
+    pub fn preferred(&self) -> impl Iterator<Item = &'static str> {
+        let is_tracepoint = |name: &&str| function(name).is_none();
+        let has_none = !self.names().any(|name| is_tracepoint(&name));
+        self.names().filter(move |name| has_none || is_tracepoint(name))
     }
 }
 

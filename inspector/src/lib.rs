@@ -14,6 +14,7 @@ mod survey;
 mod sys;
 mod tracker;
 
+pub use hooks::Filesystem;
 pub use probes::{Error, Inspector, Overload};
 pub use sleepers::Waits;
 pub use tracker::{Findings, Stillness, Target, Tracker};

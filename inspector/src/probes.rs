@@ -21,7 +21,7 @@ use turnpoint_inspector_common::{
 
 use crate::{
     events::Events,
-    hooks::{self, Hook, NEEDS, Need, Subject},
+    hooks::{self, Filesystem, Hook, NEEDS, Need, Subject},
     layout, sys,
 };
 
@@ -95,7 +95,7 @@ impl Shared {
 
 impl Inspector {
     /// A hook that the kernel lacks, or that is named in `without`, is done without.
-    pub fn load(without: &[String]) -> Result<Arc<Self>, Error> {
+    pub fn load(filesystem: Filesystem, without: &[String]) -> Result<Arc<Self>, Error> {
         let is_known = |name: &str| NEEDS.iter().flat_map(Need::names).any(|hook| hook == name);
         if let Some(name) = without.iter().find(|name| !is_known(name)) {
             return Err(Error::NoSuchHook(name.clone()));
@@ -109,9 +109,10 @@ impl Inspector {
         let mut logger = EbpfLogger::init(&mut programs).map_err(failed)?;
 
         let (mut hooks, mut unmet) = (Vec::new(), Vec::new());
-        for need in &NEEDS {
+        let subjects = [Subject::Files(filesystem), Subject::Processes];
+        for need in NEEDS.iter().filter(|need| subjects.contains(&need.subject)) {
             let is_allowed = |choice: &&&[Hook]| {
-                (has_btrfs || need.subject != Subject::Files)
+                (has_btrfs || need.subject != Subject::Files(Filesystem::Btrfs))
                     && choice.iter().all(|hook| without.iter().all(|name| name != hook.0))
             };
             let mut choices = need.choices.iter().filter(is_allowed);
@@ -157,7 +158,7 @@ impl Inspector {
 
     /// Those that it lacks, and has nothing in place of.
     pub fn missing_hooks(&self) -> Vec<&'static str> {
-        let wanted = self.unmet.iter().flat_map(|need| need.tracepoints());
+        let wanted = self.unmet.iter().flat_map(|need| need.preferred());
         wanted.filter(|hook| !self.hooks.contains(hook)).collect()
     }
 
@@ -176,8 +177,12 @@ impl Inspector {
         loaded.map(|program| sys::recursion_misses(program.as_fd())).sum()
     }
 
-    pub(crate) fn sees(&self, subject: Subject) -> bool {
-        self.unmet.iter().all(|need| need.subject != subject)
+    pub(crate) fn sees_files(&self) -> bool {
+        self.unmet.iter().all(|need| need.subject == Subject::Processes)
+    }
+
+    pub(crate) fn sees_processes(&self) -> bool {
+        self.unmet.iter().all(|need| need.subject != Subject::Processes)
     }
 
     pub(crate) fn shared(&self) -> MutexGuard<'_, Shared> {

@@ -15,7 +15,6 @@ use turnpoint_model::{Digest, HeldFile, Inode, Probed, ProcessChange, Share, Sti
 use crate::{
     Inspector, Waits,
     events::Events,
-    hooks::Subject,
     sleepers::{self, Sleeper},
     stir::{Baseline, changes, stir},
     survey::{Depth, Site, Survey},
@@ -160,7 +159,7 @@ impl Tracker {
 
     /// With no fork or exec since the look began, it cannot have missed a process.
     pub fn has_lasted(&self, stillness: Stillness) -> bool {
-        self.inspector.sees(Subject::Processes) && self.activity().ok() == Some(stillness.0)
+        self.inspector.sees_processes() && self.activity().ok() == Some(stillness.0)
     }
 
     /// What has happened so far, with no freeze. It is no ground for a verdict: a process that is
@@ -239,13 +238,13 @@ impl Tracker {
         let activity = activity()?;
         let whole = |baseline: &&Baseline| baseline.activity.lost_ns == activity.lost_ns;
         let files = match self.baseline.as_ref().filter(whole) {
-            Some(_) if self.inspector.sees(Subject::Files) => events.net(&survey.unnamed),
+            Some(_) if self.inspector.sees_files() => events.net(&survey.unnamed),
             _ => Probed::Unknown,
         };
         let (stir, processes) = match &self.baseline {
             Some(baseline) => {
                 let changes = changes(&baseline.survey, &survey, &events);
-                let watched = self.inspector.sees(Subject::Processes).then_some(activity);
+                let watched = self.inspector.sees_processes().then_some(activity);
                 (stir(baseline, &survey, watched, &changes), changes)
             }
             None => (Some(Stir::Unwatched), Vec::new()),

@@ -64,7 +64,7 @@ pub enum Probed {
     /// Only things that may have come to nothing, such as files that are gone again, or a `chmod`.
     Scratch,
     NetChange,
-    /// Events were lost, or nothing was watching.
+    /// Events were lost or named no file, or nothing was watching.
     Unknown,
 }
 

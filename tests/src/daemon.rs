@@ -9,7 +9,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::{Ran, Run, Running, scratch, setting, through, wait_until};
+use crate::{Ran, Run, Running, scratch, setting, through, wait_until, zfs};
 
 static SHARED: Mutex<Option<Arc<Daemon>>> = Mutex::new(None);
 
@@ -49,7 +49,15 @@ impl Daemon {
     fn launch(state_dir: Option<&Path>, wrapper: &[String], options: &[&str]) -> Arc<Self> {
         let scratch = scratch();
         let state_dir = state_dir.map_or_else(|| scratch.path().join("state"), Path::to_owned);
-        let options = options.iter().map(|&option| option.into()).collect();
+        let mut options = Vec::from_iter(options.iter().map(|&option| String::from(option)));
+        if let Some(dataset) = zfs() {
+            while let Some(at) = options.iter().position(|option| option.starts_with("--pool-")) {
+                options.drain(at..at + 2);
+            }
+            if !options.iter().any(|option| option == "--zfs") {
+                options.extend(["--zfs".into(), dataset]);
+            }
+        }
         let daemon = Self {
             state_dir,
             options,
@@ -98,15 +106,31 @@ impl Daemon {
         *self.process.lock().unwrap() = Some(process);
     }
 
-    /// All that is on the host for its sandboxes: folders, subvolumes and cgroups.
+    /// All that is on the host for its sandboxes: folders, trees, snapshots and cgroups.
     pub fn footprint(&self) -> Vec<PathBuf> {
         let folders = ["instances", "images", "blobs", "pool/trees", "pool/snapshots"];
+        let folders = &folders[..folders.len() - usize::from(zfs().is_some())];
         let entries =
             folders.iter().flat_map(|folder| fs::read_dir(self.state_dir.join(folder)).unwrap());
         let mut paths: Vec<_> =
             entries.map(|entry| entry.unwrap().path()).chain(self.cgroups()).collect();
+        // The cache of imports is no sandbox's.
+        let is_cached = |name: &String| {
+            name.contains("/base-") && !name.contains('@') || name.contains("@import-")
+        };
+        let datasets = zfs().map(|_| self.datasets()).into_iter().flatten().skip(1);
+        paths.extend(datasets.filter(|name| !is_cached(name)).map(PathBuf::from));
         paths.sort();
         paths
+    }
+
+    /// On ZFS: its own dataset, and then all that is under that.
+    pub fn datasets(&self) -> Vec<String> {
+        let record = fs::read(self.state_dir.join("pool.zfs")).unwrap();
+        let record: serde_json::Value = serde_json::from_slice(&record).unwrap();
+        let mut list = Command::new("zfs");
+        list.args(["list", "-Hr", "-t", "all", "-o", "name", record["dataset"].as_str().unwrap()]);
+        list.run().ok().lines().map(String::from).collect()
     }
 
     /// The files of its state directory that hold this text, the pool's raw image and the
@@ -158,14 +182,19 @@ impl Daemon {
         });
     }
 
-    pub fn cgroups(&self) -> Vec<PathBuf> {
+    /// The parent of its instances' cgroups, in each hierarchy.
+    pub fn parent_cgroups(&self) -> Vec<PathBuf> {
         let digest = blake3::hash(self.state_dir.as_os_str().as_encoded_bytes());
-        let pattern = format!("turnpoint-{:.12}-*", digest.to_hex().as_str());
-        // It may meet a neighbour's cgroup as that goes, so its exit code says nothing.
-        let found = Command::new("find")
-            .args(["/sys/fs/cgroup", "-maxdepth", "2", "-name", &pattern])
-            .run();
-        String::from_utf8_lossy(&found.stdout).lines().map(PathBuf::from).collect()
+        let name = format!("turnpoint-{:.12}", digest.to_hex().as_str());
+        let root = Path::new("/sys/fs/cgroup");
+        let hierarchies = fs::read_dir(root).unwrap().flatten().map(|entry| entry.path());
+        let places = hierarchies.filter(|it| !it.is_symlink()).chain([root.into()]);
+        places.map(|place| place.join(&name)).filter(|path| path.exists()).collect()
+    }
+
+    pub fn cgroups(&self) -> Vec<PathBuf> {
+        let entries = self.parent_cgroups().into_iter().flat_map(fs::read_dir).flatten().flatten();
+        entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
     }
 }
 

@@ -82,6 +82,11 @@ pub fn shared(folder: &str) -> Option<PathBuf> {
     Some(shared.join(folder)).filter(|path| path.is_dir())
 }
 
+/// The dataset under which every daemon keeps its files, if they are not on btrfs.
+pub fn zfs() -> Option<String> {
+    std::env::var("TURNPOINT_TEST_ZFS").ok()
+}
+
 pub fn is_long() -> bool {
     std::env::var_os("TURNPOINT_TEST_LONG").is_some()
 }

@@ -3,7 +3,7 @@
 //! restore with its cut.
 
 use std::{
-    collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc, thread::sleep,
+    collections::BTreeMap, fs, path::PathBuf, process::ExitCode, sync::Arc, thread::sleep,
     time::Duration,
 };
 
@@ -104,7 +104,7 @@ impl Arena {
         let sandbox = Sandbox::tiny(&daemon);
         sandbox.sh(KEEPER);
         if way == Way::Lazy {
-            ask(&sandbox, "large=x; while [ ${#large} -lt 9999999 ]; do large=$large$large; done");
+            ask(&sandbox, "large=x; while [ ${#large} -lt 19999999 ]; do large=$large$large; done");
         }
         let mut arena = Self { daemon, sandbox, saved: BTreeMap::new(), cut_short: 0, way };
         arena.saved.insert(1, arena.set(0));
@@ -193,12 +193,18 @@ impl Arena {
     }
 
     fn finish(self, what: &str) {
-        let Self { daemon, sandbox, saved, cut_short, .. } = self;
+        let Self { daemon, sandbox, saved, cut_short, way } = self;
         for (turn, expected) in &saved {
             let restored = sandbox.cli("restore", &["--json", "--to", &turn.to_string()]).json();
             assert_exact(&restored["sandbox"]["comparison"]);
             assert_eq!(state(&sandbox), *expected, "turn {turn}");
         }
+        let mut instances = fs::read_dir(daemon.state_dir.join("instances")).unwrap().flatten();
+        let was_lazy = instances.any(|instance| {
+            fs::read_to_string(instance.path().join("shim.log"))
+                .is_ok_and(|log| log.contains("lazily"))
+        });
+        assert_eq!(was_lazy, way == Way::Lazy);
         eprintln!("{what}: {cut_short} calls were cut short, and {} turns restored", saved.len());
         drop(sandbox);
         wait_until("nothing is left", || daemon.footprint() == [] as [PathBuf; 0]);

@@ -165,7 +165,7 @@ fn purge_removes_all_of_its_own_and_nothing_else() {
 
     let left: Vec<_> =
         fs::read_dir(&daemon.state_dir).unwrap().map(|entry| entry.unwrap().file_name()).collect();
-    assert_eq!((left, daemon.cgroups()), (vec!["notes.txt".into()], vec![]));
+    assert_eq!((left, daemon.parent_cgroups()), (vec!["notes.txt".into()], vec![]));
     let path = daemon.state_dir.to_str().unwrap();
     assert!(!fs::read_to_string("/proc/mounts").unwrap().contains(path));
     wait_until("its loop device is free", || !Command::new("losetup").run().ok().contains(path));

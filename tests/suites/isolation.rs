@@ -153,12 +153,15 @@ fn the_cpu_limit(sandbox: &Sandbox) {
     // The kernel would call it frozen too early if it had any.
     assert!(fs::read_dir(&own).unwrap().all(|entry| !entry.unwrap().path().is_dir()));
     let unified = own.parent().unwrap();
-    let name = unified.file_name().unwrap().to_str().unwrap();
-    let v1 = std::path::Path::new("/sys/fs/cgroup/cpu").join(name);
+    let v1 = std::path::PathBuf::from(unified.to_str().unwrap().replace("/unified/", "/cpu/"));
     let (members, file, quota) = match unified.join("cpu.max").exists() {
         true => (&own, unified.join("cpu.max"), "50000 100000\n"),
         false => (&v1, v1.join("cpu.cfs_quota_us"), "50000\n"),
     };
     assert_eq!(fs::read_to_string(file).unwrap(), quota);
+    // It goes before its neighbours only during a cut or a restore.
+    let weight = fs::read_to_string(unified.join("cpu.weight"));
+    let weight = weight.or_else(|_| fs::read_to_string(v1.join("cpu.shares"))).unwrap();
+    assert!(["100\n", "1024\n"].contains(&&*weight), "{weight}");
     assert_eq!(fs::read_to_string(members.join("cgroup.procs")).unwrap().lines().count(), 2);
 }

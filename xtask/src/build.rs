@@ -5,15 +5,17 @@
 //! workspace is always selected, and test executables are then run directly.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::Value;
 
-use crate::layout::Layout;
+use crate::layout::{self, Layout};
+use crate::shell::Run;
 
 const PRODUCT: &str = "turnpoint";
+pub const ZFS_HELPER: &str = "turnpoint-zfs";
 
 #[derive(Args, Clone, Copy)]
 pub struct Profile {
@@ -49,6 +51,24 @@ pub fn workspace(layout: &Layout, profile: Profile, targets: &[&str]) -> Result<
     let output = cargo.output().context("cannot start cargo")?;
     ensure!(output.status.success(), "the workspace does not build; cargo's errors are above");
     parse(&String::from_utf8_lossy(&output.stdout))
+}
+
+/// Builds the ZFS helper, which only that feature has. It finds its libraries where set-up put them.
+pub fn zfs_helper(layout: &Layout, profile: Profile) -> Result<PathBuf> {
+    let mut cargo = zfs_helper_cargo(layout, "rustc");
+    let libraries = layout::zfs_libraries();
+    cargo.args([profile.flag(), "--bin", ZFS_HELPER, "--"]);
+    cargo
+        .arg(format!("-Clink-arg=-Wl,--disable-new-dtags,-rpath,{}", libraries.display()))
+        .run()?;
+    Ok(layout.target.join(if profile.release { "release" } else { "debug" }).join(ZFS_HELPER))
+}
+
+pub fn zfs_helper_cargo(layout: &Layout, verb: &str) -> Command {
+    let mut cargo = layout.cargo();
+    cargo.args([verb, "--package", ZFS_HELPER, "--features", "libzfs"]);
+    cargo.env("PKG_CONFIG_PATH", layout::zfs_libraries());
+    cargo
 }
 
 fn parse(messages: &str) -> Result<Built> {

@@ -44,6 +44,10 @@ pub fn grpcurl() -> PathBuf {
     Path::new(CACHE).join("bin/grpcurl")
 }
 
+pub fn zfs_libraries() -> PathBuf {
+    Path::new(CACHE).join("libzfs")
+}
+
 pub fn lab() -> PathBuf {
     Path::new(CACHE).join("lab")
 }

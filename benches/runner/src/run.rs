@@ -1,6 +1,6 @@
 //! Runs the waves that have no result yet.
 
-use std::{cell::Cell, pin::pin};
+use std::{cell::Cell, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
@@ -12,7 +12,7 @@ use crate::{
     job::{Part, Player, Purpose},
     plan::{self, Wave},
     results::WaveRecord,
-    rig::{Machine, Meter, Rig, Scratch, programs},
+    rig::{Machine, Rig, Scratch, load_during, programs},
     workload::{Origin, Saves, Shape},
 };
 
@@ -164,9 +164,12 @@ async fn play(
         )?);
     }
 
-    let meter = Meter::start(&rig.daemon)?;
-    join_all(players.iter_mut().map(Player::play)).await;
-    let load = meter.stop()?;
+    let gap = Duration::from_secs_f64(point.settings.ramp / players.len() as f64);
+    let jobs = (0..).zip(&mut players).map(async |(place, player)| {
+        tokio::time::sleep(gap * place).await;
+        player.play().await
+    });
+    let load = load_during(&rig.daemon, join_all(jobs)).await?;
 
     doing("removing its sandboxes".into());
     let mut jobs = Vec::new();

@@ -3,22 +3,26 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use turnpoint_engine::Health;
 
-use super::CriuChoice;
+use super::{CriuChoice, ZfsChoice};
 use crate::output;
 
 /// Check the kernel, CRIU and the filesystem, and say how to mend each lack
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   turnpoint doctor
+  turnpoint doctor --zfs tank/agents
   turnpoint doctor --criu /usr/sbin/criu --json")]
 pub struct Doctor {
     #[command(flatten)]
     criu: CriuChoice,
+    #[command(flatten)]
+    zfs: ZfsChoice,
 }
 
 impl Doctor {
     pub fn run(self, state_dir: &Path, json: bool) -> Result<()> {
-        let findings = turnpoint_engine::examine(state_dir, self.criu.criu.as_deref());
+        let findings =
+            turnpoint_engine::examine(state_dir, self.criu.criu.as_deref(), self.zfs.zfs);
         if json {
             output::json(&findings)?;
         } else {

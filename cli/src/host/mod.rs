@@ -25,6 +25,14 @@ pub struct CriuChoice {
     pub criu: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+pub struct ZfsChoice {
+    /// Keep sandboxes' files on ZFS, in a dataset of Turnpoint's own under this one; the state
+    /// directory remembers it
+    #[arg(long, value_name = "DATASET")]
+    pub zfs: Option<String>,
+}
+
 impl Verb {
     pub fn is_daemon(&self) -> bool {
         matches!(self, Self::Serve(_))

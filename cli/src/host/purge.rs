@@ -6,7 +6,7 @@ use serde_json::json;
 use super::require_root;
 use crate::output;
 
-/// With the daemon stopped, remove every sandbox, cgroup, mount and loop device of the state directory
+/// With the daemon stopped, remove every sandbox, cgroup, mount, loop device and dataset of the state directory
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   turnpoint purge --yes

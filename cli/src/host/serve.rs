@@ -8,17 +8,20 @@ use turnpoint_coordinator::Coordinator;
 use turnpoint_engine::{Config, Engine, PoolOptions};
 use turnpoint_scheduler::{Deadlines, Limits};
 
-use super::{CriuChoice, require_root};
+use super::{CriuChoice, ZfsChoice, require_root};
 use crate::units;
 
 /// Run the daemon in the foreground; sandboxes keep running when it stops
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   turnpoint serve
+  turnpoint serve --zfs tank/agents
   turnpoint serve --state-dir /srv/turnpoint --pool-size 20G --pool-max 200G")]
 pub struct Serve {
     #[command(flatten)]
     criu: CriuChoice,
+    #[command(flatten)]
+    zfs: ZfsChoice,
     /// How many checkpoints may be taken at once [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     checkpoint_workers: Option<u16>,
@@ -36,10 +39,10 @@ pub struct Serve {
     #[arg(long)]
     eager_restore: bool,
     /// The first size of the btrfs image, if the state directory is not on btrfs [default: 4G]
-    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes, conflicts_with = "zfs")]
     pool_size: Option<u64>,
     /// The size at which that image stops growing [default: no limit]
-    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes, conflicts_with = "zfs")]
     pool_max: Option<u64>,
     /// Have the oracle check this share of verdicts, from 0 to 1, and the restores of those turns;
     /// each check reads the whole sandbox while it is frozen
@@ -75,6 +78,7 @@ impl Serve {
                 initial_bytes: self.pool_size.unwrap_or(usual_bytes),
                 max_bytes: self.pool_max,
             },
+            zfs: self.zfs.zfs,
             scheduler: Box::new(Deadlines::new(Limits {
                 workers: self.checkpoint_workers.map_or(cores, usize::from),
                 bytes: self.checkpoint_bytes.unwrap_or(Limits::USUAL_BYTES),

@@ -35,3 +35,17 @@ pub fn unless_missing(removal: io::Result<()>) -> io::Result<()> {
         other => other,
     }
 }
+
+/// Turns "no space left on device" into an error that says what to do.
+pub fn explain_full<T>(result: Result<T>, why: impl FnOnce() -> String) -> Result<T> {
+    result.map_err(|error| match error {
+        Error::Io { action, cause } if is_out_of_space(&cause) => {
+            Error::NoSpace(format!("cannot {action}: {}", why()))
+        }
+        other => other,
+    })
+}
+
+pub fn is_out_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}

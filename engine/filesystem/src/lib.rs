@@ -1,12 +1,16 @@
 //! Where sandboxes' files live: a snapshotting filesystem, and the import of root trees into it.
 //!
 //! Every call blocks. The crate changes only what is inside the state directory, and the loop
-//! device and mount of its own pool.
+//! device, mounts and ZFS datasets that it made.
 
+mod bases;
 mod btrfs;
 mod context;
+mod folders;
 mod import;
+mod listing;
 mod sys;
+mod zfs;
 
 use std::{
     collections::BTreeSet,
@@ -15,13 +19,15 @@ use std::{
     sync::atomic::AtomicU64,
 };
 
+use rustix::fs::FileType;
 use turnpoint_model::{
     Digest, HeldFile, Inode, InstanceId, PathChange, SandboxId, SnapshotId, Tenant,
 };
 
 pub use crate::{
-    btrfs::{Btrfs, PoolOptions, is_btrfs, purge},
+    btrfs::{Btrfs, PoolOptions, is_btrfs},
     import::{Furnisher, Stack, decompressed},
+    zfs::{Zfs, check as check_zfs},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +37,9 @@ pub enum Error {
     BadRoot(String),
     #[error("{0}")]
     NoSpace(String),
+    /// The host or the state directory is not as it has to be.
+    #[error("{0}")]
+    Unfit(String),
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
 }
@@ -45,7 +54,7 @@ pub struct Mark(u64);
 #[derive(Clone, Debug)]
 pub struct Tree {
     pub path: PathBuf,
-    /// How the kernel's inodes name this tree, for the probes' filter.
+    /// How btrfs's inodes name this tree, for the probes' filter. On ZFS it is 0.
     pub volume: u64,
 }
 
@@ -143,6 +152,10 @@ pub trait Filesystem: Send + Sync {
         held: &[HeldFile],
     ) -> Result<Option<Vec<u8>>>;
 
+    /// Whether a regular file or symlink among `held` has a new change time. It may be as it was all
+    /// the same, but have lost its name and got it back, which its holder can tell.
+    fn touched(&self, old: SnapshotId, new: SnapshotId, held: &[HeldFile]) -> Result<bool>;
+
     /// Succeeds if it is gone already.
     fn remove_snapshot(&self, snapshot: SnapshotId) -> Result<()>;
 
@@ -155,4 +168,34 @@ pub trait Filesystem: Send + Sync {
 
     /// Grows the pool if it is filling up. Cheap when it is not; call it often.
     fn keep_headroom(&self) -> Result<()>;
+}
+
+/// The ZFS dataset under which a state directory's files go: the one that is `named`, or else the one
+/// that it has used so far. With `None` they go on btrfs.
+pub fn zfs_dataset(state_dir: &Path, named: Option<String>) -> Result<Option<String>> {
+    let shown = context::shown(state_dir);
+    let kept = match (zfs::chosen_dataset(state_dir)?, named) {
+        (Some(chosen), Some(named)) if chosen != named => format!("under {chosen}"),
+        (None, Some(_)) if btrfs::exists(state_dir) => "on btrfs".into(),
+        (chosen, named) => return Ok(chosen.or(named)),
+    };
+    Err(Error::Unfit(format!(
+        "{shown} keeps its files {kept}; leave out `--zfs`, or choose another state directory"
+    )))
+}
+
+/// Removes every tree and snapshot of a state directory, and all that held them. Succeeds if there
+/// are none.
+pub fn purge(state_dir: &Path) -> Result<()> {
+    match zfs::chosen_dataset(state_dir)? {
+        Some(_) => zfs::purge(state_dir),
+        None => btrfs::purge(state_dir),
+    }
+}
+
+/// Whether a checkpoint promises to keep the mtime of such a file.
+fn keeps_mtime(kind: FileType) -> bool {
+    use FileType::{BlockDevice, CharacterDevice, Directory, Fifo};
+
+    !matches!(kind, Directory | Fifo | CharacterDevice | BlockDevice)
 }

@@ -123,9 +123,10 @@ impl Cutter<'_> {
             return Ok(Files::Same);
         }
         let snapshot = self.snapshot()?;
-        // A held file may have lost its name and got it back, which its holder can tell.
-        let is_unsure = testimony == Testimony::Unsure && !self.findings.altered_held();
-        if is_unsure && !files.differs(self.draft.parent.snapshot, snapshot)? {
+        if testimony == Testimony::Unsure
+            && !files.differs(self.draft.parent.snapshot, snapshot)?
+            && !self.altered_held(snapshot)?
+        {
             return Ok(Files::SameAgain);
         }
         let is_ignored = self.differs_only_where_ignored(snapshot)?;
@@ -154,9 +155,23 @@ impl Cutter<'_> {
         let parent = &self.draft.parent;
         let Some(held) = self.findings.held() else { return Ok(Some(SOME_FILE.into())) };
         let path = self.container.store.files.disturbed(parent.snapshot, snapshot, &held)?;
+        if let Some(path) = path {
+            return Ok(Some(excerpt(&path, 200)));
+        }
         let unnamed =
-            self.findings.altered_held() || parent.image.is_some_and(|image| image.linked);
-        Ok(path.map(|path| excerpt(&path, 200)).or(unnamed.then(|| SOME_FILE.into())))
+            parent.image.is_some_and(|image| image.linked) || self.altered_held(snapshot)?;
+        Ok(unnamed.then(|| SOME_FILE.into()))
+    }
+
+    /// A held file may have lost its name and got it back, which its holder can tell. Where the probes
+    /// cannot say, its change time does.
+    fn altered_held(&self, snapshot: SnapshotId) -> Result<bool> {
+        let (files, findings) = (&self.container.store.files, self.findings);
+        let held = findings
+            .held()
+            .filter(|_| findings.files == Probed::Unknown && findings.has_survivors());
+        let touched = |held: Vec<_>| files.touched(self.draft.parent.snapshot, snapshot, &held);
+        Ok(findings.altered_held() || held.map_or(Ok(false), touched)?)
     }
 
     /// A miss is put right while the sandbox is still frozen.

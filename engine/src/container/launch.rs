@@ -108,7 +108,7 @@ impl Containers {
         let directory = state.instance(plan.instance);
         fs::create_dir(&directory).context("make a folder for the instance")?;
         let prelude = Prelude {
-            cgroup: self.cgroup_name(plan.instance),
+            cgroup: self.cgroup.child(plan.instance).name().into(),
             criu: self.criu.path().to_owned(),
             restores: from.image.is_some(),
         };
@@ -198,7 +198,7 @@ impl Containers {
             Reply::Running { init_pid } => init_pid,
             other => return Err(Error::unexpected(&other)),
         };
-        let cgroup = Cgroup::named(&self.cgroup_name(plan.instance))?;
+        let cgroup = self.cgroup.child(plan.instance);
         let (cgroup, restartable) = (cgroup.saved(), cgroup.restartable().path().into());
         let volume = self.store.files.tree(plan.instance)?.volume;
         let shares = plan.spec.shares.clone();

@@ -40,6 +40,8 @@ pub struct Containers {
     pub store: Arc<Store>,
     pub inspector: Arc<Inspector>,
     pub criu: Criu,
+    /// The parent of all of theirs.
+    pub cgroup: Cgroup,
     /// Of verdicts, how many the oracle judges.
     pub audit_share: f64,
     pub resolvers: Vec<std::net::SocketAddr>,
@@ -101,10 +103,6 @@ impl Since {
 }
 
 impl Containers {
-    fn cgroup_name(&self, instance: InstanceId) -> String {
-        format!("{}{instance}", self.store.state.cgroup_prefix())
-    }
-
     fn usual_pace(&self) -> Pace {
         if self.restores_lazily { Pace::Lazy } else { Pace::Whole }
     }
@@ -174,7 +172,7 @@ impl Runtime for Containers {
     }
 
     fn kill(&self, instance: InstanceId) -> Result<()> {
-        Ok(Cgroup::named(&self.cgroup_name(instance))?.remove()?)
+        Ok(self.cgroup.child(instance).remove()?)
     }
 
     fn salvage(&self, instance: InstanceId, parent: &SavedState) -> Result<Option<Cut>> {
@@ -217,14 +215,9 @@ impl Runtime for Containers {
     }
 
     fn instances(&self) -> Result<Vec<InstanceId>> {
-        let prefix = self.store.state.cgroup_prefix();
         let mut instances = self.store.state.list(INSTANCES)?;
         instances.extend(self.store.files.trees()?);
-        instances.extend(
-            Cgroup::list(&prefix)
-                .iter()
-                .flat_map(|name| name[prefix.len()..].parse::<InstanceId>()),
-        );
+        instances.extend(self.cgroup.children().iter().flat_map(|name| name.parse::<InstanceId>()));
         instances.sort();
         instances.dedup();
         Ok(instances)
@@ -233,7 +226,7 @@ impl Runtime for Containers {
 
 /// Each shim ends with its cgroup's processes.
 pub fn remove_cgroups(state: &StateDir) -> Result<()> {
-    Ok(Cgroup::list(&state.cgroup_prefix())
-        .iter()
-        .try_for_each(|name| Cgroup::named(name)?.remove())?)
+    let parent = state.cgroup()?;
+    parent.children().iter().try_for_each(|name| parent.child(name).remove())?;
+    Ok(parent.remove()?)
 }

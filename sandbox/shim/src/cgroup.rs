@@ -3,6 +3,9 @@
 //!
 //! There it has two children, and no process of its own. The kernel calls a cgroup frozen as soon as
 //! its children are, whatever its own tasks are doing, so only a leaf's word can be trusted.
+//!
+//! A daemon's instances share one parent. Side by side with the daemon, each would weigh as much as it
+//! does, and on busy cores a hundred of them would leave it no time to save any.
 
 use std::{
     fs, io,
@@ -23,6 +26,9 @@ const ROOT: &str = "/sys/fs/cgroup";
 const SAVED: &str = "saved";
 const RESTARTABLE: &str = "restartable";
 const CPU_PERIOD_US: u64 = 100_000;
+/// Each file, its usual value, and its highest.
+const WEIGHT_V2: (&str, [&str; 2]) = ("cpu.weight", ["100", "10000"]);
+const WEIGHT_V1: (&str, [&str; 2]) = ("cpu.shares", ["1024", "102400"]);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
@@ -34,8 +40,12 @@ pub struct Cgroup {
 /// The host's controllers for one cgroup, which take a while to find.
 pub(crate) struct Controls {
     manager: AnyCgroupManager,
-    saved: PathBuf,
+    cgroup: Cgroup,
 }
+
+/// While it lasts, an instance goes before its neighbours. Its tasks have to run to be frozen, dumped
+/// or restored, and its agent may be waiting for that.
+pub(crate) struct Haste<'a>(&'a Cgroup);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -69,19 +79,41 @@ impl Cgroup {
         })
     }
 
-    /// A cgroup directly below each hierarchy's root. It need not exist.
+    /// By its path below each hierarchy's root. It need not exist.
     pub fn named(name: &str) -> Result<Self> {
         Ok(Self { name: name.to_owned(), unified: Self::unified_root()?.join(name) })
     }
 
-    /// The names that start with `prefix`, in any hierarchy.
-    pub fn list(prefix: &str) -> Vec<String> {
-        let entries = hierarchies().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    /// Makes it fit to be the parent of instances.
+    pub fn make_parent(&self) -> Result<()> {
+        let make = || {
+            fs::create_dir_all(&self.unified)?;
+            let offered = fs::read_to_string(self.unified.join("cgroup.controllers"))?;
+            let wanted =
+                offered.split_whitespace().filter(|it| ["cpu", "memory", "pids"].contains(it));
+            let wanted = String::from_iter(wanted.map(|controller| format!("+{controller} ")));
+            fs::write(self.unified.join("cgroup.subtree_control"), wanted)
+        };
+        make().context(format!("make the cgroup {}", self.unified.display()))
+    }
+
+    pub fn child(&self, name: impl std::fmt::Display) -> Self {
+        Self { name: format!("{}/{name}", self.name), unified: self.unified.join(name.to_string()) }
+    }
+
+    /// Their names, in any hierarchy.
+    pub fn children(&self) -> Vec<String> {
+        let folders = hierarchies().into_iter().flat_map(|it| fs::read_dir(it.join(&self.name)));
+        let entries =
+            folders.flatten().flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
         let mut names: Vec<_> = entries.flat_map(|entry| entry.file_name().into_string()).collect();
-        names.retain(|name| name.starts_with(prefix));
         names.sort();
         names.dedup();
         names
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// Its directory in the v2 tree.
@@ -96,10 +128,26 @@ impl Cgroup {
 
     /// The child that has the restartable jobs.
     pub fn restartable(&self) -> Self {
-        Self {
-            name: format!("{}/{RESTARTABLE}", self.name),
-            unified: self.unified.join(RESTARTABLE),
-        }
+        self.child(RESTARTABLE)
+    }
+
+    pub(crate) fn hasten(&self) -> Haste<'_> {
+        self.weigh(true);
+        Haste(self)
+    }
+
+    /// Only speed depends on it.
+    fn weigh(&self, is_urgent: bool) {
+        let v1 = Path::new(ROOT).join("cpu").join(&self.name);
+        let _ = [(&self.unified, WEIGHT_V2), (&v1, WEIGHT_V1)].into_iter().any(
+            |(folder, (file, values))| {
+                let file = fs::File::options().write(true).open(folder.join(file));
+                file.and_then(|mut it| {
+                    io::Write::write_all(&mut it, values[usize::from(is_urgent)].as_bytes())
+                })
+                .is_ok()
+            },
+        );
     }
 
     fn leaves(&self) -> [PathBuf; 2] {
@@ -123,7 +171,7 @@ impl Cgroup {
     }
 
     pub(crate) fn controls(&self) -> Result<Controls> {
-        Ok(Controls { manager: self.manager()?, saved: self.saved() })
+        Ok(Controls { manager: self.manager()?, cgroup: self.clone() })
     }
 
     /// On cgroup v2, a limit that is lowered below what is in use is met by killing.
@@ -192,11 +240,20 @@ impl Cgroup {
     }
 }
 
+impl Drop for Haste<'_> {
+    fn drop(&mut self) {
+        self.0.weigh(false);
+    }
+}
+
 impl Controls {
-    /// Puts a process in every hierarchy's cgroup.
+    /// Puts a process that is being restored in every hierarchy's cgroup. It is hastened until its
+    /// first thaw.
     pub fn confine(&self, pid: i32, limits: Limits) -> Result<()> {
         self.manager.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
-        fs::write(self.saved.join("cgroup.procs"), pid.to_string()).context("join a cgroup")?;
+        fs::write(self.cgroup.saved().join("cgroup.procs"), pid.to_string())
+            .context("join a cgroup")?;
+        self.cgroup.weigh(true);
         self.limit(limits)
     }
 

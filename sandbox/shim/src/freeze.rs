@@ -30,6 +30,7 @@ pub struct Freezer {
 impl Freezer {
     pub async fn serve(&self, daemon: &mut UnixStream, link: &Link) -> Result<Reply> {
         let mut from_launch = self.parked.lock().await;
+        let _haste = self.container.cgroup.hasten();
         let (mut dumper, is_frozen) = (None, from_launch.is_some());
         let parked = match from_launch.take() {
             Some(parked) => parked,

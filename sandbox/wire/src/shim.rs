@@ -23,7 +23,7 @@ pub const FINGERPRINT_NAMES: [&str; 2] = ["files.facts", "processes.facts"];
 /// Sent on the shim's standard input, while its files are still being prepared. It has no answer.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Prelude {
-    /// Its name, directly below each hierarchy's root.
+    /// Its path below each hierarchy's root.
     pub cgroup: String,
     pub criu: PathBuf,
     /// Whether the launch will have an image.

@@ -20,6 +20,7 @@ use crate::test::libtest::{self, Outcome};
 
 const BOOT_SCRIPT: &str = include_str!("../../lab/boot.sh");
 const SUPERVISE_SCRIPT: &str = include_str!("../../lab/supervise.sh");
+const POOL_SCRIPT: &str = include_str!("../../lab/pool.sh");
 /// It has to cover the boot, on a busy host.
 const PULSE_LIMIT: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(100);
@@ -32,6 +33,8 @@ pub struct Guest {
     exchange: PathBuf,
     /// For one job.
     limit: Duration,
+    /// If its jobs are to use ZFS.
+    zfs_helper: Option<PathBuf>,
     _lock: File,
 }
 
@@ -47,7 +50,12 @@ impl Guest {
         let boot = format!("CACHE={CACHE} MODULES={}\n{BOOT_SCRIPT}", modules.display());
         fs::write(exchange.join(".boot"), boot)?;
         fs::write(exchange.join(".supervise"), SUPERVISE_SCRIPT)?;
-        Ok(Self { kernel, exchange, limit, _lock: lock })
+        Ok(Self { kernel, exchange, limit, zfs_helper: None, _lock: lock })
+    }
+
+    /// Each job gets a pool, which the tests' daemons then use.
+    pub fn with_zfs(self, helper: PathBuf) -> Self {
+        Self { zfs_helper: Some(helper), ..self }
     }
 
     /// Runs `command` as root. Of the host's variables it gets only those that are set on it.
@@ -87,7 +95,14 @@ impl Guest {
         for stale in [".status", qemu::CONSOLE] {
             cache::remove(&self.exchange.join(stale))?;
         }
-        fs::write(self.exchange.join(".job"), job::script(command.envs(PATIENCE)))?;
+        let mut script = Vec::new();
+        if let Some(helper) = &self.zfs_helper {
+            let tools = self.kernel.directory().join("zfs/bin");
+            script.extend(format!("PATH={}:$PATH\n{POOL_SCRIPT}", tools.display()).bytes());
+            command.env("TURNPOINT_ZFS_HELPER", helper);
+        }
+        script.extend(job::script(command.envs(PATIENCE)));
+        fs::write(self.exchange.join(".job"), script)?;
         let mut qemu = qemu::boot(self.kernel, &self.exchange);
         libtest::run_and_wait(&mut qemu, |qemu| {
             wait(qemu).map_err(|error| self.with_console(&error))

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 
 use crate::layout;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Kernel {
     /// Debian 12's
     #[value(name = "6.1")]
@@ -18,6 +18,8 @@ pub enum Kernel {
 }
 
 impl Kernel {
+    pub const WITH_ZFS: Self = Self::Trixie;
+
     pub fn suite(self) -> &'static str {
         match self {
             Self::Bookworm => "bookworm",

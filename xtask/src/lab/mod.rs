@@ -1,7 +1,7 @@
 //! Runs a suite, or one command, on Debian's kernels in a QEMU guest under software emulation.
 
 mod guest;
-mod job;
+pub mod job;
 mod kernel;
 mod power;
 pub mod qemu;
@@ -32,6 +32,9 @@ pub struct Options {
     /// Boot only this kernel [default: each in turn]
     #[arg(long)]
     kernel: Option<Kernel>,
+    /// Keep the sandboxes' files on a ZFS pool, which only Linux 6.12 has
+    #[arg(long, conflicts_with_all = ["kernel", "power_cuts"])]
+    zfs: bool,
     /// Run this shell command as root in place of a suite, and build nothing
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["suite", "release", "arguments"])]
     run: Option<String>,
@@ -48,6 +51,12 @@ pub struct Options {
     how: test::How,
 }
 
+impl Options {
+    fn goal(&self) -> Goal {
+        if self.zfs || self.kernel == Some(Kernel::WITH_ZFS) { Goal::Zfs } else { Goal::Lab }
+    }
+}
+
 pub fn run(layout: &Layout, options: &Options) -> Result<ExitCode> {
     if let Some(line) = &options.run {
         return Ok(test::sum_up(|tally| run_line(layout, options, line, tally)));
@@ -61,7 +70,7 @@ pub fn run(layout: &Layout, options: &Options) -> Result<ExitCode> {
 }
 
 fn run_line(layout: &Layout, options: &Options, line: &str, tally: &mut Tally) -> Result<()> {
-    setup::ensure(layout, Goal::Lab)?;
+    setup::ensure(layout, options.goal())?;
     let mut shell = Command::new("bash");
     shell.args(["-c", line]).current_dir(std::env::current_dir()?);
     shell.envs(runner::variables(layout, &options.how)).envs(runner::tools(layout::test_root()));
@@ -71,7 +80,7 @@ fn run_line(layout: &Layout, options: &Options, line: &str, tally: &mut Tally) -
 }
 
 fn cut_power(layout: &Layout, options: &Options, cuts: u32, tally: &mut Tally) -> Result<()> {
-    setup::ensure(layout, Goal::Lab)?;
+    setup::ensure(layout, options.goal())?;
     // The demo needs the program, and no test of its own.
     let built = build_for(layout, options, &Suite::Demo)?;
     on_each_kernel(layout, options, tally, |guest, tally| {
@@ -87,11 +96,16 @@ fn build_for(layout: &Layout, options: &Options, suite: &Suite) -> Result<Built>
 }
 
 fn run_suite(layout: &Layout, options: &Options, suite: &Suite, tally: &mut Tally) -> Result<()> {
-    setup::ensure(layout, Goal::Lab)?;
+    setup::ensure(layout, options.goal())?;
     let built = build_for(layout, options, suite)?;
     on_each_kernel(layout, options, tally, |guest, tally| {
         let mut doctor = Command::new("sh");
-        doctor.args(["-c", r#"uname -r && exec "$0" doctor"#]).arg(&built.turnpoint);
+        doctor
+            .args([
+                "-c",
+                r#"uname -r && exec "$0" doctor ${TURNPOINT_TEST_ZFS:+--zfs=$TURNPOINT_TEST_ZFS}"#,
+            ])
+            .arg(&built.turnpoint);
         // It is not counted when it passes, so that a run which finds no test still fails.
         if let Err(error) = guest.check(&mut doctor) {
             return tally.fail("turnpoint doctor", &error);
@@ -107,9 +121,17 @@ fn on_each_kernel(
     mut work: impl FnMut(&Guest, &mut Tally),
 ) -> Result<()> {
     let limit = Duration::from_mins(options.timeout.into());
-    let kernels = options.kernel.map_or_else(|| Kernel::value_variants().to_vec(), |one| vec![one]);
+    let only = options.kernel.or(options.zfs.then_some(Kernel::WITH_ZFS));
+    let kernels = only.map_or_else(|| Kernel::value_variants().to_vec(), |one| vec![one]);
     for kernel in kernels {
-        let guest = Guest::prepare(layout, kernel, limit).context("cannot prepare the guest")?;
+        let mut guest =
+            Guest::prepare(layout, kernel, limit).context("cannot prepare the guest")?;
+        if options.zfs {
+            guest = guest.with_zfs(match &options.prebuilt {
+                Some(folder) => path::absolute(folder)?.join(build::ZFS_HELPER),
+                None => build::zfs_helper(layout, options.how.profile)?,
+            });
+        }
         let title = format!("Linux {kernel}");
         timed(&title, || tally.within(&title, |tally| work(&guest, tally)));
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::step::{Step, Workshop};
-use super::tree;
+use super::{tree, zfs};
 use crate::lab::{Kernel, qemu};
 use crate::layout;
 use crate::shell::Run;
@@ -23,17 +23,21 @@ const INIT_SCRIPT: &str = include_str!("../../lab/init.sh");
 const DISK_SIZE: &str = "64G";
 const DISK_OPTIONS: &[&str] = &["-t", "ext4", "-O", "^has_journal,^metadata_csum", "-N", "1000000"];
 
-pub fn steps() -> [Step; 4] {
-    [
-        qemu_step(),
-        kernel_step(Kernel::Bookworm, "lab-linux-6.1", |workshop, to| {
-            make_kernel(Kernel::Bookworm, workshop, to)
-        }),
-        kernel_step(Kernel::Trixie, "lab-linux-6.12", |workshop, to| {
-            make_kernel(Kernel::Trixie, workshop, to)
-        }),
-        disk_step(),
-    ]
+/// All but the older kernel.
+pub fn steps() -> [Step; 3] {
+    let mut kernel = kernel_step(Kernel::WITH_ZFS, "lab-linux-6.12", |workshop, to| {
+        make_kernel(Kernel::WITH_ZFS, workshop, to)?;
+        zfs::add_to_kernel(workshop, Kernel::WITH_ZFS.suite(), to)
+    });
+    kernel.description += ", with OpenZFS built for it";
+    kernel.recipe.extend([zfs::MODULE_PACKAGES, zfs::MODULE_SCRIPT].map(str::to_owned));
+    [qemu_step(), kernel, disk_step()]
+}
+
+pub fn older_kernel_step() -> Step {
+    kernel_step(Kernel::Bookworm, "lab-linux-6.1", |workshop, to| {
+        make_kernel(Kernel::Bookworm, workshop, to)
+    })
 }
 
 fn qemu_step() -> Step {

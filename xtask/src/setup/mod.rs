@@ -9,6 +9,7 @@ mod python;
 mod registry;
 mod step;
 mod tree;
+mod zfs;
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -31,7 +32,9 @@ pub enum Goal {
     Demo,
     /// Also the tests' trees and tools
     Tests,
-    /// Also QEMU, two of Debian's kernels and a disk for the guest
+    /// Also QEMU, Debian 13's kernel with OpenZFS, and a disk for the guest
+    Zfs,
+    /// Also Debian 12's kernel
     Lab,
 }
 
@@ -58,7 +61,7 @@ pub fn install(goal: Goal) -> Result<()> {
     // SAFETY: the call has no preconditions. A stricter mask would end up in the trees' modes.
     unsafe { libc::umask(0o022) };
     let _lock = cache::lock(Path::new(CACHE))?;
-    if goal == Goal::Lab {
+    if goal >= Goal::Zfs {
         // Its disk is made from the test tree, and the steps of one plan run side by side.
         carry_out(Goal::Tests)?;
     }
@@ -100,10 +103,14 @@ impl Plan {
                 grpcurl::step(),
                 python::step(),
                 registry::step(),
+                zfs::libraries_step(),
             ]);
         }
-        if goal >= Goal::Lab {
+        if goal >= Goal::Zfs {
             steps.extend(lab::steps());
+        }
+        if goal >= Goal::Lab {
+            steps.push(lab::older_kernel_step());
         }
         steps.retain(|step| !step.is_done());
         packages.extend(steps.iter().flat_map(|step| step.packages));

@@ -84,6 +84,14 @@ pub fn image_step() -> Step {
     }
 }
 
+/// mmdebstrap mounts the host's /dev, /proc and /sys in the tree. In a namespace of their own those
+/// mounts die with it, so removing a half-made tree can never reach into them.
+pub fn installer() -> Command {
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "mmdebstrap"]).args(OPTIONS);
+    command
+}
+
 fn is_a_tree(root: &Path) -> bool {
     root.join("usr/bin/bash").is_file() && root.join("app").is_dir()
 }
@@ -96,10 +104,7 @@ impl Tree {
 
     /// mmdebstrap keeps packages from starting their daemons.
     pub fn make(&self, workshop: &Workshop, root: &Path) -> Result<()> {
-        // It mounts the host's /dev, /proc and /sys in the tree. In a namespace of their own those
-        // mounts die with it, so removing a half-made tree can never reach into them.
-        let mut command = Command::new("unshare");
-        command.args(["--mount", "mmdebstrap"]).args(OPTIONS);
+        let mut command = installer();
         command.arg(format!("--include={}", self.packages));
         for (index, hook) in self.hooks.iter().enumerate() {
             let script = workshop.scratch.join(format!("hook-{index}.sh"));

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 
 use super::tally::Tally;
 use crate::layout::{self, Layout};
-use crate::probes;
 use crate::shell::Run;
+use crate::{build, probes};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
@@ -19,6 +19,8 @@ pub fn run(layout: &Layout, long: bool, tally: &mut Tally) {
     let mut clippy = layout.cargo();
     clippy.args(["clippy", "--workspace", "--all-targets"]).args(DENY_WARNINGS);
     tally.check("lint: clippy", clippy.run());
+    let mut clippy = build::zfs_helper_cargo(layout, "clippy");
+    tally.check("lint: clippy of the ZFS helper", clippy.args(DENY_WARNINGS).run());
 
     let python = |folder: &str, arguments: &[&str]| {
         let mut python = Command::new(layout::python());

@@ -5,6 +5,7 @@ mod lint;
 pub mod runner;
 pub mod suite;
 pub mod tally;
+mod zfs;
 
 use std::process::ExitCode;
 use std::time::Instant;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::suite::{self, Suite};
 use super::tally::Tally;
-use super::{How, libtest, timed};
+use super::{How, libtest, timed, zfs};
 use crate::build::{Built, TestProgram};
 use crate::lab::Guest;
 use crate::layout::{self, Layout};
@@ -32,6 +32,9 @@ impl Runner<'_> {
             Suite::Lint => {}
             Suite::Unit => timed(suite.name(), || self.unit()),
             Suite::Demo => timed(suite.name(), || self.demo()),
+            Suite::BlackBox(name) if name == suite::ZFS && self.guest.is_none() => {
+                timed(name, || self.tally.add(name, zfs::run(self.layout, self.how, self.built)));
+            }
             Suite::BlackBox(name) => timed(name, || self.black_box(name)),
         }
     }

@@ -6,10 +6,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
+use super::zfs;
 use crate::setup::Goal;
 
 /// The directory of the package that holds the black-box suites.
 pub const PACKAGE: &str = "tests";
+/// It runs in the lab, and has other programs run there too.
+pub const ZFS: &str = "zfs";
 
 #[derive(Debug, PartialEq)]
 pub enum Suite {
@@ -35,6 +38,9 @@ impl Suite {
         match self {
             Self::Lint | Self::Demo => Vec::new(),
             Self::Unit => vec!["--tests"],
+            Self::BlackBox(name) if name == ZFS => {
+                zfs::PROGRAMS.into_iter().flat_map(|name| ["--test", name]).collect()
+            }
             Self::BlackBox(name) => vec!["--test", name],
         }
     }
@@ -42,6 +48,7 @@ impl Suite {
     pub fn goal(&self) -> Goal {
         match self {
             Self::Unit | Self::Demo => Goal::Demo,
+            Self::BlackBox(name) if name == ZFS => Goal::Zfs,
             Self::Lint | Self::BlackBox(_) => Goal::Tests,
         }
     }

@@ -63,6 +63,7 @@ pub struct Summary {
     pub stalled_percent: Option<Spread>,
     /// In cores that were kept busy.
     pub host_cpu: Option<Spread>,
+    pub host_peak_cpu: Option<Spread>,
     pub daemon_cpu: Option<Spread>,
     pub daemon_peak_bytes: u64,
 }
@@ -185,6 +186,9 @@ impl Summary {
             }),
             host_cpu: Spread::of_ratio(pairs, |Pair { wave, .. }| {
                 vec![(wave.load.host_cpu_seconds, wave.load.seconds)]
+            }),
+            host_peak_cpu: Spread::of_ratio(pairs, |Pair { wave, .. }| {
+                vec![(wave.load.host_peak_cores, 1.0)]
             }),
             daemon_cpu: Spread::of_ratio(pairs, |Pair { wave, .. }| {
                 vec![(wave.load.daemon_cpu_seconds, wave.load.seconds)]

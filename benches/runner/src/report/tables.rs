@@ -44,11 +44,12 @@ const LATENCY: [Column; 4] = [
     ("exposed", |it| quantiles(it.exposed_ms)),
     ("restore", |it| quantiles(it.restore_ms)),
 ];
-const COST: [Column; 6] = [
+const COST: [Column; 7] = [
     ("job, s", |it| spread(it.job_seconds, 1)),
     ("against none", |it| spread(it.job_time_ratio, 3)),
     ("stalled, %", |it| spread(it.stalled_percent, 2)),
     ("host's busy cores", |it| spread(it.host_cpu, 2)),
+    ("at most", |it| spread(it.host_peak_cpu, 2)),
     ("daemon's", |it| spread(it.daemon_cpu, 3)),
     ("daemon's memory", |it| bytes(it.daemon_peak_bytes as f64)),
 ];

@@ -1,10 +1,14 @@
 //! What machine this is, and how busy.
 
-use std::time::Instant;
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use procfs::{CpuInfo, Current, CurrentSI, KernelStats, Meminfo};
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use super::Daemon;
 use crate::results::Load;
@@ -32,34 +36,31 @@ impl Machine {
     }
 }
 
-pub struct Meter<'a> {
-    daemon: &'a Daemon,
-    start: Instant,
-    host_cpu_seconds: f64,
-    daemon_cpu_seconds: f64,
-}
+/// A mean over a wave would hide that the cores were full while all of its jobs ran.
+const PEAK_SECONDS: usize = 30;
 
-impl<'a> Meter<'a> {
-    pub fn start(daemon: &'a Daemon) -> Result<Self> {
-        let daemon_cpu_seconds = daemon.usage()?.cpu_seconds;
-        daemon.forget_peak()?;
-        Ok(Self {
-            daemon,
-            start: Instant::now(),
-            host_cpu_seconds: busy_seconds()?,
-            daemon_cpu_seconds,
-        })
+pub async fn load_during(daemon: &Daemon, work: impl Future) -> Result<Load> {
+    let daemon_cpu_seconds = daemon.usage()?.cpu_seconds;
+    daemon.forget_peak()?;
+    let (mut work, mut samples) = (pin!(work), vec![(Instant::now(), busy_seconds()?)]);
+    let mut is_done = false;
+    while !is_done {
+        is_done = timeout(Duration::from_secs(1), &mut work).await.is_ok();
+        samples.push((Instant::now(), busy_seconds()?));
     }
-
-    pub fn stop(self) -> Result<Load> {
-        let usage = self.daemon.usage()?;
-        Ok(Load {
-            seconds: self.start.elapsed().as_secs_f64(),
-            host_cpu_seconds: busy_seconds()? - self.host_cpu_seconds,
-            daemon_cpu_seconds: usage.cpu_seconds - self.daemon_cpu_seconds,
-            daemon_peak_bytes: usage.peak_bytes,
-        })
-    }
+    let span = |samples: &[(Instant, f64)]| {
+        let (first, last) = (samples[0], samples[samples.len() - 1]);
+        (last.1 - first.1, (last.0 - first.0).as_secs_f64())
+    };
+    let windows = samples.windows(samples.len().min(PEAK_SECONDS + 1)).map(span);
+    let (usage, (host_cpu_seconds, seconds)) = (daemon.usage()?, span(&samples));
+    Ok(Load {
+        seconds,
+        host_cpu_seconds,
+        host_peak_cores: windows.map(|(busy, seconds)| busy / seconds).fold(0.0, f64::max),
+        daemon_cpu_seconds: usage.cpu_seconds - daemon_cpu_seconds,
+        daemon_peak_bytes: usage.peak_bytes,
+    })
 }
 
 fn busy_seconds() -> Result<f64> {

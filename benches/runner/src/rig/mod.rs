@@ -10,7 +10,7 @@ use std::{path::PathBuf, rc::Rc};
 
 use anyhow::Result;
 pub use daemon::Daemon;
-pub use load::{Machine, Meter};
+pub use load::{Machine, load_during};
 pub use scratch::Scratch;
 pub use templates::Templates;
 

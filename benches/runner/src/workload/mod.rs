@@ -267,6 +267,7 @@ pub mod tests {
         for (text, change, expected) in [
             ("\nseed = ", "seed=1", "line 2"),
             ("sandboxes = 0", "seed=1", "`sandboxes` must be from 1 to 1024, not 0"),
+            ("ramp = -1", "seed=1", "`ramp` must be"),
             ("speed = nan", "seed=1", "`speed` must be"),
             ("seed = 'x'", "depth=1", "seed"),
             ("faults = ['flood']", "seed=1", "unknown variant `flood`"),

@@ -16,6 +16,8 @@ pub struct Settings {
     pub seed: u64,
     /// How many jobs run at once.
     pub sandboxes: usize,
+    /// Seconds over which their starts are spread.
+    pub ramp: f64,
     /// What waits are divided by.
     pub speed: f64,
     pub wait: Waits,
@@ -89,6 +91,7 @@ impl Default for Settings {
         Self {
             seed: 1,
             sandboxes: 1,
+            ramp: 0.0,
             speed: 1.0,
             wait: Waits { median: 4.4, p95: 14.9 },
             faults: Vec::new(),
@@ -119,6 +122,7 @@ impl Settings {
         within("branches", self.branches, 1..=256)?;
         within("depth", self.depth, 1..=10_000)?;
         within("prefix", self.prefix, 0.0..=1.0)?;
+        within("ramp", self.ramp, 0.0..=LONGEST)?;
         within("notice", self.notice, 0.0..=LONGEST)?;
         within("memory_mib", self.memory_mib, 64..=1 << 24)?;
         within("wait.median", self.wait.median, 0.0..=LONGEST)?;

@@ -1,120 +1,60 @@
-//! The cache of imported root trees, each named by its source's fingerprint.
-//!
-//! A tree is built in `<digest>.partial` and gets its real name from a snapshot, which is atomic
-//! and durable: a base that exists is whole.
+//! Cached imports. A tree is built in `<digest>.partial` and gets its real name from a snapshot, which
+//! is atomic and durable.
 
-use std::{
-    collections::HashSet,
-    path::{Path, PathBuf},
-    sync::{Condvar, Mutex, MutexGuard, PoisonError},
+use std::path::{Path, PathBuf};
+
+use turnpoint_model::{Digest, SnapshotId};
+
+use super::{
+    Btrfs,
+    subvolume::{self, Subvolume},
 };
+use crate::{Result, bases::Shelf, folders::BASES};
 
-use turnpoint_model::Digest;
-
-use super::subvolume::{self, Subvolume};
-use crate::Result;
-
-const MAX_BASES: usize = 16;
-
-pub struct Bases {
-    directory: PathBuf,
-    state: Mutex<State>,
-    released: Condvar,
-}
-
-struct State {
-    /// Least recently used first.
-    cached: Vec<Digest>,
-    claimed: HashSet<Digest>,
-}
-
-/// The sole right to build, use or remove one base.
-struct Claim<'a> {
-    bases: &'a Bases,
-    digest: Digest,
-}
-
-impl Bases {
-    pub fn open(directory: PathBuf) -> Result<Self> {
-        let mut found = Vec::new();
-        for name in subvolume::list::<String>(&directory)? {
-            let path = directory.join(&name);
-            match name.parse::<Digest>() {
-                Ok(digest) => found.push((Subvolume::open(path)?.info()?.created, digest)),
-                Err(_) if name.ends_with(".partial") => subvolume::destroy(&path)?,
-                Err(_) => {}
-            }
+/// Oldest first. It drops any that a crash left half done.
+pub fn list(directory: &Path) -> Result<Vec<Digest>> {
+    let mut found = Vec::new();
+    for name in subvolume::list::<String>(directory)? {
+        let path = directory.join(&name);
+        match name.parse::<Digest>() {
+            Ok(digest) => found.push((Subvolume::open(path)?.info()?.created, digest)),
+            Err(_) if name.ends_with(".partial") => subvolume::destroy(&path)?,
+            Err(_) => {}
         }
-        found.sort();
-        let cached = found.into_iter().map(|(_, digest)| digest).collect();
-        let state = Mutex::new(State { cached, claimed: HashSet::new() });
-        Ok(Self { directory, state, released: Condvar::new() })
+    }
+    found.sort();
+    Ok(found.into_iter().map(|(_, digest)| digest).collect())
+}
+
+impl Btrfs {
+    fn base_path(&self, digest: Digest) -> PathBuf {
+        self.pool.path.join(BASES).join(digest.to_string())
+    }
+}
+
+impl Shelf for Btrfs {
+    fn has(&self, digest: Digest) -> bool {
+        Subvolume::open_snapshot(self.base_path(digest)).is_ok()
     }
 
-    /// Snapshots a base as `to`. If it is not cached, `fill` first builds it in an empty directory.
-    pub fn snapshot(
-        &self,
-        digest: Digest,
-        to: PathBuf,
-        fill: impl FnOnce(&Path) -> Result<()>,
-    ) -> Result<()> {
-        let claim = self.claim(digest);
-        let path = self.directory.join(digest.to_string());
-        let base = match Subvolume::open_snapshot(path.clone()) {
-            Ok(base) => base,
-            Err(_) => build(path, fill)?,
-        };
-        let mut state = self.lock();
-        state.cached.retain(|other| *other != digest);
-        state.cached.push(digest);
-        drop(state);
-        // Trimming comes first, so that its failure cannot leave `to` behind.
-        self.trim(MAX_BASES)?;
-        base.snapshot(to)?;
-        drop(claim);
-        Ok(())
-    }
-
-    /// Removes the least recently used idle bases until `keep` are left, and says how many went.
-    pub fn trim(&self, keep: usize) -> Result<usize> {
-        let mut state = self.lock();
-        let mut removed = 0;
-        while state.cached.len() > keep
-            && let Some(idle) = state.cached.iter().position(|base| !state.claimed.contains(base))
-        {
-            subvolume::destroy(&self.directory.join(state.cached[idle].to_string()))?;
-            state.cached.remove(idle);
-            removed += 1;
+    fn build(&self, digest: Digest, fill: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
+        let path = self.base_path(digest);
+        let partial = path.with_extension("partial");
+        subvolume::destroy(&path)?;
+        subvolume::destroy(&partial)?;
+        let built = Subvolume::create(partial.clone())
+            .and_then(|staging| fill(&staging.path).and_then(|()| staging.snapshot(path)));
+        if let Err(error) = subvolume::destroy(&partial) {
+            tracing::warn!(%error, "an import's working copy stays until the next start");
         }
-        Ok(removed)
+        built.map(drop)
     }
 
-    fn claim(&self, digest: Digest) -> Claim<'_> {
-        let waited = self.released.wait_while(self.lock(), |state| state.claimed.contains(&digest));
-        waited.unwrap_or_else(PoisonError::into_inner).claimed.insert(digest);
-        Claim { bases: self, digest }
+    fn snapshot(&self, digest: Digest, to: SnapshotId) -> Result<()> {
+        Subvolume::open_snapshot(self.base_path(digest))?.snapshot(self.snapshot_path(to)).map(drop)
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn destroy(&self, digest: Digest) -> Result<()> {
+        subvolume::destroy(&self.base_path(digest))
     }
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        self.bases.lock().claimed.remove(&self.digest);
-        self.bases.released.notify_all();
-    }
-}
-
-fn build(path: PathBuf, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Subvolume> {
-    let partial = path.with_extension("partial");
-    subvolume::destroy(&path)?;
-    subvolume::destroy(&partial)?;
-    let built = Subvolume::create(partial.clone())
-        .and_then(|staging| fill(&staging.path).and_then(|()| staging.snapshot(path)));
-    if let Err(error) = subvolume::destroy(&partial) {
-        tracing::warn!(%error, "an import's working copy stays until the next start");
-    }
-    built
 }

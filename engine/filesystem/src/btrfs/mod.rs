@@ -29,19 +29,20 @@ use std::{
 
 use turnpoint_model::{Digest, HeldFile, InstanceId, SandboxId, SnapshotId, Tenant};
 
-pub use self::pool::{PoolOptions, is_btrfs, purge};
+pub use self::pool::{PoolOptions, exists, is_btrfs, purge};
 use self::{
-    bases::Bases,
     diff::Comparison,
-    pool::{BASES, Pool, SNAPSHOTS, TREES},
+    pool::{Pool, SNAPSHOTS},
     quota::Quotas,
     subvolume::Subvolume,
     write_out::WriteOut,
 };
 use crate::{
     Diff, Error, Filesystem, Mark, Progress, Result, Tree,
+    bases::Bases,
     context::Context,
-    import::{Furnisher, Meter, Source, Stack, of_layers},
+    folders::{BASES, TREES, make_private_directory},
+    import::{self, Fill, Furnisher, Meter, Stack},
 };
 
 pub struct Btrfs {
@@ -56,10 +57,10 @@ impl Btrfs {
     /// Finds, mounts or makes the pool, and drops any import that a crash left half done. The
     /// caller must be the state directory's only user. The pool stays mounted until [`purge`].
     pub fn open(state_dir: &Path, options: PoolOptions) -> Result<Self> {
-        pool::make_private_directory(state_dir)?;
+        make_private_directory(state_dir)?;
         let state_dir = state_dir.canonicalize().on("find", state_dir)?;
         let pool = Pool::open(&state_dir, options)?;
-        let bases = Bases::open(pool.path.join(BASES))?;
+        let bases = Bases::new(bases::list(&pool.path.join(BASES))?);
         let quotas = Quotas::of(&pool.path, pool.is_image())?;
         quotas.remove_empty_groups();
         Ok(Self { write_out: WriteOut::choose(&pool.path), state_dir, pool, bases, quotas })
@@ -78,10 +79,10 @@ impl Btrfs {
         digest: Digest,
         to: SnapshotId,
         progress: &Progress,
-        fill: impl Fn(&Path, &Meter) -> Result<()>,
+        fill: Fill,
     ) -> Result<()> {
         let attempt = || {
-            let imported = self.bases.snapshot(digest, self.snapshot_path(to), |root| {
+            let imported = self.bases.snapshot(self, digest, to, &|root| {
                 fill(root, &Meter::new(progress, &|| self.pool.keep_headroom()))
             });
             self.pool.explain(imported)
@@ -89,7 +90,7 @@ impl Btrfs {
         let mut imported = attempt();
         if matches!(imported, Err(Error::NoSpace(_))) {
             // The cache may hold the space, or a sandbox that has just been removed.
-            self.bases.trim(0)?;
+            self.bases.trim(self, 0)?;
             self.pool.reclaim()?;
             progress.files.store(0, Ordering::Relaxed);
             progress.bytes.store(0, Ordering::Relaxed);
@@ -128,13 +129,10 @@ impl Filesystem for Btrfs {
         to: SnapshotId,
         progress: &Progress,
     ) -> Result<Digest> {
-        let source = Source::open(source, &[&self.state_dir, &self.pool.path.join(BASES)])?;
-        let fingerprint = source.fingerprint(tenant)?;
-        self.import_cached(fingerprint.digest, to, progress, |root, meter| {
-            fingerprint.settle();
-            source.copy_to(root, meter)
-        })?;
-        Ok(fingerprint.digest)
+        let ours = [&*self.state_dir, &self.pool.path.join(BASES)];
+        import::from_path(tenant, source, &ours, |digest, fill| {
+            self.import_cached(digest, to, progress, fill)
+        })
     }
 
     fn import_layers(
@@ -145,9 +143,8 @@ impl Filesystem for Btrfs {
         progress: &Progress,
         fill: &dyn Fn(&Stack) -> Result<()>,
     ) -> Result<()> {
-        self.import_cached(of_layers(identity, tenant), to, progress, |root, meter| {
-            let stack = Stack { root, meter };
-            fill(&stack).and_then(|()| stack.finish())
+        import::from_layers(tenant, identity, fill, |digest, fill| {
+            self.import_cached(digest, to, progress, fill)
         })
     }
 
@@ -221,6 +218,10 @@ impl Filesystem for Btrfs {
         self.compare(old, new, |pair| diff::disturbed(pair, held))
     }
 
+    fn touched(&self, old: SnapshotId, new: SnapshotId, held: &[HeldFile]) -> Result<bool> {
+        self.compare(old, new, |pair| diff::touched(pair, held))
+    }
+
     fn remove_snapshot(&self, snapshot: SnapshotId) -> Result<()> {
         self.pool.insist(|| subvolume::destroy(&self.snapshot_path(snapshot)))
     }
@@ -241,7 +242,7 @@ impl Filesystem for Btrfs {
         let kept = self.pool.keep_headroom();
         if matches!(kept, Err(Error::NoSpace(_))) {
             // The cache would keep a removed sandbox's files, and a user has no way to empty it.
-            self.bases.trim(0)?;
+            self.bases.trim(self, 0)?;
             self.pool.start_reclaiming()?;
         }
         kept

@@ -12,11 +12,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    pool::TREES,
-    subvolume::{self, Subvolume},
-};
-use crate::{Result, context::Context, sys::btrfs as sys};
+use super::subvolume::{self, Subvolume};
+use crate::{Result, context::Context, folders::TREES, sys::btrfs as sys};
 
 const TRIAL_NAME: &str = "trial";
 /// Another program's flush can spoil one.

@@ -22,11 +22,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use turnpoint_model::{Tenant, excerpt};
+use turnpoint_model::{Digest, Tenant, excerpt};
 
 pub use self::{
-    archive::compression::decompressed, fingerprint::of_layers, furnish::Furnisher, layer::Stack,
-    meter::Meter,
+    archive::compression::decompressed, furnish::Furnisher, layer::Stack, meter::Meter,
 };
 use self::{builder::Builder, fingerprint::Fingerprint, walk::Walk};
 use crate::{
@@ -36,7 +35,39 @@ use crate::{
 
 const CONTAINS_STATE: &str = "it contains the state directory; keep the two apart";
 
-pub struct Source {
+/// Fills an empty directory with a root tree.
+pub type Fill<'a> = &'a dyn Fn(&Path, &Meter) -> Result<()>;
+
+/// `cached` makes the tree with that digest, unless it has it already. A source that contains any of
+/// `state_dirs`, which must be canonical, is refused.
+pub fn from_path(
+    tenant: &Tenant,
+    path: &Path,
+    state_dirs: &[&Path],
+    cached: impl FnOnce(Digest, Fill) -> Result<()>,
+) -> Result<Digest> {
+    let source = Source::open(path, state_dirs)?;
+    let fingerprint = source.fingerprint(tenant)?;
+    cached(fingerprint.digest, &|root, meter| {
+        fingerprint.settle();
+        source.copy_to(root, meter)
+    })?;
+    Ok(fingerprint.digest)
+}
+
+pub fn from_layers(
+    tenant: &Tenant,
+    identity: &str,
+    fill: &dyn Fn(&Stack) -> Result<()>,
+    cached: impl FnOnce(Digest, Fill) -> Result<()>,
+) -> Result<()> {
+    cached(fingerprint::of_layers(identity, tenant), &|root, meter| {
+        let stack = Stack { root, meter };
+        fill(&stack).and_then(|()| stack.finish())
+    })
+}
+
+struct Source {
     path: PathBuf,
     file: File,
     is_directory: bool,
@@ -45,8 +76,7 @@ pub struct Source {
 }
 
 impl Source {
-    /// Refuses a source that contains any of `state_dirs`, which must be canonical.
-    pub fn open(path: &Path, state_dirs: &[&Path]) -> Result<Self> {
+    fn open(path: &Path, state_dirs: &[&Path]) -> Result<Self> {
         let unreadable = |cause| format!("{cause}; give the path of a directory or a tar archive");
         let real = path.canonicalize().map_err(|cause| refusal(path, unreadable(cause)))?;
         let metadata = fs::metadata(&real).map_err(|cause| refusal(path, unreadable(cause)))?;
@@ -69,12 +99,12 @@ impl Source {
         Ok(Self { path: path.to_owned(), file, is_directory: metadata.is_dir(), forbidden })
     }
 
-    pub fn fingerprint(&self, tenant: &Tenant) -> Result<Fingerprint> {
+    fn fingerprint(&self, tenant: &Tenant) -> Result<Fingerprint> {
         self.named(fingerprint::of(self.walk(), tenant))
     }
 
     /// Fills `root`, and makes it ready to be a sandbox's root.
-    pub fn copy_to(&self, root: &Path, meter: &Meter) -> Result<()> {
+    fn copy_to(&self, root: &Path, meter: &Meter) -> Result<()> {
         let copy = || {
             let mut builder = Builder::new(root, meter)?;
             if self.is_directory {

@@ -1,8 +1,9 @@
-//! Raw ioctls, behind safe functions. All of the crate's `unsafe` is in this module.
+//! Raw system calls, behind safe functions. All of the crate's `unsafe` is in this module.
 
 pub mod btrfs;
 pub mod loop_device;
 pub mod quota;
+pub mod zfs;
 
 use std::{
     ffi::c_void,

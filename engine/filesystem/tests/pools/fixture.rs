@@ -17,7 +17,7 @@ use rustix::{
 };
 use tempfile::TempDir;
 use turnpoint_filesystem::{
-    Btrfs, Error, Filesystem, PoolOptions, Progress, Result, is_btrfs, purge,
+    Btrfs, Error, Filesystem, PoolOptions, Progress, Result, Zfs, is_btrfs, purge,
 };
 use turnpoint_model::{Inode, InstanceId, SnapshotId, Tenant};
 
@@ -66,7 +66,11 @@ impl Host {
     }
 
     pub fn open(self, options: PoolOptions) -> Pool {
-        Pool { btrfs: Btrfs::open(&self.state, options).unwrap(), host: self }
+        let files: Box<dyn Filesystem> = match zfs() {
+            Some(dataset) => Box::new(Zfs::open(&self.state, &dataset).unwrap()),
+            None => Box::new(Btrfs::open(&self.state, options).unwrap()),
+        };
+        Pool { files, host: self }
     }
 }
 
@@ -78,15 +82,15 @@ impl Drop for Host {
 }
 
 pub struct Pool {
-    pub btrfs: Btrfs,
+    pub files: Box<dyn Filesystem>,
     pub host: Host,
 }
 
 impl Deref for Pool {
-    type Target = Btrfs;
+    type Target = dyn Filesystem;
 
-    fn deref(&self) -> &Btrfs {
-        &self.btrfs
+    fn deref(&self) -> &Self::Target {
+        &*self.files
     }
 }
 
@@ -124,11 +128,14 @@ impl Pool {
     }
 
     pub fn path_of(&self, snapshot: SnapshotId) -> PathBuf {
-        self.host.state.join(format!("pool/snapshots/{snapshot}"))
+        match zfs() {
+            Some(_) => self.start(snapshot).path,
+            None => self.host.state.join(format!("pool/snapshots/{snapshot}")),
+        }
     }
 
     pub fn start(&self, from: SnapshotId) -> Instance<'_> {
-        Instance::start(self, from)
+        Instance::start(&**self, from)
     }
 
     /// A snapshot of a root tree that a script filled.
@@ -140,15 +147,15 @@ impl Pool {
 }
 
 pub struct Instance<'a> {
-    btrfs: &'a Btrfs,
+    files: &'a dyn Filesystem,
     pub id: InstanceId,
     pub path: PathBuf,
 }
 
 impl<'a> Instance<'a> {
-    pub fn start(btrfs: &'a Btrfs, from: SnapshotId) -> Self {
+    pub fn start(files: &'a dyn Filesystem, from: SnapshotId) -> Self {
         let id = new_id();
-        Self { btrfs, id, path: btrfs.clone_tree(from, id).unwrap().path }
+        Self { files, id, path: files.clone_tree(from, id).unwrap().path }
     }
 
     pub fn sh(&self, script: &str) -> String {
@@ -157,7 +164,7 @@ impl<'a> Instance<'a> {
 
     pub fn save(&self) -> SnapshotId {
         let snapshot = new_id();
-        self.btrfs.snapshot(self.id, snapshot).unwrap();
+        self.files.snapshot(self.id, snapshot).unwrap();
         snapshot
     }
 
@@ -193,6 +200,15 @@ impl Drop for Mapping {
         // SAFETY: this is the mapping that `of` made, and nothing points into it.
         let _ = unsafe { rustix::mm::munmap(self.0.cast(), 1) };
     }
+}
+
+pub fn zfs() -> Option<String> {
+    std::env::var("TURNPOINT_TEST_ZFS").ok()
+}
+
+/// ZFS is tested under emulation, where each snapshot takes a good part of a second.
+pub fn count(usual: usize, on_zfs: usize) -> usize {
+    if zfs().is_some() { on_zfs } else { usual }
 }
 
 pub fn new_id<T: From<[u8; 12]>>() -> T {

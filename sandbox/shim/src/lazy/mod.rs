@@ -64,6 +64,7 @@ impl Lazy {
         if left_out.is_empty() {
             return Ok(Filled::already());
         }
+        tracing::info!(processes = left_out.len(), "memory comes back lazily");
         let guard = Guard::start(cgroup)?;
         let mut spaces = Vec::new();
         for (left_out, (pid, uffd)) in left_out.into_iter().zip(opened) {

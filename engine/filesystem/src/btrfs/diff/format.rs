@@ -33,7 +33,8 @@ pub struct Attributes {
     mtime: Option<[u8; 12]>,
 }
 
-pub fn attributes(item: &Item) -> io::Result<Attributes> {
+/// With its change time.
+pub fn attributes(item: &Item) -> io::Result<(Attributes, [u8; 12])> {
     macro_rules! field {
         ($name:ident) => {{
             let mut fields = Fields(&item.data);
@@ -44,11 +45,7 @@ pub fn attributes(item: &Item) -> io::Result<Attributes> {
 
     let mode = u32::from_le_bytes(field!(mode));
     let file_type = FileType::from_raw_mode(mode);
-    let keeps_mtime = !matches!(
-        file_type,
-        FileType::Directory | FileType::Fifo | FileType::CharacterDevice | FileType::BlockDevice
-    );
-    Ok(Attributes {
+    let attributes = Attributes {
         generation: u64::from_le_bytes(field!(generation)),
         file_type,
         link_count: u32::from_le_bytes(field!(nlink)),
@@ -57,8 +54,9 @@ pub fn attributes(item: &Item) -> io::Result<Attributes> {
         device: u64::from_le_bytes(field!(rdev)),
         flags: u64::from_le_bytes(field!(flags)),
         size_bytes: (file_type != FileType::Directory).then_some(u64::from_le_bytes(field!(size))),
-        mtime: keeps_mtime.then_some(field!(mtime)),
-    })
+        mtime: crate::keeps_mtime(file_type).then_some(field!(mtime)),
+    };
+    Ok((attributes, field!(ctime)))
 }
 
 /// The transaction that wrote an extent, and how many bytes of data it has.

@@ -2,14 +2,26 @@
 
 use std::{collections::HashSet, io};
 
+use rustix::fs::FileType;
 use turnpoint_model::HeldFile;
 
-use super::{
-    Comparison,
-    paths::{self, Locator, Paths},
-    side::Link,
+use super::{Comparison, paths::Locator, side::Link};
+use crate::{
+    btrfs::subvolume::ROOT_INODE,
+    listing::{Paths, ROOT},
 };
-use crate::btrfs::subvolume::ROOT_INODE;
+
+pub fn touched(comparison: &Comparison, held: &[HeldFile]) -> io::Result<bool> {
+    for file in held {
+        if let Some((old, new)) = comparison.pair(file.inode.0)?.survivor()
+            && matches!(old.attributes.file_type, FileType::RegularFile | FileType::Symlink)
+            && old.ctime != new.ctime
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
 
 pub fn disturbed(comparison: &Comparison, held: &[HeldFile]) -> io::Result<Option<Vec<u8>>> {
     first_disturbed(comparison, held)?.map(|inode| path(comparison, inode)).transpose()
@@ -79,5 +91,5 @@ fn path(comparison: &Comparison, inode: u64) -> io::Result<Vec<u8>> {
             return Ok(paths.spell(path));
         }
     }
-    Ok(paths.spell(paths::ROOT))
+    Ok(paths.spell(ROOT))
 }

@@ -19,7 +19,10 @@ use self::{
     changes::Changes,
     side::{Node, Side},
 };
-pub use self::{held::disturbed, listing::list};
+pub use self::{
+    held::{disturbed, touched},
+    listing::list,
+};
 use crate::Mark;
 
 pub struct Comparison<'a> {

@@ -1,47 +1,15 @@
-//! Turns links into paths. A path is kept as its parent and last name until it is asked for, since
-//! spelling out all those of a deep tree takes space quadratic in its depth.
+//! Turns links into paths.
 
 use std::{
     collections::{HashMap, HashSet},
     io,
-    rc::Rc,
 };
 
 use super::side::{Link, Side};
-use crate::btrfs::{search::corrupt, subvolume::ROOT_INODE};
-
-/// Equal paths get equal ids, whichever snapshot they came from. A parent's is below its children's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PathId(usize);
-
-pub const ROOT: PathId = PathId(0);
-
-#[derive(Default)]
-pub struct Paths {
-    /// Of each id from 1.
-    steps: Vec<(PathId, Rc<[u8]>)>,
-    ids: HashMap<(PathId, Rc<[u8]>), PathId>,
-}
-
-impl Paths {
-    fn child(&mut self, parent: PathId, name: &[u8]) -> PathId {
-        *self.ids.entry((parent, name.into())).or_insert_with_key(|step| {
-            self.steps.push(step.clone());
-            PathId(self.steps.len())
-        })
-    }
-
-    pub fn spell(&self, mut path: PathId) -> Vec<u8> {
-        let mut names = Vec::new();
-        while path != ROOT {
-            let (parent, name) = &self.steps[path.0 - 1];
-            names.push(&**name);
-            path = *parent;
-        }
-        names.reverse();
-        [b"/".to_vec(), names.join(&b'/')].concat()
-    }
-}
+use crate::{
+    btrfs::{search::corrupt, subvolume::ROOT_INODE},
+    listing::{PathId, Paths, ROOT},
+};
 
 /// Finds paths in one snapshot.
 pub struct Locator<'a> {

@@ -31,6 +31,7 @@ pub struct Link {
 #[derive(Debug)]
 pub struct Node {
     pub attributes: Attributes,
+    pub ctime: [u8; 12],
     pub xattrs: BTreeSet<Record>,
     /// Empty for the root directory alone.
     pub links: BTreeSet<Link>,
@@ -77,14 +78,14 @@ impl<'a> Side<'a> {
                 _ => {}
             }
         }
-        let Some(attributes) = attributes.filter(|attributes| attributes.link_count > 0) else {
+        let Some((attributes, ctime)) = attributes.filter(|(it, _)| it.link_count > 0) else {
             return Ok(None);
         };
         let mut links = BTreeSet::new();
         for (parent, name) in references {
             links.insert(Link { parent, parent_generation: self.generation(parent)?, name });
         }
-        Ok(Some(Node { attributes, xattrs, links }))
+        Ok(Some(Node { attributes, ctime, xattrs, links }))
     }
 
     /// The one name of a directory other than the root.
@@ -99,7 +100,7 @@ impl<'a> Side<'a> {
         }
         let item = self.items(directory, BTRFS_INODE_ITEM_KEY).try_next()?;
         let item = item.ok_or_else(|| corrupt("a file's directory is missing"))?;
-        let generation = format::attributes(&item)?.generation;
+        let generation = format::attributes(&item)?.0.generation;
         self.generations.borrow_mut().insert(directory, generation);
         Ok(generation)
     }

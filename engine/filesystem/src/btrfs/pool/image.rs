@@ -17,13 +17,13 @@ use rustix::{fs::FallocateFlags, mount::MountFlags};
 use super::{
     PoolOptions, available_bytes,
     growth::{self, MIN_POOL_BYTES, Usage},
-    is_mount_point, is_out_of_space,
+    is_mount_point,
     loop_device::LoopDevice,
     make_private_directory,
 };
 use crate::{
     Error, Result,
-    context::{Context, shown, unless_missing},
+    context::{Context, is_out_of_space, shown, unless_missing},
     sys,
 };
 

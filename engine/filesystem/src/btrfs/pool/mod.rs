@@ -6,30 +6,27 @@ mod loop_device;
 mod purge;
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
 
 use linux_raw_sys::btrfs::{BTRFS_ORPHAN_ITEM_KEY, BTRFS_ORPHAN_OBJECTID};
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 
 use self::image::Image;
 pub use self::purge::purge;
 use super::search::{Key, Searcher};
 use crate::{
     Error, Result,
-    context::{Context, shown},
+    context::{Context, explain_full, shown},
+    folders::{BASES, POOL, TREES, is_mount_point, make_private_directory},
     sys::btrfs as sys,
 };
 
-pub const BASES: &str = "bases";
 pub const SNAPSHOTS: &str = "snapshots";
-pub const TREES: &str = "trees";
-const POOL: &str = "pool";
 
 /// With less than this free, a pool that cannot grow counts as full.
 const FULL_BELOW_BYTES: u64 = 8 << 20;
@@ -62,6 +59,11 @@ pub struct Pool {
     pub path: PathBuf,
     root: File,
     image: Option<Image>,
+}
+
+/// Whether a state directory has kept files on btrfs.
+pub fn exists(state_dir: &Path) -> bool {
+    state_dir.join(image::NAME).exists() || state_dir.join(POOL).join(SNAPSHOTS).exists()
 }
 
 impl Pool {
@@ -112,12 +114,7 @@ impl Pool {
 
     /// Turns "no space left on device" into an error that says what to do.
     pub fn explain<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|error| match error {
-            Error::Io { action, cause } if is_out_of_space(&cause) => {
-                Error::NoSpace(format!("cannot {action}: {}", self.why_full()))
-            }
-            other => other,
-        })
+        explain_full(result, || self.why_full())
     }
 
     fn why_full(&self) -> String {
@@ -159,20 +156,7 @@ impl Pool {
     }
 }
 
-pub fn make_private_directory(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).on("create", path)
-}
-
 fn available_bytes(filesystem: &File) -> io::Result<u64> {
     let stats = rustix::fs::fstatvfs(filesystem)?;
     Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
-}
-
-fn is_out_of_space(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-}
-
-fn is_mount_point(path: &Path) -> bool {
-    rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::empty())
-        .is_ok_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }

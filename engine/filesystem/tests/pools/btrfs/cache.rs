@@ -8,9 +8,9 @@ use turnpoint_model::Tenant;
 use crate::fixture::{Pool, SMALL, new_id, sh};
 
 /// How many files and bytes an import copied.
-fn copied(btrfs: &Btrfs, tenant: &str, source: &Path) -> (u64, u64) {
+fn copied(files: &dyn Filesystem, tenant: &str, source: &Path) -> (u64, u64) {
     let progress = Progress::default();
-    btrfs.import(&Tenant(tenant.parse().unwrap()), source, new_id(), &progress).unwrap();
+    files.import(&Tenant(tenant.parse().unwrap()), source, new_id(), &progress).unwrap();
     (progress.files.load(Ordering::Relaxed), progress.bytes.load(Ordering::Relaxed))
 }
 
@@ -19,11 +19,11 @@ fn a_base_is_shared_within_a_tenant_and_outlives_the_daemon() {
     let pool = Pool::new();
     let source = pool.source("mkdir d; echo 1234 >d/f; tar -cf d.tar d");
     for source in [source.join("d.tar"), source.join("d")] {
-        let first = copied(&pool, "a", &source);
+        let first = copied(&*pool, "a", &source);
         assert!(first.0 > 0 && first.1 == 5, "{first:?}");
-        assert_eq!(copied(&pool, "a", &source), (0, 0));
+        assert_eq!(copied(&*pool, "a", &source), (0, 0));
         assert_eq!(copied(&Btrfs::open(&pool.host.state, SMALL).unwrap(), "a", &source), (0, 0));
-        assert_eq!(copied(&pool, "b", &source), first);
+        assert_eq!(copied(&*pool, "b", &source), first);
     }
 }
 
@@ -47,7 +47,7 @@ fn concurrent_imports_make_one_copy() {
     let source = pool.source("seq 500 | xargs touch");
     let mut files = thread::scope(|scope| {
         [(); 4]
-            .map(|()| scope.spawn(|| copied(&pool, "a", &source).0))
+            .map(|()| scope.spawn(|| copied(&*pool, "a", &source).0))
             .map(|thread| thread.join().unwrap())
     });
     files.sort();
@@ -62,9 +62,9 @@ fn the_least_recently_used_base_goes_first() {
     let pool = Pool::new();
     let source = pool.source("touch f");
     for tenant in 0..17 {
-        copied(&pool, &tenant.to_string(), &source);
-        assert_eq!(copied(&pool, "0", &source), (0, 0));
+        copied(&*pool, &tenant.to_string(), &source);
+        assert_eq!(copied(&*pool, "0", &source), (0, 0));
     }
     assert_eq!(pool.bases(), 16);
-    assert_eq!((copied(&pool, "2", &source), copied(&pool, "1", &source)), ((0, 0), (1, 0)));
+    assert_eq!((copied(&*pool, "2", &source), copied(&*pool, "1", &source)), ((0, 0), (1, 0)));
 }

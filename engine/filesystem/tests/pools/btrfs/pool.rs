@@ -31,8 +31,8 @@ fn a_new_daemon_finds_the_pool_however_it_was_left() {
     let pool = Pool::new();
     let instance = pool.start(pool.seed("echo 1 >file"));
     let (id, file, sandbox) = (instance.id, instance.path.join("file"), instance.open("file"));
-    let Pool { btrfs, host } = pool;
-    drop(btrfs);
+    let Pool { files, host } = pool;
+    drop(files);
     let reopen = || {
         let btrfs = Btrfs::open(&host.state, SMALL).unwrap();
         assert!(btrfs.trees().unwrap().contains(&id));
@@ -74,8 +74,8 @@ fn a_half_made_image_is_made_again() {
 fn purge_leaves_nothing() {
     let pool = Pool::new();
     pool.seed("true");
-    let Pool { btrfs, host } = pool;
-    drop(btrfs);
+    let Pool { files, host } = pool;
+    drop(files);
     for _ in 0..2 {
         purge(&host.state).unwrap();
         assert_eq!(sh(&host.state, "ls -A"), "");

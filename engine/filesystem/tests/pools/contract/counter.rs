@@ -7,9 +7,7 @@ use std::{
     thread,
 };
 
-use turnpoint_filesystem::Filesystem;
-
-use crate::fixture::{Mapping, Pool, new_id};
+use crate::fixture::{Mapping, Pool, count, new_id, zfs};
 
 /// Beside busy neighbours, whose commits start and end transactions at any moment.
 #[test]
@@ -19,7 +17,7 @@ fn a_write_just_after_a_clone_or_snapshot_is_seen_and_nothing_else_is() {
     let done = AtomicBool::new(false);
     let rounds = || {
         let mut head = seed;
-        for round in 0..60 {
+        for round in 0..count(60, 8) as u8 {
             let instance = pool.start(head);
             let file = instance.open("file");
             let mut mark = pool.mark(head).unwrap();
@@ -44,27 +42,16 @@ fn a_write_just_after_a_clone_or_snapshot_is_seen_and_nothing_else_is() {
             let neighbour = pool.start(seed);
             while !done.load(Ordering::Relaxed) {
                 fs::write(neighbour.path.join("noise"), "x").unwrap();
-                pool.flush(neighbour.id).unwrap();
+                match zfs() {
+                    Some(_) => pool.remove_snapshot(neighbour.save()).unwrap(),
+                    None => pool.flush(neighbour.id).unwrap(),
+                }
             }
         });
         let outcomes = [scope.spawn(rounds), scope.spawn(rounds)].map(|thread| thread.join());
         done.store(true, Ordering::Relaxed);
         assert!(outcomes.iter().all(Result::is_ok));
     });
-}
-
-#[test]
-fn asking_about_one_tree_leaves_a_neighbours_writes_in_memory() {
-    let pool = Pool::new();
-    let seed = pool.seed("echo 0 >file");
-    let (asked, neighbour, mark) = (pool.start(seed), pool.start(seed), pool.mark(seed).unwrap());
-    neighbour.open("file").write_at(&vec![1; 1 << 20], 0).unwrap();
-    let is_buffered = || neighbour.sh("filefrag -v file").contains("delalloc");
-    assert!(is_buffered());
-    assert!(!pool.moved_since(asked.id, mark).unwrap());
-    assert!(is_buffered());
-    assert!(pool.moved_since(neighbour.id, mark).unwrap());
-    assert!(!is_buffered());
 }
 
 #[test]
@@ -79,12 +66,12 @@ fn reading_leaves_it_still() {
 #[test]
 fn every_store_through_a_lasting_mapping_is_seen() {
     let pool = Pool::new();
-    let mut head =
-        pool.seed("touch plain in-place; chattr +C in-place; seq 9000 | tee plain >in-place");
+    let mut head = pool
+        .seed("touch plain in-place; chattr +C in-place || true; seq 9000 | tee plain >in-place");
     let instance = pool.start(head);
     for name in ["plain", "in-place"] {
         let mapping = Mapping::of(&instance.open(name));
-        for byte in b'a'..b'k' {
+        for byte in (b'a'..).take(count(10, 3)) {
             mapping.store(byte);
             assert!(pool.moved_since(instance.id, pool.mark(head).unwrap()).unwrap());
             let old = std::mem::replace(&mut head, instance.save());
@@ -92,19 +79,4 @@ fn every_store_through_a_lasting_mapping_is_seen() {
             assert_eq!(fs::read(pool.path_of(head).join(name)).unwrap()[0], byte);
         }
     }
-}
-
-/// btrfs edits a new snapshot, read-only or not, to drop such files.
-#[test]
-fn an_open_deleted_file_does_not_move_a_clone() {
-    let pool = Pool::new();
-    let instance = pool.start(pool.seed("seq 9000 >file"));
-    let _open = instance.open("file");
-    instance.sh("rm file");
-    let snapshot = instance.save();
-    let (clone, mark) = (pool.start(snapshot), pool.mark(snapshot).unwrap());
-    assert!(!pool.moved_since(instance.id, mark).unwrap());
-    assert!(!pool.moved_since(clone.id, mark).unwrap());
-    assert!(!pool.differs(snapshot, instance.save()).unwrap());
-    assert!(!pool.differs(snapshot, clone.save()).unwrap());
 }

@@ -1,14 +1,13 @@
 use std::{fs, os::unix::fs::FileExt};
 
-use turnpoint_filesystem::Filesystem;
 use turnpoint_model::{MAX_LISTED_PATHS, PathChangeKind, SnapshotId, printable};
 
-use crate::fixture::{Pool, set_xattr};
+use crate::fixture::{Pool, count, set_xattr, zfs};
 
 const SEED: &str =
     "echo old >old; printf aaaaaaaa >small; seq 9000 >large; mkfifo fifo; ln -s old link
-    touch in-place; chattr +C in-place; seq 9000 >in-place; mkdir -p d/e; echo x >d/e/f
-    touch -d @5 old small large in-place";
+    touch in-place; chattr +C in-place || true; seq 9000 >in-place; mkdir -p d/e; echo x >d/e/f
+    truncate -s 1M sparse; echo x >>sparse; touch -d @5 old small large in-place";
 
 /// Such as `+/added ~/modified -/removed`.
 fn summary(pool: &Pool, old: SnapshotId, new: SnapshotId) -> String {
@@ -29,7 +28,11 @@ fn summary(pool: &Pool, old: SnapshotId, new: SnapshotId) -> String {
 fn each_kind_of_change() {
     let pool = Pool::new();
     let seed = pool.seed(SEED);
-    for (script, expected) in [
+    let on_btrfs = [
+        ("fallocate -n -l 1M old; touch -d @5 old", "~/old"),
+        ("btrfs subvolume create d/nested", "~/d"),
+    ];
+    let everywhere = [
         ("echo x >t; sync t; rm t", ""),
         ("mkdir -p a/b; echo x >a/b/c; mv a z; rm -r z", ""),
         ("exec 3<>fifo; echo x >&3; read -u 3", ""),
@@ -44,9 +47,11 @@ fn each_kind_of_change() {
             "~/large",
         ),
         ("fallocate -p -o 4096 -l 4096 large; touch -d @5 large", "~/large"),
-        ("fallocate -n -l 1M old; touch -d @5 old", "~/old"),
+        ("fallocate -p -l 1M large; touch -d @5 large", "~/large"),
+        ("head -c 8 /dev/zero 1<>small; touch -d @5 small", "~/small"),
+        ("chmod 600 sparse; chmod 644 sparse", ""),
         ("truncate -s 0 large; truncate -r in-place large; touch -d @5 large", "~/large"),
-        ("cp --reflink=always large t; mv t small", "~/small"),
+        ("cp --reflink=auto large t; mv t small", "~/small"),
         ("touch -d @5.000000001 old; touch -h link", "~/link ~/old"),
         ("chmod 700 . d fifo", "~/ ~/d ~/fifo"),
         ("chown 12 old; chgrp -h 34 link", "~/link ~/old"),
@@ -59,8 +64,10 @@ fn each_kind_of_change() {
         ("rm -r d; mkdir -p d/e; touch d/e/g", "~/d ~/d/e -/d/e/f +/d/e/g"),
         ("rm old; mkdir old; ln -sfn small link", "~/link ~/old"),
         (r"touch $'a\nb' $'\xff\xfe' ./-rf", r"+/-rf +/a\nb +/\xff\xfe"),
-        ("btrfs subvolume create d/nested", "~/d"),
-    ] {
+    ];
+    for (script, expected) in
+        everywhere.into_iter().chain(on_btrfs.into_iter().filter(|_| zfs().is_none()))
+    {
         let instance = pool.start(seed);
         instance.sh(script);
         assert!(pool.moved_since(instance.id, pool.mark(seed).unwrap()).unwrap(), "{script}");
@@ -113,7 +120,11 @@ fn a_reused_inode_number_is_another_file() {
     let number = first.inode("last");
     first.sh("rm last");
     let second = pool.start(first.save());
-    second.sh("touch -d @5 last");
+    let reuse = format!(
+        "mkdir t; for n in {{1..999}}; do : >t/$n; done
+        mv \"$(find t -inum {number})\" last; touch -d @5 last; rm -r t"
+    );
+    second.sh(if zfs().is_some() { &reuse } else { "touch -d @5 last" });
     assert_eq!(second.inode("last"), number);
     assert_eq!(summary(&pool, seed, second.save()), "~/last");
 }
@@ -148,10 +159,10 @@ fn one_change_in_a_flood_of_scratch_files() {
     let pool = Pool::new();
     let seed = pool.seed(SEED);
     let instance = pool.start(seed);
-    for round in 0..60_000 {
+    for round in 0..count(60_000, 3000) {
         fs::File::create(instance.path.join("t")).unwrap();
         fs::remove_file(instance.path.join("t")).unwrap();
-        if round == 41_234 {
+        if round == count(41_234, 2000) {
             instance.sh("echo kept >>old");
         }
     }
@@ -190,4 +201,13 @@ fn snapshots_in_the_wrong_order_are_refused() {
     instance.sh("rm old");
     assert!(pool.differs(instance.save(), seed).is_err());
     assert!(!pool.differs(seed, seed).unwrap());
+}
+
+#[test]
+fn a_modified_file_is_listed_under_every_name() {
+    let pool = Pool::new();
+    let seed = pool.seed("mkdir a b c; echo x >a/f; ln a/f b/f; ln a/f c/f; rm c/f");
+    let instance = pool.start(seed);
+    instance.sh("echo y >>a/f");
+    assert_eq!(summary(&pool, seed, instance.save()), "~/a/f ~/b/f");
 }

@@ -1,6 +1,5 @@
 //! `disturbed`: whether an old process image still fits the new files.
 
-use turnpoint_filesystem::Filesystem;
 use turnpoint_model::{HeldFile, printable};
 
 use crate::fixture::Pool;
@@ -37,6 +36,23 @@ fn what_disturbs_a_held_file() {
             .map(|(path, watched)| HeldFile { inode: instance.inode(path), watched });
         instance.sh(script);
         let path = pool.disturbed(seed, instance.save(), &files).unwrap();
-        assert_eq!(path.map(|path| printable(&path)).as_deref(), expected, "{held}: {script}");
+        // Either of its names will do.
+        let path = path.map(|path| printable(&path).replace("/other/twin", "/a/b/f"));
+        assert_eq!(path.as_deref(), expected, "{held}: {script}");
+    }
+}
+
+#[test]
+fn a_file_that_got_its_name_back_was_touched() {
+    let pool = Pool::new();
+    let seed = pool.seed("echo x >f; mkfifo fifo; touch other");
+    for (script, expected) in
+        [("ln f g; rm f; mv g f", true), ("cat f; touch other; exec 3<>fifo; echo x >&3", false)]
+    {
+        let instance = pool.start(seed);
+        let held =
+            [".", "f", "fifo"].map(|path| HeldFile { inode: instance.inode(path), watched: false });
+        instance.sh(script);
+        assert_eq!(pool.touched(seed, instance.save(), &held).unwrap(), expected, "{script}");
     }
 }

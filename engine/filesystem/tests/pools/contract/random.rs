@@ -14,11 +14,10 @@ use std::{
 
 use fastrand::Rng;
 use rustix::fs::{CWD, FileType, Mode, RenameFlags, XattrFlags};
-use turnpoint_filesystem::Filesystem;
 use turnpoint_model::{HeldFile, Inode, PathChange, PathChangeKind};
 
 use crate::{
-    fixture::Pool,
+    fixture::{Pool, count},
     naive::{self, Exact, Found, Identity},
 };
 
@@ -37,7 +36,7 @@ fn the_crate_agrees_with_a_naive_walk() {
     let mut instance = pool.start(head);
     let mut old = naive::walk(&pool.path_of(head));
     let mut outcomes = BTreeSet::new();
-    for turn in 0..200 {
+    for turn in 0..count(200, 60) {
         let context = format!("seed {seed}, turn {turn}");
         if rng.u8(..4) == 0 {
             pool.remove_tree(instance.id).unwrap();
@@ -65,7 +64,10 @@ fn the_crate_agrees_with_a_naive_walk() {
         assert_eq!(differs, !diff.paths.is_empty(), "{context}");
         assert!(exact(&old) == exact(&new) || (differs && moved), "{context}");
 
-        for file in old.values().filter(|file| file.is_directory || rng.u8(..8) == 0) {
+        for file in old
+            .values()
+            .filter(|file| rng.usize(..count(1, 8) * if file.is_directory { 1 } else { 8 }) == 0)
+        {
             for watched in [false, true] {
                 let held = [HeldFile { inode: Inode(file.identity.0), watched }];
                 let disturbed = pool.disturbed(head, snapshot, &held).unwrap().is_some();

@@ -1,0 +1,49 @@
+//! The `zfs` suite: several programs, on a pool in one of the lab's guests.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::libtest::Outcome;
+use super::{How, runner, suite};
+use crate::build::{self, Built};
+use crate::lab::{Guest, Kernel, job};
+use crate::layout::{self, Layout};
+
+/// The filesystem crate's tests. Only one module of them is for every filesystem.
+const POOLS: &str = "pools";
+/// Its tree takes minutes to import under emulation.
+const CASES: &str = "cases";
+pub const PROGRAMS: [&str; 4] = [POOLS, "contract", suite::ZFS, CASES];
+
+/// Builds what it needs.
+pub fn prepare(layout: &Layout, how: &How, built: &Built) -> Result<(Guest, Command)> {
+    let helper = build::zfs_helper(layout, how.profile)?;
+    let limit = Duration::from_mins(if how.long { 240 } else { 20 });
+    let guest = Guest::prepare(layout, Kernel::WITH_ZFS, limit)?.with_zfs(helper);
+    let mut script = b"failed=0\n".to_vec();
+    for name in PROGRAMS.into_iter().filter(|&name| how.long || name != CASES) {
+        let program = built.tests.iter().find(|program| program.name == name);
+        let program = program.with_context(|| format!("cargo built no test called {name}"))?;
+        let mut command = Command::new(&program.executable);
+        command.current_dir(&program.package).args(&how.arguments);
+        if name == POOLS {
+            command.args(["--skip", "btrfs::"]);
+        }
+        script.extend([b"(", &job::script(&command)[..], b") || failed=1\n"].concat());
+    }
+    script.extend(b"exit $failed");
+    let mut shell = Command::new("sh");
+    shell.arg("-c").arg(OsStr::from_bytes(&script));
+    shell.envs(runner::variables(layout, how)).envs(runner::tools(layout::cases_root()));
+    shell.env("TURNPOINT_TEST_BIN", &built.turnpoint).env("TURNPOINT_TEST_CAUTIOUS", "1");
+    Ok((guest, shell))
+}
+
+pub fn run(layout: &Layout, how: &How, built: &Built) -> Result<Outcome> {
+    let (guest, mut shell) = prepare(layout, how, built)?;
+    guest.run(&mut shell)
+}
