@@ -4,6 +4,7 @@
 //! scripts there. The guest touches `.pulse` while it lives, and writes `.status` last of all.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
@@ -35,6 +36,8 @@ pub struct Guest {
     limit: Duration,
     /// If its jobs are to use ZFS.
     zfs_helper: Option<PathBuf>,
+    /// Where their output goes, if not to ours.
+    pub log: Option<File>,
     _lock: File,
 }
 
@@ -50,7 +53,7 @@ impl Guest {
         let boot = format!("CACHE={CACHE} MODULES={}\n{BOOT_SCRIPT}", modules.display());
         fs::write(exchange.join(".boot"), boot)?;
         fs::write(exchange.join(".supervise"), SUPERVISE_SCRIPT)?;
-        Ok(Self { kernel, exchange, limit, zfs_helper: None, _lock: lock })
+        Ok(Self { kernel, exchange, limit, zfs_helper: None, log: None, _lock: lock })
     }
 
     /// Each job gets a pool, which the tests' daemons then use.
@@ -104,7 +107,11 @@ impl Guest {
         script.extend(job::script(command.envs(PATIENCE)));
         fs::write(self.exchange.join(".job"), script)?;
         let mut qemu = qemu::boot(self.kernel, &self.exchange);
-        libtest::run_and_wait(&mut qemu, |qemu| {
+        let echo: Box<dyn Write + Send> = match &self.log {
+            Some(log) => Box::new(log.try_clone()?),
+            None => Box::new(io::stdout()),
+        };
+        libtest::run_and_wait(&mut qemu, echo, |qemu| {
             wait(qemu).map_err(|error| self.with_console(&error))
         })
     }

@@ -37,12 +37,13 @@ pub struct Outcome {
 
 /// Its output goes to ours as it comes.
 pub fn run(command: &mut Command) -> Result<Outcome> {
-    run_and_wait(command, |child| Ok(child.wait()?))
+    run_and_wait(command, io::stdout(), |child| Ok(child.wait()?))
 }
 
 /// For a program that stands for another. `wait` reaps it, and says how the other ended.
 pub fn run_and_wait(
     command: &mut Command,
+    mut echo: impl Write + Send + 'static,
     wait: impl FnOnce(&mut Child) -> Result<ExitStatus>,
 ) -> Result<Outcome> {
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
@@ -52,7 +53,7 @@ pub fn run_and_wait(
     thread::spawn(move || {
         let mut buffer = [0; 8192];
         while let Ok(length @ 1..) = pipe.read(&mut buffer) {
-            let _ = io::stdout().write_all(&buffer[..length]).and_then(|()| io::stdout().flush());
+            let _ = echo.write_all(&buffer[..length]).and_then(|()| echo.flush());
             let _ = sender.send(buffer[..length].to_vec());
         }
     });

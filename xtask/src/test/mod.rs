@@ -71,7 +71,14 @@ fn run_all(layout: &Layout, options: &Options, suites: &[Suite], tally: &mut Tal
     };
     let built = timed("build", || build::workspace(layout, options.how.profile, &targets))?;
     let mut runner = Runner { layout, how: &options.how, built: &built, guest: None, tally };
-    suites.iter().for_each(|suite| runner.run(suite));
+    if let [one] = suites {
+        runner.run(one);
+        return Ok(());
+    }
+    let others = suites.iter().filter(|suite| suite.name() != suite::ZFS);
+    let outcome =
+        zfs::run_beside(layout, &options.how, &built, || others.for_each(|it| runner.run(it)));
+    tally.add(suite::ZFS, outcome);
     Ok(())
 }
 

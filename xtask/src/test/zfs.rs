@@ -2,8 +2,10 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::panic::resume_unwind;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::{Context, Result};
 
@@ -20,7 +22,7 @@ const CASES: &str = "cases";
 pub const PROGRAMS: [&str; 4] = [POOLS, "contract", suite::ZFS, CASES];
 
 /// Builds what it needs.
-pub fn prepare(layout: &Layout, how: &How, built: &Built) -> Result<(Guest, Command)> {
+fn prepare(layout: &Layout, how: &How, built: &Built) -> Result<(Guest, Command)> {
     let helper = build::zfs_helper(layout, how.profile)?;
     let limit = Duration::from_mins(if how.long { 240 } else { 20 });
     let guest = Guest::prepare(layout, Kernel::WITH_ZFS, limit)?.with_zfs(helper);
@@ -46,4 +48,29 @@ pub fn prepare(layout: &Layout, how: &How, built: &Built) -> Result<(Guest, Comm
 pub fn run(layout: &Layout, how: &How, built: &Built) -> Result<Outcome> {
     let (guest, mut shell) = prepare(layout, how, built)?;
     guest.run(&mut shell)
+}
+
+/// The guest keeps only one core busy, so other suites can run meanwhile. Its output comes after theirs.
+pub fn run_beside(
+    layout: &Layout,
+    how: &How,
+    built: &Built,
+    others: impl FnOnce(),
+) -> Result<Outcome> {
+    let prepared =
+        prepare(layout, how, built).and_then(|it| Ok((it, tempfile::NamedTempFile::new()?)));
+    thread::scope(|scope| {
+        let running = scope.spawn(|| {
+            let (((mut guest, mut shell), log), started) = (prepared?, Instant::now());
+            guest.log = Some(log.reopen()?);
+            anyhow::Ok((guest.run(&mut shell), log, started.elapsed()))
+        });
+        others();
+        println!("\n== {}", suite::ZFS);
+        let (outcome, mut log, took) =
+            running.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+        io::copy(&mut log, &mut io::stdout())?;
+        println!("== {} took {} s, beside the others", suite::ZFS, took.as_secs());
+        outcome
+    })
 }

@@ -45,11 +45,15 @@ impl Comparison<'_> {
     /// The next file that is `wanted`, by its number.
     pub fn judge_next(&mut self, wanted: impl Fn(u64) -> bool) -> io::Result<Option<Judged>> {
         while let Some(suspect) = self.stream.try_next()? {
-            if wanted(suspect.id.number)
-                && suspect.id.number != self.new.top_number
-                && let Some(new) = self.new.node(suspect.id)?
-            {
-                return judge(&suspect, self.old.node(suspect.id)?, &new).map(Some);
+            if !wanted(suspect.id.number) || suspect.id.number == self.new.top_number {
+                continue;
+            }
+            match self.new.node(suspect.id)? {
+                Some(new) => return judge(&suspect, self.old.node(suspect.id)?, &new).map(Some),
+                None if suspect.is_nameless => {}
+                None => {
+                    return Err(io::Error::other("a file cannot be read; run `zpool status -v`"));
+                }
             }
         }
         Ok(None)

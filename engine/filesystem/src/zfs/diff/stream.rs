@@ -26,6 +26,7 @@ const WRITE_EMBEDDED: u32 = 8;
 /// `DMU_OT_SA`. ZFS's own bookkeeping has attributes of other kinds, or none.
 const FILE_ATTRIBUTES: u32 = 44;
 const ATTRIBUTES_MAGIC: u32 = 0x2f_505a;
+const ZFS_XATTR: u64 = 1;
 const MAX_ATTRIBUTE_BYTES: u64 = 16 << 10;
 
 /// A file that may have changed.
@@ -33,6 +34,8 @@ pub struct Suspect {
     pub id: Id,
     /// The directory that it was last linked into.
     pub parent: u64,
+    /// It is deleted but still open, or it is where ZFS keeps another's large attributes.
+    pub is_nameless: bool,
     /// It has new data or, if it is a directory, new blocks of entries.
     pub is_written: bool,
     /// Complete only if it is not written.
@@ -132,6 +135,10 @@ impl<R: BufRead> Stream<R> {
                 return Ok(None);
             }
         };
+        // A block of extended attributes that is small enough to embed has an offset that no data can.
+        if offset > i64::MAX as u64 {
+            return Ok(None);
+        }
         self.new_bytes += length.min(self.size_bytes.saturating_sub(offset));
         let object = field.u64(8)?;
         let written = self.current.take_if(|current| current.id.number == object);
@@ -150,7 +157,8 @@ impl<R: BufRead> Stream<R> {
         if field.u32(0)? != ATTRIBUTES_MAGIC {
             return Err(unknown("attributes"));
         }
-        // Every layout begins with the mode, size, generation, user, group and parent.
+        // Every layout begins with the mode, size, generation, user, group, parent, flags, four times
+        // and the number of links.
         let start = usize::from(u16::from_ne_bytes(field.array(4)?) >> 10) * 8;
         if field.u64(start)? as u32 & libc::S_IFMT == libc::S_IFREG {
             self.size_bytes = field.u64(start + 8)?;
@@ -159,6 +167,7 @@ impl<R: BufRead> Stream<R> {
         Ok(Some(Suspect {
             id,
             parent: field.u64(start + 40)?,
+            is_nameless: field.u64(start + 48)? & ZFS_XATTR != 0 || field.u64(start + 120)? == 0,
             is_written: false,
             holes: Vec::new(),
         }))

@@ -146,7 +146,7 @@ impl Node {
 
     fn xattrs(&self) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         let link = self.link();
-        if rustix::fs::listxattr(&link, &mut [0_u8; 0])? == 0 {
+        if rustix::fs::listxattr_query(&link)? == 0 {
             return Ok(BTreeMap::new());
         }
         let (mut names, mut value) = (vec![0_u8; XATTR_BYTES], vec![0_u8; XATTR_BYTES]);

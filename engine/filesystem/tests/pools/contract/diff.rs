@@ -70,7 +70,9 @@ fn each_kind_of_change() {
     {
         let instance = pool.start(seed);
         instance.sh(script);
-        assert!(pool.moved_since(instance.id, pool.mark(seed).unwrap()).unwrap(), "{script}");
+        // ZFS logs no write to a FIFO, which changes nothing that is kept.
+        let moved = pool.moved_since(instance.id, pool.mark(seed).unwrap()).unwrap();
+        assert!(moved || zfs().is_some() && script.contains("3<>fifo"), "{script}");
         assert_eq!(summary(&pool, seed, instance.save()), expected, "{script}");
         pool.remove_tree(instance.id).unwrap();
     }
@@ -83,19 +85,32 @@ fn extended_attributes() {
     let instance = pool.start(pool.seed(SEED));
     let (path, names) = (instance.path.join("old"), ["user.a", "user.b", "user.c", "user.d"]);
     let mut head = instance.save();
-    let mut step = |expected| {
+    let mut step = |what: String, expected| {
         let old = std::mem::replace(&mut head, instance.save());
-        assert_eq!(summary(&pool, old, head), expected);
+        assert_eq!(summary(&pool, old, head), expected, "{what}");
     };
     for (byte, expected) in [(1, "~/old"), (1, ""), (2, "~/old")] {
         for name in names {
             set_xattr(&path, name, &[byte; 3900]);
-            step(expected);
+            step(format!("{name} set to {byte}"), expected);
         }
     }
     for name in names {
         rustix::fs::removexattr(&path, name).unwrap();
-        step("~/old");
+        step(format!("{name} removed"), "~/old");
+    }
+}
+
+/// ZFS keeps it in a hidden file.
+#[test]
+fn the_largest_extended_attribute() {
+    let pool = Pool::new();
+    let instance = pool.start(pool.seed("touch file"));
+    let mut head = instance.save();
+    for byte in [1, 2] {
+        set_xattr(&instance.path.join("file"), "user.a", &vec![byte; count(3900, 60_000)]);
+        let old = std::mem::replace(&mut head, instance.save());
+        assert_eq!(summary(&pool, old, head), "~/file");
     }
 }
 
@@ -121,8 +136,8 @@ fn a_reused_inode_number_is_another_file() {
     first.sh("rm last");
     let second = pool.start(first.save());
     let reuse = format!(
-        "mkdir t; for n in {{1..999}}; do : >t/$n; done
-        mv \"$(find t -inum {number})\" last; touch -d @5 last; rm -r t"
+        "for n in {{1..999}}; do : >t$n; done
+        mv \"$(find . -inum {number})\" last; touch -d @5 last; rm t[0-9]*"
     );
     second.sh(if zfs().is_some() { &reuse } else { "touch -d @5 last" });
     assert_eq!(second.inode("last"), number);
