@@ -39,7 +39,7 @@ impl Suite {
             Self::Lint | Self::Demo => Vec::new(),
             Self::Unit => vec!["--tests"],
             Self::BlackBox(name) if name == ZFS => {
-                zfs::PROGRAMS.into_iter().flat_map(|name| ["--test", name]).collect()
+                zfs::PROGRAMS.into_iter().flat_map(|(name, ..)| ["--test", name]).collect()
             }
             Self::BlackBox(name) => vec!["--test", name],
         }

@@ -15,11 +15,17 @@ use crate::build::{self, Built};
 use crate::lab::{Guest, Kernel, job};
 use crate::layout::{self, Layout};
 
-/// The filesystem crate's tests. Only one module of them is for every filesystem.
-const POOLS: &str = "pools";
-/// Its tree takes minutes to import under emulation.
-const CASES: &str = "cases";
-pub const PROGRAMS: [&str; 4] = [POOLS, "contract", suite::ZFS, CASES];
+type Arguments = &'static [&'static str];
+
+/// Each program, and its arguments in the long form and in the quick one, if that runs it. Under
+/// emulation a test takes about a minute.
+pub const PROGRAMS: [(&str, Arguments, Option<Arguments>); 4] = [
+    // The filesystem crate's tests.
+    ("pools", &["--skip", "btrfs::"], None),
+    ("contract", &[], Some(&["--skip", "a_quota"])),
+    (suite::ZFS, &[], Some(&[])),
+    ("cases", &[], None),
+];
 
 /// Builds what it needs.
 fn prepare(layout: &Layout, how: &How, built: &Built) -> Result<(Guest, Command)> {
@@ -27,14 +33,12 @@ fn prepare(layout: &Layout, how: &How, built: &Built) -> Result<(Guest, Command)
     let limit = Duration::from_mins(if how.long { 240 } else { 20 });
     let guest = Guest::prepare(layout, Kernel::WITH_ZFS, limit)?.with_zfs(helper);
     let mut script = b"failed=0\n".to_vec();
-    for name in PROGRAMS.into_iter().filter(|&name| how.long || name != CASES) {
+    for (name, long, quick) in PROGRAMS {
+        let Some(arguments) = (if how.long { Some(long) } else { quick }) else { continue };
         let program = built.tests.iter().find(|program| program.name == name);
         let program = program.with_context(|| format!("cargo built no test called {name}"))?;
         let mut command = Command::new(&program.executable);
-        command.current_dir(&program.package).args(&how.arguments);
-        if name == POOLS {
-            command.args(["--skip", "btrfs::"]);
-        }
+        command.current_dir(&program.package).args(arguments).args(&how.arguments);
         script.extend([b"(", &job::script(&command)[..], b") || failed=1\n"].concat());
     }
     script.extend(b"exit $failed");
