@@ -8,11 +8,10 @@ use std::{
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use turnpoint_tests::{Daemon, Run, Sandbox, is_long, scratch, setting, suite, wait_until};
+use turnpoint_tests::{Daemon, Run, Sandbox, scratch, setting, suite, wait_until};
 
 suite![
-    the_shipped_workload_tells_the_policies_apart,
-    rewinds_and_forks_are_exact,
+    every_fault_ends_in_an_exact_restore,
     a_run_can_be_simulated_by_a_user_who_can_only_read_it,
     a_live_run_can_be_exported_and_replayed,
     an_interrupted_run_keeps_its_results_and_leaves_nothing,
@@ -20,7 +19,9 @@ suite![
     a_sleeper_that_a_policy_missed_is_not_exact,
     a_restore_that_fails_only_in_the_timed_play_counts,
     bad_input_is_refused_before_anything_runs;
-    long: the_engine_is_timed_in_every_case
+    long: the_shipped_workload_tells_the_policies_apart,
+    rewinds_and_forks_are_exact,
+    the_engine_is_timed_in_every_case
 ];
 
 struct Bench(tempfile::TempDir);
@@ -93,10 +94,29 @@ fn assert_not_all(policies: &Value, name: &str, measure: &str) {
 }
 
 /// Six jobs meet all six faults.
+fn every_fault_ends_in_an_exact_restore() {
+    let bench = Bench::new();
+    let settings = "sandboxes=6 repeats=1 speed=inf ramp=1 policies=turnpoint";
+    let report = bench.command(&shipped("scripted.toml"), settings).run().json();
+    for measure in ["restores_exact", "calls_as_recorded"] {
+        assert_all(&report["points"][0]["policies"], "turnpoint", measure);
+    }
+    assert_met_every_fault(&bench);
+    bench.assert_is_clean();
+}
+
+#[track_caller]
+fn assert_met_every_fault(bench: &Bench) {
+    let turns = bench.output("turns.csv");
+    for fault in ["call", "wait", "checkpoint", "oom", "daemon", "preempt"] {
+        let is_met = |row: &str| row.contains(",turnpoint,") && row.contains(&format!(",{fault},"));
+        assert!(turns.lines().any(is_met), "{fault}");
+    }
+}
+
 fn the_shipped_workload_tells_the_policies_apart() {
     let bench = Bench::new();
-    let short = if is_long() { "" } else { "sandboxes=6 repeats=1 speed=inf" };
-    let report = bench.command(&shipped("scripted.toml"), short).run().json();
+    let report = bench.command(&shipped("scripted.toml"), "").run().json();
     let policies = &report["points"].as_array().unwrap().last().unwrap()["policies"];
     for name in ["stock", "full", "no-overlap", "turnpoint"] {
         assert_all(policies, name, "restores_exact");
@@ -146,33 +166,18 @@ fn the_shipped_workload_tells_the_policies_apart() {
         assert!((2.5e6..3.0e6).contains(&bytes(name, "file")), "{name}: {}", bytes(name, "file"));
     }
 
-    let turns = bench.output("turns.csv");
-    for fault in ["call", "wait", "checkpoint", "oom", "daemon", "preempt"] {
-        assert!(
-            turns
-                .lines()
-                .any(|row| row.contains(",turnpoint,") && row.contains(&format!(",{fault},"))),
-            "{fault}"
-        );
-    }
+    assert_met_every_fault(&bench);
     let page = bench.output("report.html");
-    assert_eq!(page.matches("<svg").count(), if is_long() { 7 } else { 4 });
+    assert_eq!(page.matches("<svg").count(), 7);
     assert!(page.contains(bench.output("overhead.svg").trim()) && !page.contains("src="));
     bench.assert_is_clean();
 }
 
 fn rewinds_and_forks_are_exact() {
-    for (workload, settings, restores) in
-        [("search.toml", "depth=5 branches=2", 6), ("rollouts.toml", "branches=2", 6)]
-    {
+    for workload in ["search.toml", "rollouts.toml"] {
         let bench = Bench::new();
-        let settings = format!("speed=inf sandboxes=3 {}", if is_long() { "" } else { settings });
-        let report = bench.command(&shipped(workload), &settings).run().json();
+        let report = bench.command(&shipped(workload), "speed=inf sandboxes=3").run().json();
         let policies = &report["points"][0]["policies"];
-        assert!(
-            is_long() || share(&policies["turnpoint"], "restores_exact") == (restores, restores),
-            "{policies}"
-        );
         for name in ["stock", "turnpoint"] {
             assert_all(policies, name, "restores_exact");
         }

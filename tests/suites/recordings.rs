@@ -57,15 +57,15 @@ fn main() -> ExitCode {
         trial(name, move || survives_crashes(&file, servers))
     });
     let mut trials: Vec<_> = trials.collect();
-    trials.push(trial("the oracle agrees", move || the_oracle_agrees(&folder)));
+    trials
+        .extend(is_long().then(|| trial("the oracle agrees", move || the_oracle_agrees(&folder))));
     turnpoint_tests::run(trials)
 }
 
-/// Each turn reads the whole test tree, so the quick form has one short recording.
+/// Each turn reads the whole test tree.
 fn the_oracle_agrees(folder: &Path) {
     let daemon = Daemon::start_in(None, &["--audit", "1"]);
-    let names = RECORDINGS.map(|recording| recording.0).into_iter();
-    let names = Mutex::new(names.filter(|name| is_long() || *name == "fibonacci-server.gpt5"));
+    let names = Mutex::new(RECORDINGS.map(|recording| recording.0).into_iter());
     let turns = Mutex::new(0);
     let play_on = || {
         while let Some(name) = { names.lock().unwrap().next() } {

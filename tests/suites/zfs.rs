@@ -1,6 +1,6 @@
 //! What is particular to ZFS. It needs a pool, so `cargo xtask test` runs it in the lab.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{fs, os::fd::AsRawFd, path::PathBuf, process::Command, ptr};
 
 use rustix::process::Signal;
 use turnpoint_tests::{Daemon, Ran, Run, Sandbox, scratch, setting, suite, wait_until};
@@ -9,6 +9,7 @@ suite![
     a_quiet_turn_syncs_nothing_and_a_write_from_outside_is_still_seen,
     what_is_someone_elses_is_left_alone;
     long:
+    a_mapped_store_is_saved_though_the_quota_is_spent,
     restores_leave_no_chain_of_origins,
     a_wrong_dataset_or_helper_is_refused,
     checkpoints_outlast_an_export_of_the_pool,
@@ -116,6 +117,30 @@ fn what_is_someone_elses_is_left_alone() {
     theirs.iter().for_each(|name| drop(tool("zfs", &["destroy", name])));
     daemon.cli(&["purge", "--yes"]).ok();
     assert_eq!(tool("zfs", &["list", "-Hr", "-t", "all", "-o", "name", &pool.name]), pool.name);
+}
+
+/// ZFS lets such a store succeed, and then cannot write it out.
+fn a_mapped_store_is_saved_though_the_quota_is_spent() {
+    let root = turnpoint_tests::tiny_root();
+    let sandbox = Sandbox::create(&Daemon::start(&[]), root.path(), &["--disk", "8M"]);
+    sandbox.sh("echo old >/file");
+    let file =
+        fs::File::options().read(true).write(true).open(tree(&sandbox).join("file")).unwrap();
+    assert!(sandbox.shell("cat /dev/urandom >/large").run().stderr.contains("quota exceeded"));
+    sandbox.turn();
+    // SAFETY: the file is longer than what is stored, and nothing else uses the mapping.
+    unsafe {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let mapped = libc::mmap(ptr::null_mut(), 3, access, libc::MAP_SHARED, file.as_raw_fd(), 0);
+        assert_ne!(mapped, libc::MAP_FAILED);
+        mapped.cast::<[u8; 3]>().write_volatile(*b"new");
+        libc::munmap(mapped, 3);
+    }
+    drop(file);
+    assert_eq!(sandbox.verdict(), "filesystem");
+    assert_ne!(sandbox.shell("head -c 4M /dev/urandom >/more").run().code, Some(0));
+    sandbox.crash_and_restore();
+    assert_eq!(sandbox.sh("cat /file"), "new");
 }
 
 fn restores_leave_no_chain_of_origins() {

@@ -35,7 +35,6 @@ pub fn registry() -> PathBuf {
     Path::new(CACHE).join("bin/docker-registry")
 }
 
-/// Only the lab's guest has it.
 pub fn cases_root() -> PathBuf {
     Path::new(CACHE).join("cases-root")
 }

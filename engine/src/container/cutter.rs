@@ -167,11 +167,9 @@ impl Cutter<'_> {
     /// cannot say, its change time does.
     fn altered_held(&self, snapshot: SnapshotId) -> Result<bool> {
         let (files, findings) = (&self.container.store.files, self.findings);
-        let held = findings
-            .held()
-            .filter(|_| findings.files == Probed::Unknown && findings.has_survivors());
         let touched = |held: Vec<_>| files.touched(self.draft.parent.snapshot, snapshot, &held);
-        Ok(findings.altered_held() || held.map_or(Ok(false), touched)?)
+        let is_blind = findings.files == Probed::Unknown && findings.has_survivors();
+        Ok(findings.altered_held() || is_blind && findings.held().map_or(Ok(true), touched)?)
     }
 
     /// A miss is put right while the sandbox is still frozen.

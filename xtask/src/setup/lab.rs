@@ -94,7 +94,7 @@ fn disk_step() -> Step {
         name: "lab-disk",
         description: "the guest's disk, with the test tree and a smaller one".into(),
         destination: layout::lab_disk(),
-        packages: &["ca-certificates", "debian-archive-keyring", "e2fsprogs", "mmdebstrap"],
+        packages: &["e2fsprogs"],
         recipe,
         works: Path::is_file,
         make: make_disk,
@@ -104,8 +104,8 @@ fn disk_step() -> Step {
 fn make_disk(workshop: &Workshop, image: &Path) -> Result<()> {
     let content = workshop.scratch.join("content");
     fs::create_dir(&content)?;
-    workshop.run(Command::new("cp").arg("--archive").arg(layout::test_root()).arg(&content))?;
-    tree::CASES.make(workshop, &content.join("cases-root"))?;
+    let trees = [layout::test_root(), layout::cases_root()];
+    workshop.run(Command::new("cp").arg("--archive").args(trees).arg(&content))?;
     let mut mke2fs = Command::new("mke2fs");
     workshop.run(mke2fs.args(DISK_OPTIONS).arg("-d").arg(content).arg(image).arg(DISK_SIZE))
 }

@@ -62,7 +62,7 @@ pub fn install(goal: Goal) -> Result<()> {
     unsafe { libc::umask(0o022) };
     let _lock = cache::lock(Path::new(CACHE))?;
     if goal >= Goal::Zfs {
-        // Its disk is made from the test tree, and the steps of one plan run side by side.
+        // Its disk is made from the test trees, and the steps of one plan run side by side.
         carry_out(Goal::Tests)?;
     }
     carry_out(goal)
@@ -99,6 +99,7 @@ impl Plan {
             packages.extend(apt::TO_TEST);
             steps.extend([
                 tree::test_step(),
+                tree::cases_step(),
                 tree::image_step(),
                 grpcurl::step(),
                 python::step(),

@@ -43,8 +43,8 @@ const TEST: Tree = Tree {
 /// Small enough to push to a registry in each run.
 const IMAGE: Tree = Tree { packages: "curl git python3-pip", hooks: &[COMMON_HOOK] };
 
-/// Only what the recovery cases need. Each of them walks its tree twice, and under emulation the
-/// test tree's 40,000 files would take most of a run.
+/// Only what the recovery cases and most suites need. Each new sandbox walks its tree, and the test
+/// tree's 40,000 files would take half of a run.
 pub const CASES: Tree =
     Tree { packages: "curl git procps python3 redis-server sqlite3 tmux", hooks: &[COMMON_HOOK] };
 
@@ -69,6 +69,18 @@ pub fn test_step() -> Step {
         recipe: TEST.recipe(),
         works: is_a_tree,
         make: |workshop, root| TEST.make(workshop, root),
+    }
+}
+
+pub fn cases_step() -> Step {
+    Step {
+        name: "cases-root",
+        description: "a smaller one, for the quick forms".into(),
+        destination: layout::cases_root(),
+        packages: HOST_PACKAGES,
+        recipe: CASES.recipe(),
+        works: is_a_tree,
+        make: |workshop, root| CASES.make(workshop, root),
     }
 }
 

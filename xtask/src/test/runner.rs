@@ -15,6 +15,9 @@ use crate::layout::{self, Layout};
 use crate::shell::Run;
 use crate::{demo, root};
 
+/// For a compiler, or for servers that the smaller tree lacks.
+const NEED_THE_TEST_TREE: [&str; 3] = ["isolation", "network", "recordings"];
+
 type Variables = Vec<(&'static str, OsString)>;
 
 pub struct Runner<'a> {
@@ -72,7 +75,8 @@ impl Runner<'_> {
 
     fn black_box(&mut self, name: &str) {
         let is_emulated_cases = self.guest.is_some() && name == "cases";
-        let rootfs = if is_emulated_cases { layout::cases_root() } else { layout::test_root() };
+        let is_large = NEED_THE_TEST_TREE.contains(&name) || self.how.long && self.guest.is_none();
+        let rootfs = if is_large { layout::test_root() } else { layout::cases_root() };
         let mut variables = tools(rootfs);
         variables.push(("TURNPOINT_TEST_BIN", self.built.turnpoint.clone().into()));
         if is_emulated_cases {

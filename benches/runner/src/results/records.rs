@@ -22,6 +22,7 @@ pub struct Load {
     /// Of all that ran on the machine.
     pub host_cpu_seconds: f64,
     /// How many cores that kept busy, in the busiest half minute.
+    #[serde(default)]
     pub host_peak_cores: f64,
     pub daemon_cpu_seconds: f64,
     pub daemon_peak_bytes: u64,

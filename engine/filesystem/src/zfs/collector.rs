@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use turnpoint_model::SnapshotId;
 use turnpoint_zfs::Request;
 
 use super::{
@@ -123,6 +124,13 @@ fn take(pool: &Pool, step: &Step, name: &str) -> io::Result<()> {
             let ([origin], parent) =
                 (pool.home.helpers.get(name, ["origin"])?, pool.index.lock().name(*of));
             if origin.split('@').next() == Some(&parent) {
+                let snapshots = pool.home.helpers.ask(&Request::Snapshots(parent))?;
+                let is_ours = |name: &&String| {
+                    name.rsplit('@').next().is_some_and(|it| it.parse::<SnapshotId>().is_ok())
+                };
+                if let Some(other) = snapshots.iter().find(|name| !is_ours(name)) {
+                    return Err(io::Error::other(format!("a promotion would move {other}")));
+                }
                 run(Request::Promote(name.into()))?;
             }
         }

@@ -44,7 +44,7 @@ pub use self::{
 use crate::{
     Diff, Error, Filesystem, Mark, Progress, Result, Tree,
     bases::Bases,
-    context::{Context, explain_full},
+    context::{Context, explain_full, is_out_of_space},
     folders::make_private_directory,
     import::{self, Fill, Furnisher, Meter, Stack},
 };
@@ -269,7 +269,9 @@ impl Filesystem for Zfs {
         let started =
             self.explain(cloned.doing(|| format!("clone snapshot {from}"))).and_then(|()| {
                 self.with_tree(to, "mount", |tree, _| {
-                    tree.gauge.commit().map(|counts| *locked(&tree.baseline) = counts)
+                    // Without a baseline, the witness only takes longer.
+                    *locked(&tree.baseline) = tree.gauge.commit().ok().flatten();
+                    Ok(())
                 })
             });
         started.and_then(|()| self.tree(to)).inspect_err(|_| _ = self.remove_tree(to))
@@ -303,9 +305,15 @@ impl Filesystem for Zfs {
 
     fn snapshot(&self, instance: InstanceId, to: SnapshotId) -> Result<Mark> {
         self.with_tree(instance, "snapshot", |tree, [name, _]| {
-            let (mut baseline, counts) = (locked(&tree.baseline), tree.gauge.commit()?);
-            self.pool.take_snapshot(Key::Tree(instance), name, to)?;
-            *baseline = counts;
+            let (key, mut baseline) = (Key::Tree(instance), locked(&tree.baseline));
+            let take = || {
+                let counts = tree.gauge.commit()?;
+                self.pool.take_snapshot(key, name, to).map(|()| counts)
+            };
+            *baseline = match take() {
+                Err(cause) if is_out_of_space(&cause) => self.pool.with_room(key, take)?,
+                other => other?,
+            };
             self.pool.created(&format!("{name}@{to}"))
         })
     }

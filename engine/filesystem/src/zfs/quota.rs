@@ -9,7 +9,7 @@ use turnpoint_zfs::Request;
 use super::{Pool, helper::zfs, lineage::Key};
 use crate::context::unless_missing;
 
-/// For what is written while a tree is being moved.
+/// For what is written while a quota is loosened.
 const MARGIN_BYTES: u64 = 16 << 20;
 const ATTEMPTS: usize = 3;
 
@@ -26,13 +26,13 @@ impl Pool {
             self.index.lock().groups.insert(sandbox);
         }
         let used = |name| helpers.number(name, "used");
-        let set = |bytes: u64| zfs(&["set", &format!("quota={bytes}"), &group]);
         let rename = || helpers.run(Request::Rename { name: name.clone(), to: to.clone() });
         if name != to {
             match rename() {
                 // A restore must work though the quota is spent.
                 Err(cause) if cause.kind() == io::ErrorKind::StorageFull => {
-                    set(used(&group)? + used(&name)? + MARGIN_BYTES).and_then(|()| rename())?;
+                    set(&group, used(&group)? + used(&name)? + MARGIN_BYTES)
+                        .and_then(|()| rename())?;
                 }
                 other => other?,
             }
@@ -42,8 +42,28 @@ impl Pool {
         if helpers.number(&group, "quota")? == bytes {
             return Ok(());
         }
-        // ZFS refuses a quota below what is used.
-        let tighten = || set(bytes.max(used(&group)?));
+        self.tighten(&group, bytes)
+    }
+
+    /// Loosens a tree's quota, if it has one, for the length of some work. The tree must be held.
+    pub fn with_room<T>(&self, tree: Key, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let state = self.index.lock();
+        let group = state.lineage.dataset(tree).and_then(|it| Some(state.group_name(it.group?)));
+        drop(state);
+        let Some(group) = group else { return work() };
+        let [bytes, used] = ["quota", "used"].map(|it| self.home.helpers.number(&group, it));
+        let bytes = bytes?;
+        set(&group, bytes.max(used?) + MARGIN_BYTES)?;
+        let done = work();
+        if let Err(cause) = self.tighten(&group, bytes) {
+            tracing::warn!(dataset = group, %cause, "a quota stays loose until the next restore");
+        }
+        done
+    }
+
+    /// ZFS refuses a quota below what is used.
+    fn tighten(&self, group: &str, bytes: u64) -> io::Result<()> {
+        let tighten = || set(group, bytes.max(self.home.helpers.number(group, "used")?));
         (1..ATTEMPTS).find_map(|_| tighten().ok()).map_or_else(tighten, Ok)
     }
 
@@ -60,4 +80,8 @@ impl Pool {
             }
         }
     }
+}
+
+fn set(group: &str, bytes: u64) -> io::Result<()> {
+    zfs(&["set", &format!("quota={bytes}"), group])
 }

@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{XattrFlags, fsetxattr, syncfs};
+use rustix::fs::{XattrFlags, fsetxattr, fstatvfs, syncfs};
 use turnpoint_zfs::Request;
 
 use super::helper::Helpers;
@@ -65,8 +65,14 @@ impl Gauge {
 
     /// Hands mapped pages to ZFS, which a snapshot would otherwise lack, and commits the log. The
     /// first commit after a mount starts that log, and waits for the pool.
+    ///
+    /// It fails if the dataset is full, since ZFS then passes over those pages without a word.
     pub fn commit(&self) -> io::Result<Option<Counts>> {
-        syncfs(File::open(&self.files)?)?;
+        let files = File::open(&self.files)?;
+        let has_room = || fstatvfs(&files).map(|space| space.f_bavail > 0);
+        if !has_room()? || !syncfs(&files).and_then(|()| has_room())? {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         Ok(self.read())
     }
 }
@@ -124,7 +130,10 @@ impl Witness {
         if differs(before) {
             return Ok(true);
         }
-        let after = gauge.commit()?;
+        let after = match gauge.commit() {
+            Err(cause) if cause.kind() == io::ErrorKind::StorageFull => return Ok(true),
+            other => other?,
+        };
         if differs(after) {
             return Ok(true);
         }

@@ -8,6 +8,7 @@ use std::{
     io,
     ops::Range,
     os::fd::{AsRawFd, OwnedFd},
+    time::{Duration, Instant},
 };
 
 use rustix::{
@@ -18,6 +19,7 @@ use rustix::{
 
 use crate::{sys, zfs::mounts::ROOT};
 
+const PATIENCE: Duration = Duration::from_secs(30);
 /// The kernel's limit, for a value and for the list of names.
 const XATTR_BYTES: usize = 64 << 10;
 
@@ -63,7 +65,24 @@ pub struct Entry {
 }
 
 impl View {
+    /// ZFS refuses a mount while another of the same snapshot is being made or undone, as when forks
+    /// are compared with their source.
     pub fn mount(snapshot: &str) -> io::Result<Self> {
+        let start = Instant::now();
+        loop {
+            match Self::try_to_mount(snapshot) {
+                Err(error)
+                    if error.kind() == io::ErrorKind::ResourceBusy
+                        && start.elapsed() < PATIENCE =>
+                {
+                    std::thread::sleep(Duration::from_millis(1) + start.elapsed() / 16);
+                }
+                other => return other,
+            }
+        }
+    }
+
+    fn try_to_mount(snapshot: &str) -> io::Result<Self> {
         let context = mount::fsopen("zfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
         mount::fsconfig_set_string(&context, "source", snapshot)?;
         mount::fsconfig_set_flag(&context, "ro")?;

@@ -129,7 +129,7 @@ fn a_missing_mkfs_is_named() {
     } else {
         let mut again = Command::new(std::env::current_exe().unwrap());
         let output = again
-            .args(["--exact", "pool::a_missing_mkfs_is_named"])
+            .args(["--exact", "btrfs::pool::a_missing_mkfs_is_named"])
             .env("PATH", EMPTY_PATH)
             .output();
         assert_mentions(&String::from_utf8_lossy(&output.unwrap().stdout), &["ok. 1 passed"]);

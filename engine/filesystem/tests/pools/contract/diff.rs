@@ -226,3 +226,17 @@ fn a_modified_file_is_listed_under_every_name() {
     instance.sh("echo y >>a/f");
     assert_eq!(summary(&pool, seed, instance.save()), "~/a/f ~/b/f");
 }
+
+#[test]
+fn forks_are_compared_with_their_source_at_once() {
+    let pool = Pool::new();
+    let seed = pool.seed("touch file");
+    let instance = pool.start(seed);
+    instance.sh("rm file");
+    let new = instance.save();
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..8).for_each(|_| assert!(pool.differs(seed, new).unwrap())));
+        }
+    });
+}
