@@ -48,16 +48,26 @@ struct Cli {
 #[derive(clap::Subcommand)]
 enum Verb {
     #[command(flatten)]
-    Host(host::Verb),
+    Host(Box<host::Verb>),
     #[command(flatten)]
     Client(Box<verbs::Verb>),
 }
 
+type Helper = (&'static str, fn() -> ExitCode);
+
+/// The parts that the daemon has this program play.
+const HELPERS: [Helper; 3] = [
+    (turnpoint_engine::SHIM_VERB, turnpoint_shim::main),
+    (turnpoint_engine::MACHINE_SHIM_VERB, turnpoint_shim::machine_main),
+    (turnpoint_engine::GUEST_VERB, turnpoint_engine::guest_main),
+];
+
 fn main() -> ExitCode {
-    // A restore waits for it. It forks and enters namespaces, so no thread may exist yet.
-    if std::env::args_os().skip(1).eq([turnpoint_engine::SHIM_VERB]) {
+    // A restore waits for them. They fork and enter namespaces, so no thread may exist yet.
+    if let Some((_, run)) = HELPERS.iter().find(|(verb, _)| std::env::args_os().skip(1).eq([*verb]))
+    {
         start_logs("warn,turnpoint_shim=info");
-        return turnpoint_shim::main();
+        return run();
     }
     let Cli { state_dir, json, verb } = match Cli::try_parse() {
         Ok(cli) => cli,

@@ -130,6 +130,7 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
     json!({
         "name": sandbox.name,
         "state": sandbox_state(sandbox.state()),
+        "runtime": if sandbox.runtime() == turnpoint_proto::v1::Runtime::Microvm { "microvm" } else { "container" },
         "epoch": sandbox.epoch,
         "head": sandbox.head,
         "limits": {"cpus": limits.cpus, "memory_bytes": limits.memory_bytes, "pids": limits.pids, "disk_bytes": limits.disk_bytes},

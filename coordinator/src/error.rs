@@ -58,7 +58,9 @@ impl From<turnpoint_engine::Error> for Error {
         match error {
             turnpoint_engine::Error::Gone => Self::NotRunning,
             turnpoint_engine::Error::Corrupt(_) => Self::Damaged(words),
-            turnpoint_engine::Error::Newer(_) => Self::Refused(words),
+            turnpoint_engine::Error::Newer(_) | turnpoint_engine::Error::Unfit(_) => {
+                Self::Refused(words)
+            }
             turnpoint_engine::Error::Image(ImageError::Bad(_)) => Self::Invalid(words),
             turnpoint_engine::Error::Image(ImageError::NotFound(_)) => Self::NotFound(words),
             turnpoint_engine::Error::Image(ImageError::LoginRefused(_)) => Self::Refused(words),

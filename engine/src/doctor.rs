@@ -5,6 +5,8 @@ use std::{fs, path::Path};
 use serde::Serialize;
 use turnpoint_shim::{Cgroup, Criu};
 
+use crate::microvm::{self, Equipment, MicroVmOptions};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
@@ -26,7 +28,12 @@ const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 
 type Outcome = Result<String, (Health, String)>;
 
-pub fn examine(state_dir: &Path, criu: Option<&Path>, zfs: Option<String>) -> Vec<Finding> {
+pub fn examine(
+    state_dir: &Path,
+    criu: Option<&Path>,
+    zfs: Option<String>,
+    microvms: Option<&MicroVmOptions>,
+) -> Vec<Finding> {
     let zfs = turnpoint_filesystem::zfs_dataset(state_dir, zfs);
     let is_on_zfs = matches!(zfs, Ok(Some(_)));
     let is_root = rustix::process::geteuid().is_root();
@@ -54,10 +61,12 @@ pub fn examine(state_dir: &Path, criu: Option<&Path>, zfs: Option<String>) -> Ve
             },
         ),
     ];
-    let findings = outcomes.into_iter().map(|(check, outcome)| {
-        let (health, detail) = outcome.map_or_else(|lack| lack, |detail| (Health::Ok, detail));
-        Finding { check, health, detail }
-    });
+    let findings = outcomes.into_iter().chain(microvms.into_iter().flat_map(fit_microvms)).map(
+        |(check, outcome)| {
+            let (health, detail) = outcome.map_or_else(|lack| lack, |detail| (Health::Ok, detail));
+            Finding { check, health, detail }
+        },
+    );
     findings.collect()
 }
 
@@ -149,19 +158,53 @@ fn btrfs(state_dir: &Path) -> Outcome {
     if turnpoint_filesystem::is_btrfs(state_dir) {
         return Ok(format!("{} is on btrfs", state_dir.display()));
     }
-    let search = std::env::var_os("PATH").unwrap_or_default();
-    if !std::env::split_paths(&search).any(|directory| directory.join("mkfs.btrfs").is_file()) {
-        return failed(
-            "mkfs.btrfs is not on PATH; install btrfs-progs, or keep the state on btrfs",
-        );
+    btrfs_images(", or keep the state on btrfs")
+        .map(|()| format!("{} will hold a btrfs image", state_dir.display()))
+}
+
+fn btrfs_images(otherwise: &str) -> Result<(), (Health, String)> {
+    if microvm::on_path("mkfs.btrfs").is_none() {
+        return failed(format!("mkfs.btrfs is not on PATH; install btrfs-progs{otherwise}"));
     }
     if !Path::new("/dev/loop-control").exists() {
-        return failed(
-            "there are no loop devices; run `modprobe loop`, or keep the state on btrfs",
-        );
+        return failed(format!("there are no loop devices; run `modprobe loop`{otherwise}"));
     }
     if !fs::read_to_string("/proc/filesystems").is_ok_and(|known| known.contains("\tbtrfs")) {
         return Err((Health::Warning, "btrfs is not loaded; run `modprobe btrfs`".into()));
     }
-    Ok(format!("{} will hold a btrfs image", state_dir.display()))
+    Ok(())
+}
+
+fn fit_microvms(options: &MicroVmOptions) -> Vec<(&'static str, Outcome)> {
+    let equipment = match Equipment::find(options) {
+        Ok(equipment) => equipment,
+        Err(error) => return vec![("firecracker", failed(error))],
+    };
+    let warning = |lack: &str| Err((Health::Warning, lack.to_owned()));
+    let jailer = match &equipment.jailer {
+        Some(path) => Ok(format!("at {}", path.display())),
+        None => warning("there is none, so Firecracker runs as root; put its `jailer` beside it"),
+    };
+    let tap = match Path::new("/dev/net/tun").exists() {
+        true => Ok("available".into()),
+        false => warning(
+            "there is no /dev/net/tun, so no microVM can have a network; run `modprobe tun`",
+        ),
+    };
+    vec![
+        (
+            "firecracker",
+            Ok(format!("{}, at {}", equipment.fit.firecracker, equipment.firecracker.display())),
+        ),
+        ("jailer", jailer),
+        ("kvm", microvm::check_kvm().map_or_else(failed, |()| Ok("available".into()))),
+        (
+            "guest kernel",
+            equipment
+                .kernel()
+                .map_or_else(failed, |(path, _)| Ok(format!("at {}", path.display()))),
+        ),
+        ("guest disks", btrfs_images("").map(|()| "can be made".into())),
+        ("tap devices", tap),
+    ]
 }

@@ -16,7 +16,12 @@ pub enum Error {
     /// A later release stored it.
     #[error("{0}")]
     Newer(String),
-    /// The shim's own account.
+    /// The host lacks something, or is not one that a checkpoint fits.
+    #[error("{0}")]
+    Unfit(String),
+    #[error("the microVM's guest did not answer in time; `serve --guest-deadline` gives it longer")]
+    Silent,
+    /// The shim's own account, or a guest's.
     #[error("{0}")]
     Shim(String),
     #[error("cannot save the processes: {0}")]

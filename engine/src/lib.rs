@@ -3,16 +3,24 @@
 //! It decides nothing about when, and knows nothing of the catalog. It touches the state directory,
 //! and the cgroups whose names come from that directory's path.
 
+mod activity;
+mod auditor;
 mod container;
 mod counters;
 mod doctor;
 mod error;
+mod guest;
+mod ledger;
+mod microvm;
+mod remains;
 mod root;
 mod runtime;
+mod runtimes;
 mod shares;
 mod shim;
 mod state_dir;
 mod store;
+mod weighing;
 mod workers;
 
 use std::{
@@ -21,15 +29,17 @@ use std::{
     sync::Arc,
 };
 
-pub use container::SHIM_VERB;
 pub use counters::{Counters, Counts};
 pub use doctor::{Finding, Health, examine};
 pub use error::Error;
 use error::{Context, Result};
+pub use guest::{GUEST_VERB, guest_main};
+pub use microvm::MicroVmOptions;
 pub use root::{Base, Origin, Recipe};
 pub use runtime::{Cut, Instance, Plan, Runtime, Stillness, Unstored};
+pub use runtimes::Runtimes;
 pub use shares::{SharedChanges, Shares};
-pub use shim::{Replies, Shim};
+pub use shim::{MACHINE_SHIM_VERB, Replies, SHIM_VERB, Shim};
 pub use state_dir::StateDir;
 pub use store::{Blobs, Checked, Store};
 use turnpoint_filesystem::{Btrfs, Filesystem, Zfs};
@@ -43,6 +53,7 @@ pub use workers::{Worker, Workers};
 
 pub struct Config {
     pub criu: Option<PathBuf>,
+    pub microvm: MicroVmOptions,
     pub pool: PoolOptions,
     /// The dataset under which to keep files, in place of btrfs.
     pub zfs: Option<String>,
@@ -62,7 +73,7 @@ pub struct Config {
 
 /// Every call into its parts blocks, except those to a [`Shim`].
 pub struct Engine {
-    pub runtime: Box<dyn Runtime>,
+    pub runtimes: Runtimes,
     pub store: Arc<Store>,
     pub inspector: Arc<Inspector>,
     /// A cut holds one of these from before its freeze until its data is on disk.
@@ -92,7 +103,8 @@ impl Engine {
         cgroup.make_parent()?;
         let images = store::Images::new(state.path().join(state_dir::IMAGES));
         let store = Arc::new(Store { state, files, images, counters: Counters::default() });
-        let runtime = Box::new(container::Containers {
+        let microvms = microvm::MicroVms::new(&store, &cgroup, config.microvm, &config.resolvers)?;
+        let containers = container::Containers {
             store: store.clone(),
             inspector: inspector.clone(),
             criu,
@@ -103,13 +115,14 @@ impl Engine {
             standbys: Default::default(),
             restores_lazily: !config.eager_restore
                 && Path::new(turnpoint_shim::LAZY_DEVICE).exists(),
-        });
+        };
+        let runtimes = Runtimes { containers, microvms };
         let cache = Cache {
             path: store.state.path().join(state_dir::LAYERS),
             max_bytes: config.layer_cache_bytes,
         };
         let images = Images { cache, insecure: config.insecure_registries };
-        Ok(Self { runtime, store, inspector, images, workers: Workers::new(config.scheduler) })
+        Ok(Self { runtimes, store, inspector, images, workers: Workers::new(config.scheduler) })
     }
 }
 
@@ -123,7 +136,7 @@ fn load_probes(is_on_zfs: bool, without: &[String]) -> Result<Arc<Inspector>> {
 /// has stopped. Files that Turnpoint did not make stay.
 pub fn purge(state_dir: &Path) -> Result<()> {
     let state = StateDir::lock_to_empty(state_dir)?;
-    container::remove_cgroups(&state)?;
+    remains::remove_cgroups(&state)?;
     turnpoint_filesystem::purge(state.path())?;
     state.empty()
 }

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use turnpoint_filesystem::{Error::BadRoot, Furnisher, Progress};
+use turnpoint_filesystem::{Error::BadRoot, Furnisher, Progress, disk};
 use turnpoint_gateway::GATEWAY_ADDRESS;
-use turnpoint_model::{Digest, InstanceId, Owner, SnapshotId, Spec, Tenant, excerpt};
+use turnpoint_model::{Digest, InstanceId, Owner, RuntimeKind, SnapshotId, Spec, Tenant, excerpt};
 use turnpoint_oci::Request;
 use turnpoint_wire::user::User;
 
-use crate::{Engine, Result, random};
+use crate::{Engine, Result, microvm::Shape, random};
 
 type Furnished<T> = turnpoint_filesystem::Result<T>;
 
@@ -55,6 +55,9 @@ impl Engine {
         progress: &Progress,
     ) -> Result<Base> {
         let (files, snapshot) = (&*self.store.files, SnapshotId::from(random()));
+        if spec.runtime == RuntimeKind::Microvm {
+            self.runtimes.microvms.check()?;
+        }
         for share in &mut spec.shares {
             share.host = self.shareable(&share.host)?;
         }
@@ -69,6 +72,30 @@ impl Engine {
                 digest
             }
         };
+        match spec.runtime {
+            RuntimeKind::Container => Ok(Base { snapshot, digest }),
+            RuntimeKind::Microvm => {
+                let on_disk = self.put_on_a_disk(tenant, Base { snapshot, digest }, spec);
+                if let Err(error) = files.remove_snapshot(snapshot) {
+                    tracing::warn!(%error, "an import stays until the daemon next starts");
+                }
+                on_disk
+            }
+        }
+    }
+
+    fn put_on_a_disk(&self, tenant: &Tenant, tree: Base, spec: &Spec) -> Result<Base> {
+        let (files, snapshot) = (&*self.store.files, SnapshotId::from(random()));
+        let bytes = Shape::of(spec).disk_bytes;
+        let digest =
+            Digest::of(format!("a disk of {bytes} with {} for {tenant:?}", tree.digest).as_bytes());
+        files.derive(digest, snapshot, &|folder| {
+            let copy = InstanceId::from(random());
+            let source = files.clone_tree(tree.snapshot, copy);
+            let made = source
+                .and_then(|it| disk::make(folder, bytes, &it.path, &|| files.keep_headroom()));
+            made.and(files.remove_tree(copy))
+        })?;
         Ok(Base { snapshot, digest })
     }
 
@@ -84,8 +111,14 @@ impl Engine {
     ) -> Result<()> {
         let (files, is_plain) = (&*self.store.files, recipe.is_plain(spec));
         let mut make = |tree| {
-            if !is_plain {
-                files.furnish(tree, progress, &mut |root| furnish(root, recipe, spec))?;
+            let runtime = spec.runtime;
+            let mut add = |root: &Furnisher| furnish(root, recipe, spec);
+            match runtime {
+                _ if is_plain => {}
+                RuntimeKind::Container => files.furnish(tree, progress, &mut add)?,
+                RuntimeKind::Microvm => {
+                    disk::furnish(&files.tree(tree)?.path, self.store.state.path(), progress, add)?;
+                }
             }
             files.snapshot(tree, to).map(drop)
         };

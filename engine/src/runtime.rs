@@ -1,13 +1,14 @@
 //! What a kind of sandbox must be able to do. A runtime owns the whole cut, because how files and
 //! memory are caught at one instant is different for each.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use turnpoint_model::{
-    Changes, Comparison, Cost, InstanceId, Rule, SandboxId, SavedState, Spec, Tenant, Wish,
+    Changes, Comparison, Cost, Ignored, InstanceId, Rule, SandboxId, SavedState, Spec, Tenant, Wish,
 };
+use turnpoint_wire::shim::Network;
 
-use crate::{Result, Shim};
+use crate::{Error, Result, Shim};
 
 #[derive(Clone)]
 pub struct Plan {
@@ -15,6 +16,18 @@ pub struct Plan {
     pub sandbox: SandboxId,
     pub instance: InstanceId,
     pub spec: Spec,
+}
+
+impl Plan {
+    pub(crate) fn ignored(&self) -> Result<Ignored> {
+        Ignored::new(&self.spec.ignored).map_err(|error| Error::Corrupt(error.to_string()))
+    }
+
+    pub(crate) fn network(&self, resolvers: &[SocketAddr]) -> Option<Network> {
+        let network = self.spec.network.clone()?;
+        let (outbound, allow, deny) = (network.outbound, network.allow, network.deny);
+        Some(Network { outbound, allow, deny, resolvers: resolvers.into() })
+    }
 }
 
 /// A checkpoint's content, all of it on disk.
@@ -58,22 +71,23 @@ pub trait Runtime: Send + Sync {
     /// Takes over an instance that an earlier daemon left running.
     fn adopt(&self, plan: &Plan) -> Result<Arc<dyn Instance>>;
 
-    /// Ends an instance's processes at once, as a crash would. Its files stay.
-    fn kill(&self, instance: InstanceId) -> Result<()>;
-
-    /// Saves the files of an instance that was launched or last cut at `parent`, if they differ.
-    fn salvage(&self, instance: InstanceId, parent: &SavedState) -> Result<Option<Cut>>;
-
     /// Removes all that there is of an instance. Succeeds if it is gone already.
     fn discard(&self, instance: InstanceId) -> Result<()>;
+}
 
-    /// Every instance of which anything is left.
-    fn instances(&self) -> Result<Vec<InstanceId>>;
+/// Discards the instance after a failure.
+pub fn or_discard<T>(runtime: &dyn Runtime, plan: &Plan, launched: Result<T>) -> Result<T> {
+    launched.inspect_err(|_| {
+        if let Err(error) = runtime.discard(plan.instance) {
+            tracing::warn!(instance = %plan.instance, %error, "a failed launch was not cleaned up");
+        }
+    })
 }
 
 /// In each kind of cut, `parent` is the state that the instance was launched from, or that of one
 /// of its own cuts. No command may be admitted during one.
 pub trait Instance: Send + Sync {
+    /// On the host. For a microVM it is that of Firecracker.
     fn init_pid(&self) -> u32;
 
     /// The way to its commands.

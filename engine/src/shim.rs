@@ -2,25 +2,33 @@
 //! broken connection means that the sandbox has crashed.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io,
     mem::MaybeUninit,
+    net::Shutdown,
     os::{
-        fd::{AsFd, AsRawFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::net::UnixStream,
     },
     path::Path,
+    process::Stdio,
     sync::Arc,
 };
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::io::{BufReader, Interest};
+use turnpoint_shim::Cgroup;
 use turnpoint_wire::{
     frame::{self, Message},
     shim::{Reply, Request, SOCKET_NAME},
 };
 
-use crate::{Error, Result};
+use crate::{Context, Error, Result};
+
+/// The running program, given this one argument, must run `turnpoint_shim::main`.
+pub const SHIM_VERB: &str = "shim";
+/// And given this one, `turnpoint_shim::machine_main`.
+pub const MACHINE_SHIM_VERB: &str = "microvm-shim";
 
 /// Holds its instance's directory, whose path may be too long for a socket's address.
 #[derive(Clone)]
@@ -78,6 +86,20 @@ impl Shim {
         }
     }
 
+    /// On the host: of a container's init, or of a microVM's Firecracker.
+    pub(crate) fn pid(&self) -> Result<u32> {
+        match self.dial()?.ask(&Request::Watch)? {
+            Reply::Running { init_pid } => Ok(init_pid),
+            other => Err(Error::unexpected(&other)),
+        }
+    }
+
+    /// The sandbox stays frozen until the dialogue is told to thaw, or is dropped.
+    pub(crate) fn freeze(&self) -> Result<Dialogue> {
+        let mut frozen = self.dial()?;
+        frozen.ask(&Request::Freeze).map(|_| frozen)
+    }
+
     pub(crate) fn dial(&self) -> Result<Dialogue> {
         UnixStream::connect(self.address()).map(Dialogue).map_err(broken)
     }
@@ -91,6 +113,44 @@ impl Replies {
 }
 
 impl Dialogue {
+    /// Starts a shim, and gives it its first orders.
+    pub fn spawn(
+        verb: &str,
+        directory: &Path,
+        cgroup: &str,
+        orders: &impl Message,
+    ) -> Result<Self> {
+        // Were the shim to make it, that might be after a failed launch had been cleaned up.
+        fs::create_dir_all(Cgroup::named(cgroup)?.restartable().path()).context("make a cgroup")?;
+        let (ours, theirs) = UnixStream::pair().context("start a shim")?;
+        let log = File::create(directory.join("shim.log")).context("start a shim")?;
+        // Tokio reaps a child whose handle was dropped.
+        tokio::process::Command::new("/proc/self/exe")
+            .arg0("turnpoint")
+            .arg(verb)
+            .env_clear()
+            .current_dir("/")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(log)
+            .spawn()
+            .context("start a shim")?;
+        let mut shim = Self(ours);
+        shim.say(orders)?;
+        Ok(shim)
+    }
+
+    /// A shim that still lacks some of its orders gives up.
+    pub fn launched(mut self) -> Result<()> {
+        let _ = self.0.shutdown(Shutdown::Write);
+        match self.hear() {
+            Err(Error::Gone) => Err(Error::Shim(
+                "the sandbox ended as it started; is its memory limit too low?".into(),
+            )),
+            other => other.map(drop),
+        }
+    }
+
     pub fn ask(&mut self, message: &impl Message) -> Result<Reply> {
         self.say(message)?;
         self.hear()
@@ -115,6 +175,7 @@ fn accept(reply: io::Result<Reply>) -> Result<Reply> {
     match reply.map_err(broken)? {
         Reply::Failed(why) => Err(Error::Shim(why)),
         Reply::Unsaveable(what) => Err(Error::Unsaveable(what)),
+        Reply::Silent => Err(Error::Silent),
         reply => Ok(reply),
     }
 }

@@ -10,6 +10,7 @@
 //! images/IMAGE/            process images, in chunks
 //! blobs/SANDBOX/DIGEST     agents' states, sessions and jobs
 //! layers/TENANT/DIGEST     the cache of OCI layers
+//! guests/                  microVMs that have only booted, and the memory that others map
 //! instances/INSTANCE/      a shim's socket and logs
 //! ```
 
@@ -34,13 +35,14 @@ const LOCK: &str = "turnpoint.lock";
 pub const IMAGES: &str = "images";
 pub const BLOBS: &str = "blobs";
 pub const LAYERS: &str = "layers";
+pub const GUESTS: &str = "guests";
 pub const INSTANCES: &str = "instances";
 const CATALOG: [&str; 3] = ["catalog.db", "catalog.db-wal", "catalog.db-shm"];
 const RESERVE: &str = "catalog.reserve";
 const RESERVE_BYTES: u64 = 16 << 20;
 /// In a directory without the mark, these are somebody else's, and must not be purged.
-const RESERVED: [&str; 8] =
-    [IMAGES, BLOBS, LAYERS, INSTANCES, CATALOG[0], "pool", "pool.img", "pool.zfs"];
+const RESERVED: [&str; 9] =
+    [IMAGES, BLOBS, LAYERS, GUESTS, INSTANCES, CATALOG[0], "pool", "pool.img", "pool.zfs"];
 
 pub struct StateDir {
     path: PathBuf,
@@ -125,9 +127,12 @@ impl StateDir {
     }
 
     pub(crate) fn empty(self) -> Result<()> {
-        let names =
-            [&[IMAGES, BLOBS, LAYERS, INSTANCES][..], &CATALOG, &[RESERVE, "turnpoint.sock", LOCK]]
-                .concat();
+        let names = [
+            &[IMAGES, BLOBS, LAYERS, GUESTS, INSTANCES][..],
+            &CATALOG,
+            &[RESERVE, "turnpoint.sock", LOCK],
+        ]
+        .concat();
         names.into_iter().try_for_each(|name| remove(&self.path.join(name)))
     }
 }

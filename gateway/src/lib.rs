@@ -9,7 +9,7 @@
 //!
 //! No packet crosses to the host's namespace, which gets no link, route or firewall rule: only the
 //! bytes of connections that the gateway has ended and begun again. All that it needs of a sandbox is
-//! a link, so a microVM's tap device can take the place of the veth pair.
+//! a link: a veth pair for a container, or a tap device for a microVM.
 
 mod dns;
 mod names;
@@ -17,6 +17,7 @@ mod netlink;
 mod relay;
 mod resolver;
 mod rules;
+mod tap;
 mod wiring;
 
 use std::{
@@ -27,6 +28,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use netlink::LINK_NAME;
 pub use rules::{BadRule, Rules};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream, UdpSocket},
@@ -34,13 +36,16 @@ use tokio::{
     sync::Semaphore,
     time::timeout,
 };
-pub use wiring::{Wiring, raise_loopback};
+pub use wiring::{Wiring, hand_over_link, raise_loopback};
 
 use crate::{names::Names, resolver::Resolver, rules::Denial};
 
 /// From the range that RFC 7335 sets aside for links that end inside one machine.
 pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 1);
 pub const SANDBOX_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 2);
+/// Every sandbox's link is alike, so that a process finds after a restore what it knew before.
+pub const SANDBOX_HARDWARE: [u8; 6] = [2, 0, 192, 0, 0, 2];
+const GATEWAY_HARDWARE: [u8; 6] = [2, 0, 192, 0, 0, 1];
 
 const DNS_PORT: u16 = 53;
 /// Each way.

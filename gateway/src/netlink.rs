@@ -20,6 +20,8 @@ use netlink_packet_route::{
 };
 use rustix::net::{self, RecvFlags, SendFlags, SocketFlags, SocketType};
 
+use crate::{GATEWAY_HARDWARE, SANDBOX_HARDWARE};
+
 const LOOPBACK: u32 = 1;
 pub const LINK_NAME: &str = "eth0";
 const PREFIX_BITS: u8 = 30;
@@ -45,22 +47,39 @@ impl Netlink {
         Ok(Self(net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, None)?))
     }
 
-    /// Makes a veth pair, with its other end in `there`. Every sandbox's are alike, so that a process
-    /// finds after a restore what it knew before.
+    /// Makes a veth pair, with its other end in `there`.
     pub fn add_link(&self, there: &File) -> io::Result<()> {
-        let end = |last_byte, more| {
-            let (mut link, hardware) = (LinkMessage::default(), vec![2, 0, 192, 0, 0, last_byte]);
+        let end = |hardware: [u8; 6], more| {
+            let mut link = LinkMessage::default();
             link.attributes = vec![
                 LinkAttribute::IfName(LINK_NAME.into()),
-                LinkAttribute::Address(hardware),
+                LinkAttribute::Address(hardware.into()),
                 more,
             ];
             link
         };
-        let peer =
-            InfoData::Veth(InfoVeth::Peer(end(2, LinkAttribute::NetNsFd(there.as_raw_fd()))));
+        let peer = InfoData::Veth(InfoVeth::Peer(end(
+            SANDBOX_HARDWARE,
+            LinkAttribute::NetNsFd(there.as_raw_fd()),
+        )));
         let kind = vec![LinkInfo::Kind(InfoKind::Veth), LinkInfo::Data(peer)];
-        self.change(NewLink(end(1, LinkAttribute::LinkInfo(kind))))
+        self.change(NewLink(end(GATEWAY_HARDWARE, LinkAttribute::LinkInfo(kind))))
+    }
+
+    /// Gives a tap device the hardware address that a veth pair has at the gateway's end.
+    pub fn adopt_link(&self) -> io::Result<()> {
+        self.set_on_link(LinkAttribute::Address(GATEWAY_HARDWARE.into()))
+    }
+
+    pub fn move_link(&self, there: &File) -> io::Result<()> {
+        self.set_on_link(LinkAttribute::NetNsFd(there.as_raw_fd()))
+    }
+
+    fn set_on_link(&self, attribute: LinkAttribute) -> io::Result<()> {
+        let mut link = LinkMessage::default();
+        link.header.index = net::netdevice::name_to_index(&self.0, LINK_NAME)?;
+        link.attributes.push(attribute);
+        self.change(SetLink(link))
     }
 
     pub fn raise_loopback(&self) -> io::Result<()> {

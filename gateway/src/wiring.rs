@@ -17,6 +17,7 @@ use turnpoint_bpf::{self as bpf, Hook};
 use crate::{
     DNS_PORT, GATEWAY_ADDRESS, SANDBOX_ADDRESS,
     netlink::{LINK_NAME, Netlink},
+    tap,
 };
 
 const THIS_NAMESPACE: &str = "/proc/thread-self/ns/net";
@@ -32,9 +33,28 @@ pub fn raise_loopback(namespace: &File) -> io::Result<()> {
     within(namespace, Netlink::open)?.raise_loopback()
 }
 
+/// In a microVM: gives the guest's link to the sandbox's namespace.
+pub fn hand_over_link(sandbox: &File) -> io::Result<()> {
+    Netlink::open()?.move_link(sandbox).and_then(|()| raise_in(sandbox))
+}
+
 impl Wiring {
     /// It starts no thread, so it may be called while a container is being made.
     pub fn to(sandbox: &File) -> io::Result<Self> {
+        let wiring = Self::with_link(|netlink| netlink.add_link(sandbox))?;
+        raise_in(sandbox).map(|()| wiring)
+    }
+
+    /// Its link is a tap device, which `user` may open in [`Self::namespace`].
+    pub fn to_tap(user: u32) -> io::Result<Self> {
+        Self::with_link(|netlink| tap::add(user).and_then(|()| netlink.adopt_link()))
+    }
+
+    pub fn namespace(&self) -> &File {
+        &self.namespace
+    }
+
+    fn with_link(add_link: impl FnOnce(&Netlink) -> io::Result<()>) -> io::Result<Self> {
         let namespace = within(&File::open(THIS_NAMESPACE)?, || {
             // SAFETY: the descriptor table is not unshared.
             unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?;
@@ -42,18 +62,13 @@ impl Wiring {
         })?;
         let (listener, questions) = within(&namespace, || {
             let netlink = Netlink::open()?;
-            netlink.add_link(sandbox)?;
+            add_link(&netlink)?;
             raise(&netlink, GATEWAY_ADDRESS)?;
             netlink.raise_loopback()?;
             netlink.take_every_address()?;
             // Or every address in the world would answer a ping.
             fs::write("/proc/sys/net/ipv4/icmp_echo_ignore_all", "1")?;
             Ok((bound(SocketType::STREAM)?, bound(SocketType::DGRAM)?))
-        })?;
-        within(sandbox, || {
-            let netlink = Netlink::open()?;
-            raise(&netlink, SANDBOX_ADDRESS)?;
-            netlink.route_all_through(GATEWAY_ADDRESS)
         })?;
         net::listen(&listener, libc::SOMAXCONN)?;
         setsockopt(&questions, sockopt::Ipv4PacketInfo, &true)?;
@@ -75,6 +90,14 @@ fn within<T>(namespace: &File, work: impl FnOnce() -> io::Result<T>) -> io::Resu
     let result = work();
     enter(&home).expect("a thread can go back to the namespace that it came from");
     result
+}
+
+fn raise_in(sandbox: &File) -> io::Result<()> {
+    within(sandbox, || {
+        let netlink = Netlink::open()?;
+        raise(&netlink, SANDBOX_ADDRESS)?;
+        netlink.route_all_through(GATEWAY_ADDRESS)
+    })
 }
 
 fn raise(netlink: &Netlink, address: Ipv4Addr) -> io::Result<()> {

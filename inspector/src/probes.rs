@@ -96,6 +96,19 @@ impl Shared {
 impl Inspector {
     /// A hook that the kernel lacks, or that is named in `without`, is done without.
     pub fn load(filesystem: Filesystem, without: &[String]) -> Result<Arc<Self>, Error> {
+        let (inspector, keep_draining) = Self::load_without_a_thread(filesystem, without)?;
+        std::thread::Builder::new()
+            .name("inspector".into())
+            .spawn(keep_draining)
+            .map_err(failed)?;
+        Ok(inspector)
+    }
+
+    /// Also returns the work that makes room for events, which needs a thread of its own.
+    pub fn load_without_a_thread(
+        filesystem: Filesystem,
+        without: &[String],
+    ) -> Result<(Arc<Self>, impl FnOnce() + Send + use<>), Error> {
         let is_known = |name: &str| NEEDS.iter().flat_map(Need::names).any(|hook| hook == name);
         if let Some(name) = without.iter().find(|name| !is_known(name)) {
             return Err(Error::NoSuchHook(name.clone()));
@@ -148,8 +161,7 @@ impl Inspector {
                 let _ = poll(&mut [PollFd::new(&ring, PollFlags::IN)], Some(&second));
             }
         };
-        std::thread::Builder::new().name("inspector".into()).spawn(make_room).map_err(failed)?;
-        Ok(inspector)
+        Ok((inspector, make_room))
     }
 
     pub fn hooks(&self) -> &[&'static str] {

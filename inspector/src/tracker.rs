@@ -163,9 +163,12 @@ impl Tracker {
     }
 
     /// What has happened so far, with no freeze. It is no ground for a verdict: a process that is
-    /// running may be missed, or make it fail.
+    /// running may be missed.
     pub fn peek(&self) -> io::Result<Findings> {
-        self.findings(Depth::Whole, || self.activity())
+        /// A look fails if a process ends under it.
+        const LOOKS: usize = 50;
+        let look = || self.findings(Depth::Whole, || self.activity());
+        (1..LOOKS).find_map(|_| look().ok()).map_or_else(look, Ok)
     }
 
     /// Call just before a freeze. From here on every task counts as a survivor.

@@ -55,7 +55,7 @@ pub struct Image {
     pub id: ImageId,
     /// Of all its files.
     pub digest: Digest,
-    /// It needs a link that its dump left in the snapshot, so it fits no other snapshot.
+    /// It fits no other snapshot: it needs a link that its dump left there, or is a microVM's.
     pub linked: bool,
 }
 

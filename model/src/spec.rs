@@ -9,6 +9,7 @@ use crate::{Policy, Retention};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spec {
+    pub runtime: RuntimeKind,
     pub hostname: String,
     /// The host's user and group id for the sandbox's root; the next 65,535 follow it.
     pub id_base: u32,
@@ -31,6 +32,14 @@ pub struct Spec {
     pub retention: Retention,
     /// It is put to sleep once it has been idle for this long.
     pub sleep_after_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RuntimeKind {
+    #[default]
+    Container,
+    Microvm,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -86,7 +86,7 @@ pub fn weigh(probed: Probed, counter_moved: bool) -> Testimony {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Files {
     Same,
     /// They were written to, but the filesystem's diff is empty.
@@ -154,6 +154,10 @@ pub enum Rule {
     Overruled,
     /// The caller chose it.
     Chosen(Verdict),
+    /// Files changed beside a microVM's survivors, whose memory fits only the disk that it caches.
+    CacheChanged,
+    /// A microVM's guest did not answer in time, or answered with an error.
+    GuestSilent,
 }
 
 pub fn decide(files: Files, processes: Option<Stir>) -> Rule {
@@ -191,6 +195,8 @@ impl Rule {
             Self::HeldFileChanged(_)
             | Self::DumpLeftLink(_)
             | Self::BothChanged(_)
+            | Self::CacheChanged
+            | Self::GuestSilent
             | Self::Overruled => Verdict::Full,
         }
     }
@@ -217,6 +223,8 @@ impl Rule {
             Self::ProcessesChanged(_) => "processes-changed",
             Self::DumpLeftLink(_) => "dump-left-link",
             Self::BothChanged(_) => "both-changed",
+            Self::CacheChanged => "cache-changed",
+            Self::GuestSilent => "guest-silent",
         }
     }
 
@@ -233,6 +241,8 @@ impl Rule {
             Self::OnlyIgnored => "only ignored paths changed".into(),
             Self::Overruled => "an audit found a change that the verdict had missed".into(),
             Self::FilesChanged => "files changed".into(),
+            Self::CacheChanged => "files changed, and the microVM's memory has their cache".into(),
+            Self::GuestSilent => "the microVM's guest did not say what had changed".into(),
             Self::HeldFileChanged(path) => {
                 format!("a surviving process holds {path}, which changed")
             }

@@ -66,6 +66,16 @@ impl Glance {
         Self(sleepers.collect())
     }
 
+    /// Those that [`Self::covers`] excuses.
+    pub fn pids(&self) -> Vec<i32> {
+        self.0.keys().copied().collect()
+    }
+
+    /// One that excuses these, and knows nothing else of them.
+    pub fn of_pids(pids: &[i32]) -> Self {
+        Self(pids.iter().map(|&pid| (pid, String::new())).collect())
+    }
+
     /// Only the sleepers that are as they were, if there is an earlier glance.
     pub fn unchanged_since(mut self, earlier: Option<&Self>) -> Self {
         self.0.retain(|pid, seen| earlier.is_none_or(|earlier| earlier.0.get(pid) == Some(seen)));

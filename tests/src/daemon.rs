@@ -9,7 +9,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::{Ran, Run, Running, scratch, setting, through, wait_until, zfs};
+use crate::{Ran, Run, Running, on_microvms, scratch, setting, through, wait_until, zfs};
 
 static SHARED: Mutex<Option<Arc<Daemon>>> = Mutex::new(None);
 
@@ -57,6 +57,9 @@ impl Daemon {
             if !options.iter().any(|option| option == "--zfs") {
                 options.extend(["--zfs".into(), dataset]);
             }
+        }
+        if on_microvms() && !options.iter().any(|option| option == "--guest-deadline") {
+            options.extend(["--guest-deadline".into(), "20m".into()]);
         }
         let daemon = Self {
             state_dir,

@@ -87,6 +87,11 @@ pub fn zfs() -> Option<String> {
     std::env::var("TURNPOINT_TEST_ZFS").ok()
 }
 
+/// Whether every sandbox is one.
+pub fn on_microvms() -> bool {
+    std::env::var_os("TURNPOINT_TEST_MICROVMS").is_some()
+}
+
 pub fn is_long() -> bool {
     std::env::var_os("TURNPOINT_TEST_LONG").is_some()
 }

@@ -2,8 +2,10 @@ use std::{fs, path::PathBuf};
 
 use crate::{scratch, setting};
 
-const PROGRAMS: [&str; 13] =
-    ["sh", "cat", "cp", "echo", "head", "ln", "ls", "mkdir", "mkfifo", "mv", "rm", "sleep", "true"];
+const PROGRAMS: [&str; 15] = [
+    "sh", "cat", "cp", "date", "echo", "head", "ln", "ls", "mkdir", "mkfifo", "mv", "rm", "sleep",
+    "sync", "true",
+];
 const LIBRARIES: [&str; 5] =
     ["libacl.so.1", "libattr.so.1", "libc.so.6", "libselinux.so.1", "libpcre2-8.so.0"];
 

@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::{Daemon, Ran, Run, test_root, tiny_root, wait_until};
+use crate::{Daemon, Ran, Run, on_microvms, test_root, tiny_root, wait_until};
 
 /// A Python process that sleeps on a FIFO, and runs what `ask` sends it.
 const KEEPER: &str = r#"
@@ -58,7 +58,13 @@ impl Sandbox {
 
     pub fn create(daemon: &Arc<Daemon>, rootfs: &Path, options: &[&str]) -> Self {
         let sandbox = Self::reserve(daemon);
-        sandbox.command("create", options).arg("--rootfs").arg(rootfs).run().ok();
+        let mut create = sandbox.command("create", options);
+        create
+            .args(on_microvms().then_some("--runtime=microvm"))
+            .arg("--rootfs")
+            .arg(rootfs)
+            .run()
+            .ok();
         sandbox
     }
 
@@ -142,6 +148,12 @@ impl Sandbox {
 
     /// Until no process in it is running.
     pub fn wait_until_idle(&self) {
+        const FROM_INSIDE: &str = r#"for stat in /proc/[0-9]*/stat; do
+            while read -r pid _ state _ <$stat && [ $pid != $$ ] && [ $state = R ]; do :; done
+        done"#;
+        if on_microvms() {
+            return drop(self.sh(FROM_INSIDE));
+        }
         let threads = self.cgroup().join("cgroup.threads");
         let is_asleep = |thread: &str| {
             std::fs::read(format!("/proc/{thread}/status"))

@@ -6,7 +6,9 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use turnpoint_tests::{Daemon, Run, Trial, setting, shared, skipped_for_lack_of, test_root, trial};
+use turnpoint_tests::{
+    Daemon, Run, Trial, on_microvms, setting, shared, skipped_for_lack_of, test_root, trial,
+};
 
 fn main() -> ExitCode {
     let Some(folder) = shared("cases") else {
@@ -26,6 +28,7 @@ fn cases_in(file: &Path) -> Vec<Trial> {
         let mut runner = Command::new(file.with_file_name("run"));
         runner.args(["--only", name]).arg(file);
         runner.args(std::env::var_os("TURNPOINT_TEST_CAUTIOUS").map(|_| "--cautious"));
+        runner.args(on_microvms().then_some("--create-arg=--runtime=microvm"));
         runner.arg("--bin").arg(setting("BIN")).arg("--rootfs").arg(test_root());
         trial(name, move || {
             let said = runner.env("TURNPOINT_STATE_DIR", &Daemon::shared().state_dir).run().ok();

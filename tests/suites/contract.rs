@@ -1,10 +1,10 @@
-//! The promises that hold on every filesystem. Only the command line and a shell are used, so that
+//! The promises that hold on every filesystem and runtime. Only the command line and a shell are used, so that
 //! this stays quick enough for the lab.
 
 use std::path::PathBuf;
 
 use turnpoint_tests::{
-    Daemon, Run, Sandbox,
+    Daemon, Run, Sandbox, on_microvms,
     shell_keeper::{KEEPER, ask, state},
     suite, tiny_root, wait_until,
 };
@@ -44,6 +44,8 @@ fn each_turn_gets_the_smallest_verdict_that_is_exact() {
     ] {
         sandbox.sh(script);
         sandbox.wait_until_idle();
+        let is_cached = on_microvms() && ["files-changed", "held-file-changed"].contains(&rule);
+        let rule = if is_cached { "cache-changed" } else { rule };
         assert_eq!(sandbox.turn()["rule"], rule, "{script}");
     }
     assert!(sandbox.cli("diff", &["5"]).ok().contains("/x"));
@@ -112,7 +114,8 @@ fn unsaved_files_outlast_the_daemon_and_a_crash() {
     set(&sandbox, 2);
     daemon.restart();
     assert_eq!(sandbox.verdict(), "full");
-    sandbox.sh("echo 3 >/x");
+    // A microVM's cache dies with it.
+    sandbox.sh(if on_microvms() { "echo 3 >/x; sync" } else { "echo 3 >/x" });
     daemon.restart();
     assert_eq!(sandbox.crash_and_restore()["left_behind"], 3);
     assert_eq!(state(&sandbox), "2 2");

@@ -148,8 +148,7 @@ async fn play(
     let mut players = Vec::new();
     for script in &scripts {
         doing(format!("preparing {}", script.task.name));
-        let host =
-            rig.templates.host(script.task, point.settings.memory_mib, policy.is_stock).await;
+        let host = rig.templates.host(script.task, &point.settings, policy.is_stock).await;
         let host = host.with_context(|| format!("cannot prepare {}", script.task.name))?;
         players.push(Player::new(
             Part {

@@ -3,7 +3,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use turnpoint_engine::Health;
 
-use super::{CriuChoice, ZfsChoice};
+use super::{CriuChoice, MicroVmChoice, ZfsChoice};
 use crate::output;
 
 /// Check the kernel, CRIU and the filesystem, and say how to mend each lack
@@ -11,18 +11,29 @@ use crate::output;
 #[command(after_help = "Examples:
   turnpoint doctor
   turnpoint doctor --zfs tank/agents
+  turnpoint doctor --microvm
   turnpoint doctor --criu /usr/sbin/criu --json")]
 pub struct Doctor {
     #[command(flatten)]
     criu: CriuChoice,
     #[command(flatten)]
     zfs: ZfsChoice,
+    /// Also check what microVMs need
+    #[arg(long)]
+    microvm: bool,
+    #[command(flatten)]
+    microvms: MicroVmChoice,
 }
 
 impl Doctor {
     pub fn run(self, state_dir: &Path, json: bool) -> Result<()> {
-        let findings =
-            turnpoint_engine::examine(state_dir, self.criu.criu.as_deref(), self.zfs.zfs);
+        let microvms = self.microvm.then(|| self.microvms.options(Default::default()));
+        let findings = turnpoint_engine::examine(
+            state_dir,
+            self.criu.criu.as_deref(),
+            self.zfs.zfs,
+            microvms.as_ref(),
+        );
         if json {
             output::json(&findings)?;
         } else {

@@ -7,9 +7,11 @@ mod serve;
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
+use turnpoint_engine::MicroVmOptions;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -31,6 +33,23 @@ pub struct ZfsChoice {
     /// directory remembers it
     #[arg(long, value_name = "DATASET")]
     pub zfs: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct MicroVmChoice {
+    /// The Firecracker to run microVMs with, under any `jailer` beside it [default: the one on PATH]
+    #[arg(long, value_name = "PATH", env = "TURNPOINT_FIRECRACKER")]
+    firecracker: Option<PathBuf>,
+    /// The folder with their kernel, `vmlinux`, and any `initramfs` of its modules [default:
+    /// /usr/local/lib/turnpoint/guest]
+    #[arg(long, value_name = "DIR", env = "TURNPOINT_GUEST_KERNEL")]
+    guest_kernel: Option<PathBuf>,
+}
+
+impl MicroVmChoice {
+    fn options(self, deadline: Duration) -> MicroVmOptions {
+        MicroVmOptions { firecracker: self.firecracker, guest_kernel: self.guest_kernel, deadline }
+    }
 }
 
 impl Verb {

@@ -1,4 +1,4 @@
-use std::{net::SocketAddr, num::NonZeroUsize, path::Path};
+use std::{net::SocketAddr, num::NonZeroUsize, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -8,7 +8,7 @@ use turnpoint_coordinator::Coordinator;
 use turnpoint_engine::{Config, Engine, PoolOptions};
 use turnpoint_scheduler::{Deadlines, Limits};
 
-use super::{CriuChoice, ZfsChoice, require_root};
+use super::{CriuChoice, MicroVmChoice, ZfsChoice, require_root};
 use crate::units;
 
 /// Run the daemon in the foreground; sandboxes keep running when it stops
@@ -22,6 +22,11 @@ pub struct Serve {
     criu: CriuChoice,
     #[command(flatten)]
     zfs: ZfsChoice,
+    #[command(flatten)]
+    microvms: MicroVmChoice,
+    /// How long a microVM's guest may take to say what has changed, before all of it is saved
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = units::duration_ms)]
+    guest_deadline: u64,
     /// How many checkpoints may be taken at once [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     checkpoint_workers: Option<u16>,
@@ -74,6 +79,7 @@ impl Serve {
             PoolOptions::default().initial_bytes.min(self.pool_max.unwrap_or(u64::MAX));
         let config = Config {
             criu: self.criu.criu,
+            microvm: self.microvms.options(Duration::from_millis(self.guest_deadline)),
             pool: PoolOptions {
                 initial_bytes: self.pool_size.unwrap_or(usual_bytes),
                 max_bytes: self.pool_max,

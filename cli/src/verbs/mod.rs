@@ -183,3 +183,20 @@ async fn named_or_all(client: &mut Client, names: Vec<String>) -> Result<Vec<Str
     let made = all.sandboxes.into_iter().filter(|it| it.state() != SandboxState::Creating);
     Ok(made.map(|sandbox| sandbox.name).collect())
 }
+
+/// What a new sandbox runs in.
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Runtime {
+    Container,
+    /// Firecracker, with one core and 1G unless its limits say otherwise
+    Microvm,
+}
+
+impl Runtime {
+    fn in_api(self) -> turnpoint_proto::v1::Runtime {
+        match self {
+            Self::Container => turnpoint_proto::v1::Runtime::Container,
+            Self::Microvm => turnpoint_proto::v1::Runtime::Microvm,
+        }
+    }
+}

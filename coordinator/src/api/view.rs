@@ -71,6 +71,10 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         head: run.board.borrow().head.0,
         limits: Some(limits(sandbox.spec.limits)),
         created_unix_ms: sandbox.created_unix_ms,
+        runtime: match sandbox.spec.runtime {
+            turnpoint_model::RuntimeKind::Container => v1::Runtime::Container.into(),
+            turnpoint_model::RuntimeKind::Microvm => v1::Runtime::Microvm.into(),
+        },
         init_pid: init_pid.unwrap_or(0),
         ignored: sandbox.spec.ignored.clone(),
         image,

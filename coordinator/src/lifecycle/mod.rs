@@ -98,7 +98,7 @@ impl Coordinator {
         ticket: Option<&Ticket>,
     ) -> Result<()> {
         let instance = run.instance;
-        self.engine(move |engine| engine.runtime.kill(instance)).await?;
+        self.engine(move |engine| engine.runtimes.kill(instance)).await?;
         let killed = run.killed.load(Ordering::Relaxed);
         let recorded = self.catalog.mark_crashed(&run.lease.key, instance, killed, ticket).await;
         self.crashed(sandbox, run);
@@ -106,7 +106,7 @@ impl Coordinator {
     }
 
     pub(crate) async fn discard(self: &Arc<Self>, instance: InstanceId) {
-        if let Err(error) = self.engine(move |engine| engine.runtime.discard(instance)).await {
+        if let Err(error) = self.engine(move |engine| engine.runtimes.discard(instance)).await {
             tracing::warn!(%instance, %error, "an unused instance stays until the daemon next starts");
         }
     }

@@ -66,7 +66,7 @@ impl Coordinator {
             let run = sandbox.run();
             let instance = run.instance;
             run.killed.store(true, Ordering::Relaxed);
-            this.engine(move |engine| engine.runtime.kill(instance)).await?;
+            this.engine(move |engine| engine.runtimes.kill(instance)).await?;
             run.settled().await;
 
             let _lending = sandbox.lending.write().await;

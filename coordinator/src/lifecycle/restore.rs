@@ -151,7 +151,7 @@ impl Coordinator {
     async fn retire(self: &Arc<Self>, sandbox: &Sandbox, instance: InstanceId, is_alive: bool) {
         if is_alive {
             // The discard tries again, and reports a failure.
-            let _ = self.engine(move |engine| engine.runtime.kill(instance)).await;
+            let _ = self.engine(move |engine| engine.runtimes.kill(instance)).await;
         }
         let (this, retiring) = (self.clone(), sandbox.retiring.clone().lock_owned().await);
         let hurried = sandbox.hurry_retirement.clone();
@@ -272,7 +272,7 @@ impl Coordinator {
                 }
                 None => {}
             }
-            engine.runtime.salvage(instance, &state)
+            engine.runtimes.salvage(instance, &state)
         });
         Ok(cut.await?.map(|cut| child_of(&parent, head, cut, position, start)))
     }

@@ -60,7 +60,7 @@ impl Coordinator {
 
     /// Removes what was half made, or half removed.
     async fn sweep(self: &Arc<Self>, records: &[SandboxRecord]) -> Result<()> {
-        for instance in self.engine(|engine| engine.runtime.instances()).await? {
+        for instance in self.engine(|engine| engine.runtimes.instances()).await? {
             if records.iter().all(|record| record.instance != instance || record.asleep) {
                 self.discard(instance).await;
             }
@@ -79,7 +79,7 @@ impl Coordinator {
         let board = self.rebuild_board(&record, &lease).await?;
         let plan = plan(&record.key, record.instance, record.spec.clone());
         let instance = match record.running {
-            true => self.engine(move |engine| engine.runtime.adopt(&plan)).await,
+            true => self.engine(move |engine| engine.runtimes.of(&plan).adopt(&plan)).await,
             false => Err(Error::NotRunning),
         };
         let instance = match instance {

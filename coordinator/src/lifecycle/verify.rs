@@ -70,6 +70,6 @@ impl Coordinator {
 
     async fn compare(self: &Arc<Self>, sandbox: &Sandbox, state: SavedState) -> Result<Comparison> {
         let plan = sandbox.plan(random().into());
-        self.engine(move |engine| engine.runtime.verify(&plan, &state)).await
+        self.engine(move |engine| engine.runtimes.of(&plan).verify(&plan, &state)).await
     }
 }

@@ -122,7 +122,8 @@ impl Coordinator {
         let saved = self.catalog.sleep(&sandbox.key).await?.ok_or_else(Error::superseded)?;
         let (parts, commands) =
             (saved.manifest.state.parts(), self.catalog.running_commands(&sandbox.key).await?);
-        let launched = self.engine(move |it| it.runtime.launch_whole(&plan, &saved.manifest.state));
+        let launched =
+            self.engine(move |it| it.runtimes.of(&plan).launch_whole(&plan, &saved.manifest.state));
         let instance = launched.await?;
         self.catalog.wake(&old.lease, id).await?;
         sandbox.wake_into(old.woken(id, instance));

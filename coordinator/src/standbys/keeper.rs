@@ -33,9 +33,13 @@ pub async fn keep(coordinator: Weak<Coordinator>) {
         }
         match chore {
             Some(Chore::Measure(Wish { plan, state, .. })) => {
-                match this.engine(move |engine| engine.runtime.standby_bytes(&state)).await {
-                    Ok(bytes) => this.standbys.pool().measured(plan.instance, bytes),
-                    Err(_) => this.standbys.pool().failed(plan.instance),
+                let instance = plan.instance;
+                match this
+                    .engine(move |engine| engine.runtimes.of(&plan).standby_bytes(&state))
+                    .await
+                {
+                    Ok(bytes) => this.standbys.pool().measured(instance, bytes),
+                    Err(_) => this.standbys.pool().failed(instance),
                 }
             }
             Some(Chore::Make(wish)) if is_idle(&this).await => make(&this, wish).await,
@@ -47,7 +51,7 @@ pub async fn keep(coordinator: Weak<Coordinator>) {
 
 async fn make(this: &Arc<Coordinator>, Wish { plan, state, .. }: Wish) {
     let instance = plan.instance;
-    match this.engine(move |engine| engine.runtime.stand_by(&plan, &state)).await {
+    match this.engine(move |engine| engine.runtimes.of(&plan).stand_by(&plan, &state)).await {
         Ok(()) => this.standbys.pool().made(instance, Instant::now()),
         Err(error) => {
             tracing::warn!(%error, "a standby was not made");

@@ -109,7 +109,10 @@ impl Coordinator {
         if let Some(reason) = standby {
             let (plan, state, is_fresh) =
                 (plan.clone(), state.clone(), matches!(reason, Reason::Fresh(_)));
-            match self.engine(move |engine| engine.runtime.call_up(&plan, &state, is_fresh)).await {
+            match self
+                .engine(move |engine| engine.runtimes.of(&plan).call_up(&plan, &state, is_fresh))
+                .await
+            {
                 Ok(instance) => {
                     self.standbys.pool().used += 1;
                     return Ok(instance);
@@ -117,6 +120,6 @@ impl Coordinator {
                 Err(error) => tracing::warn!(%error, "a standby was of no use"),
             }
         }
-        self.engine(move |engine| engine.runtime.launch(&plan, &state)).await
+        self.engine(move |engine| engine.runtimes.of(&plan).launch(&plan, &state)).await
     }
 }

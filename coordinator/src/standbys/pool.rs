@@ -65,7 +65,8 @@ impl Wish {
     fn is_like(&self, other: &Self) -> bool {
         let built = |Wish { plan: Plan { spec, .. }, reason, .. }: &Wish| {
             let network = spec.network.clone().map(|it| Network { ports: Vec::new(), ..it });
-            let rest = Spec { limits: spec.limits, network, ..Spec::default() };
+            let rest =
+                Spec { runtime: spec.runtime, limits: spec.limits, network, ..Spec::default() };
             match reason {
                 Reason::Fresh(_) => rest,
                 _ => Spec { hostname: spec.hostname.clone(), id_base: spec.id_base, ..rest },

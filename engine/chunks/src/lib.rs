@@ -14,6 +14,7 @@ mod hints;
 mod open;
 mod pack;
 mod packing;
+mod patch;
 mod recipe;
 mod unpacking;
 
@@ -28,8 +29,11 @@ use std::{
 
 use turnpoint_model::{Digest, Image, ImageId, Tenant};
 
-pub use crate::open::{FileId, OpenImage};
 use crate::{hints::Hints, recipe::Recipe};
+pub use crate::{
+    open::{FileId, OpenImage},
+    patch::{Origin, Patch},
+};
 
 /// A page. Only a file's last chunk is shorter.
 pub const CHUNK_BYTES: usize = 4096;
@@ -74,7 +78,22 @@ impl Chunks {
     /// Replaces a dump by its chunks, durably. `like` is an image of the same tenant that is likely
     /// to have most of them. After a failure, remove the image's folder.
     pub fn pack(&self, tenant: &Tenant, image: ImageId, like: Option<Image>) -> io::Result<Packed> {
-        let dump = packing::Dump::read(self.dump_folder(image))?;
+        self.pack_dump(tenant, image, like, packing::Dump::read(self.dump_folder(image), None)?)
+    }
+
+    /// The same for a dump with one more file.
+    pub fn pack_with(&self, tenant: &Tenant, image: ImageId, patch: Patch) -> io::Result<Packed> {
+        let dump = packing::Dump::read(self.dump_folder(image), Some(patch))?;
+        self.pack_dump(tenant, image, None, dump)
+    }
+
+    fn pack_dump(
+        &self,
+        tenant: &Tenant,
+        image: ImageId,
+        like: Option<Image>,
+        dump: packing::Dump,
+    ) -> io::Result<Packed> {
         let mut offers = self.with_hints(tenant, |hints| hints.packs_with(dump.distinct()));
         if let Some(like) = like
             && let Ok(recipe) = Recipe::read(&self.folder(like.id), like.digest)

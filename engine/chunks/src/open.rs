@@ -5,7 +5,7 @@ use std::{ops::Range, path::Path};
 use turnpoint_model::Digest;
 
 use crate::{
-    Error,
+    Error, Hash,
     pack::{Pack, Reader},
     recipe::{Recipe, Run},
 };
@@ -48,6 +48,26 @@ impl OpenImage {
     pub fn find(&self, name: &str) -> Option<(FileId, usize)> {
         let at = self.files.iter().position(|file| file.name == name)?;
         Some((FileId(at), self.files[at].runs.last().map_or(0, |(start, run)| start + run.count)))
+    }
+
+    pub(crate) fn pack_names(&self) -> impl Iterator<Item = Digest> {
+        self.packs.iter().map(|pack| pack.name)
+    }
+
+    /// Of a file's chunks, up to the first that no pack has.
+    pub(crate) fn hashes(&self, name: &str) -> Vec<Hash> {
+        let runs = self.files.iter().filter(|file| file.name == name).flat_map(|file| &file.runs);
+        let of_run = |(_, run): &(usize, Run)| {
+            self.packs.get(run.pack)?.hashes.get(run.first..run.first + run.count)
+        };
+        runs.map_while(of_run).flatten().copied().collect()
+    }
+
+    /// All of a file.
+    pub fn whole(&mut self, name: &str) -> Result<Vec<u8>, Error> {
+        let found = self.find(name).ok_or_else(|| Error::Damaged(format!("it has no {name}")));
+        let ((file, chunks), mut content) = (found?, Vec::new());
+        self.read(file, 0..chunks, &mut content).map(|()| content)
     }
 
     /// Appends chunks of a file to `content`, each checked against its hash.

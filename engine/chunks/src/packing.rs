@@ -11,7 +11,7 @@ use std::{
 use turnpoint_model::Digest;
 
 use crate::{
-    CHUNK_BYTES, Hash, Packed, choice, hints,
+    CHUNK_BYTES, Hash, Packed, Patch, choice, hints,
     pack::{Pack, Writer},
     recipe::{self, Recipe},
 };
@@ -20,16 +20,21 @@ use crate::{
 /// can be shared without the rest.
 const OWN_PACK_CHUNKS: usize = 64;
 
-pub struct Dump {
+pub struct Dump<'a> {
     folder: PathBuf,
+    patch: Option<Patch<'a>>,
     /// With the hashes of their chunks.
     files: Vec<(recipe::File, Vec<Hash>)>,
     distinct: HashSet<Hash>,
 }
 
-impl Dump {
-    pub fn read(folder: PathBuf) -> io::Result<Self> {
+impl<'a> Dump<'a> {
+    pub fn read(folder: PathBuf, mut patch: Option<Patch<'a>>) -> io::Result<Self> {
         let mut files = Vec::new();
+        if let Some(patch) = &mut patch {
+            let file = recipe::File { name: patch.name.into(), mode: 0o644, runs: Vec::new() };
+            files.push((file, patch.hashes()?));
+        }
         for entry in fs::read_dir(&folder)? {
             let entry = entry?;
             let name =
@@ -39,7 +44,7 @@ impl Dump {
         }
         files.sort_by(|a, b| a.0.name.cmp(&b.0.name));
         let distinct = files.iter().flat_map(|(_, hashes)| hashes).copied().collect();
-        Ok(Self { folder, files, distinct })
+        Ok(Self { folder, patch, files, distinct })
     }
 
     pub fn distinct(&self) -> impl Iterator<Item = &Hash> {
@@ -49,26 +54,39 @@ impl Dump {
     /// `offers` are packs, each with an image's folder that may have it. Also returns where those
     /// chunks are that hints are kept for.
     pub fn pack(
-        self,
+        mut self,
         image: &Path,
         offers: impl Iterator<Item = (Digest, PathBuf)>,
     ) -> io::Result<(Packed, Vec<(Hash, Digest)>)> {
         let mut shelf = Shelf::new(image);
-        shelf.borrow(&self.distinct, offers)?;
+        let inherited = self.patch.as_ref().map(Patch::offers).unwrap_or_default();
+        shelf.borrow(&self.distinct, offers.chain(inherited))?;
+        let mut add = |shelf: &mut Shelf, file: recipe::File, hashes: &[Hash]| {
+            if let Some(patch) = self.patch.as_mut().filter(|patch| patch.name == file.name) {
+                return shelf.add(file, hashes, |chunk, content| patch.read(chunk, content));
+            }
+            let source = File::open(self.folder.join(&file.name))?;
+            let size = source.metadata()?.len() as usize;
+            shelf.add(file, hashes, |chunk, content| {
+                content.resize(size.saturating_sub(chunk * CHUNK_BYTES).min(CHUNK_BYTES), 0);
+                source.read_exact_at(content, (chunk * CHUNK_BYTES) as u64)
+            })
+        };
         let (mut files, mut large) = (Vec::new(), Vec::new());
         for (file, hashes) in self.files {
             let new = hashes.iter().filter(|&hash| !shelf.places.contains_key(hash)).count();
             match new < OWN_PACK_CHUNKS {
-                true => files.push(shelf.add(&self.folder, file, &hashes)?),
+                true => files.push(add(&mut shelf, file, &hashes)?),
                 false => large.push((file, hashes)),
             }
         }
         for (file, hashes) in large {
             shelf.close_pack()?;
-            files.push(shelf.add(&self.folder, file, &hashes)?);
+            files.push(add(&mut shelf, file, &hashes)?);
         }
         shelf.close_pack()?;
-        let dump_bytes = crate::confirm(&self.folder)?;
+        let patched = self.patch.map_or(0, |patch| patch.chunks.len() * CHUNK_BYTES);
+        let dump_bytes = crate::confirm(&self.folder)? + patched as u64;
         // Before any sync, so that it need never reach the disk.
         fs::remove_dir_all(&self.folder)?;
 
@@ -130,23 +148,18 @@ impl<'a> Shelf<'a> {
         Ok(())
     }
 
+    /// `read` gives the content of a chunk that is on no pack yet.
     fn add(
         &mut self,
-        dump: &Path,
         mut file: recipe::File,
         hashes: &[Hash],
+        mut read: impl FnMut(usize, &mut Vec<u8>) -> io::Result<()>,
     ) -> io::Result<recipe::File> {
-        let source = File::open(dump.join(&file.name))?;
-        let (size, mut page) = (source.metadata()?.len(), [0; CHUNK_BYTES]);
-        for (hash, offset) in hashes.iter().zip((0..).step_by(CHUNK_BYTES)) {
+        let mut content = Vec::new();
+        for (place, hash) in hashes.iter().enumerate() {
             let (pack, chunk) = match self.places.get(hash) {
-                Some(&place) => place,
-                None => {
-                    let content =
-                        &mut page[..size.saturating_sub(offset).min(CHUNK_BYTES as u64) as usize];
-                    source.read_exact_at(content, offset)?;
-                    self.store(hash, content)?
-                }
+                Some(&known) => known,
+                None => read(place, &mut content).and_then(|()| self.store(hash, &content))?,
             };
             file.append(pack, chunk);
         }

@@ -25,7 +25,7 @@ use turnpoint_model::{
 };
 
 pub use crate::{
-    btrfs::{Btrfs, PoolOptions, is_btrfs},
+    btrfs::{Btrfs, PoolOptions, disk, is_btrfs},
     import::{Furnisher, Stack, decompressed},
     zfs::{Zfs, check as check_zfs},
 };
@@ -101,6 +101,14 @@ pub trait Filesystem: Send + Sync {
         to: SnapshotId,
         progress: &Progress,
         fill: &dyn Fn(&Stack) -> Result<()>,
+    ) -> Result<()>;
+
+    /// The same for whatever `fill` puts in an empty directory, unless `digest` is cached.
+    fn derive(
+        &self,
+        digest: Digest,
+        to: SnapshotId,
+        fill: &dyn Fn(&Path) -> Result<()>,
     ) -> Result<()>;
 
     /// Lets `work` add to a tree that no instance is running in.

@@ -7,29 +7,24 @@ use std::{
 
 use turnpoint_model::{Changes, Comparison, Cost, Rule, SavedState, Scrutiny, Verdict, Wish};
 use turnpoint_oracle::Glance;
-use turnpoint_wire::shim::{Ledger, Request, Step};
+use turnpoint_wire::shim::{Ledger, Step};
 
 use super::{
-    Container, Since, Tracking, activity,
-    audit::{Sight, timed},
+    Container, Tracking,
     cutter::Cutter,
-    draft::{Draft, NewParts, Processes},
-    ledger,
+    draft::{Draft, Processes},
 };
 use crate::{
-    Context, Error, Instance, Result, Shim, Stillness, Unstored, shim::Dialogue,
-    store::MemoryFolder,
+    Context, Error, Instance, Result, Shim, Stillness, Unstored, activity,
+    auditor::{self, Sight, timed},
+    ledger,
+    shim::Dialogue,
+    store::{MemoryFolder, NewParts},
+    weighing::Since,
 };
 
 /// As CRIU and the shim word it.
 const NO_SPACE: &str = "No space left on device";
-
-/// The sandbox stays frozen until the dialogue is told to thaw, or is dropped.
-pub fn freeze(shim: &Shim) -> Result<Dialogue> {
-    let mut frozen = shim.dial()?;
-    frozen.ask(&Request::Freeze)?;
-    Ok(frozen)
-}
 
 impl Instance for Container {
     fn init_pid(&self) -> u32 {
@@ -79,11 +74,11 @@ impl Instance for Container {
         let mut tracking = self.tracking.lock().unwrap_or_else(PoisonError::into_inner);
         tracking.sampling.undisturbed = None;
         let (start, sleepers) = (Instant::now(), self.glance());
-        let mut frozen = freeze(&self.shim)?;
+        let mut frozen = self.shim.freeze()?;
         let now = self.fingerprint(&mut frozen)?.map_err(Error::Shim)?;
         frozen.ask(&Step::Thaw)?;
-        let compared = self.compare(cut, &now, &sleepers, start)?;
-        compared.ok_or_else(|| Error::Shim("its fingerprint is from another version".into()))
+        let compared = self.auditor().compare(cut, &now, &sleepers, start)?;
+        auditor::required(compared)
     }
 
     fn cut(&self, parent: &SavedState, wish: Wish) -> Result<Unstored> {
@@ -153,7 +148,7 @@ impl Container {
         tracker.prepare().context("track the sandbox")?;
 
         let start = Instant::now();
-        let mut frozen = freeze(&self.shim)?;
+        let mut frozen = self.shim.freeze()?;
         let mut findings = tracker.inspect().context("inspect the sandbox")?;
         let fingerprint = wants_sight
             .then(|| timed(&mut cost.oracle_frozen_ms, || self.fingerprint(&mut frozen)));

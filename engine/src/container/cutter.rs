@@ -1,23 +1,21 @@
 //! The work inside the freeze.
 
 use turnpoint_inspector::Findings;
-use turnpoint_model::{
-    Files, ImageId, Probed, Rule, SnapshotId, Stir, Testimony, Verdict, decide, excerpt, weigh,
-};
+use turnpoint_model::{Files, ImageId, Probed, Rule, SnapshotId, Stir, Verdict, decide};
 use turnpoint_oracle::Fingerprint;
 use turnpoint_wire::shim::{Pages, Reply, Step};
 
 use super::{
-    Container, Since,
+    Container,
     draft::{Draft, Processes},
     launch::share_init,
-    ledger,
     notes::Notes,
 };
-use crate::{Error, Result, shim::Dialogue};
-
-/// Stands for a held file whose path is not known.
-const SOME_FILE: &str = "a file";
+use crate::{
+    Error, Result, ledger,
+    shim::Dialogue,
+    weighing::{self, Since, Weighing},
+};
 
 pub struct Cutter<'a> {
     pub container: &'a Container,
@@ -29,7 +27,7 @@ pub struct Cutter<'a> {
     pub marked_since: &'a mut Option<ImageId>,
 }
 
-impl Cutter<'_> {
+impl<'a> Cutter<'a> {
     /// For a verdict that is to be judged, `audit` is the last cut's fingerprint, and whether the
     /// sandbox had seemed still before the freeze.
     pub fn take(
@@ -63,7 +61,7 @@ impl Cutter<'_> {
             self.draft.snapshot = self.snapshot()?;
             let keeps_image =
                 verdict == Verdict::Filesystem && needs_image && self.since.unsaved.is_none();
-            if keeps_image && self.changed_held_file(self.draft.snapshot)?.is_some() {
+            if keeps_image && self.weighing().changed_held_file(self.draft.snapshot)?.is_some() {
                 self.since.unsaved = Some(Stir::Reached);
             }
         } else {
@@ -98,78 +96,32 @@ impl Cutter<'_> {
 
     fn stir(&self, needs_image: bool) -> Option<Stir> {
         let Draft { parent, ledger, .. } = &self.draft;
-        let seen = self
-            .findings
-            .stir
-            .or(self.since.unsaved)
-            .or(ledger::streams_moved(ledger, parent).then_some(Stir::Streams));
-        match (parent.image.is_some(), needs_image) {
-            (false, false) => None,
-            (false, true) => seen.or(Some(Stir::Started)),
-            (true, false) => seen.or(Some(Stir::Ended)),
-            (true, true) => seen,
+        let streams_moved = ledger::streams_moved(ledger, parent);
+        weighing::stir(self.findings, &self.since, streams_moved, needs_image)
+    }
+
+    fn weighing(&self) -> Weighing<'a> {
+        let Container { store, plan, ignored, .. } = self.container;
+        Weighing {
+            files: &*store.files,
+            tree: plan.instance,
+            ignored,
+            findings: self.findings,
+            parent: self.draft.parent.snapshot,
+            parent_is_linked: self.draft.parent.image.is_some_and(|image| image.linked),
+            is_last: self.is_last,
         }
     }
 
     fn take_files(&mut self, needs_image: bool, stir: Option<Stir>) -> Result<Files> {
-        let (files, probed) = (&self.container.store.files, self.findings.files);
-        self.draft.has_older_changes = self.since.is_behind;
-        // A new image may depend on an ignored file that no snapshot has yet.
-        let moved = probed != Probed::Silent
-            || self.since.is_behind && (self.is_last || needs_image && stir.is_some())
-            || files.moved_since(self.container.plan.instance, self.since.mark)?;
-        let testimony = weigh(probed, moved);
-        if testimony == Testimony::Unchanged {
-            return Ok(Files::Same);
+        let (weighing, draft) = (self.weighing(), &mut self.draft);
+        draft.has_older_changes = self.since.is_behind;
+        let take = || draft.parts.snapshot(weighing.tree);
+        let (files, snapshot) = weighing.files(&mut self.since, needs_image, stir, take)?;
+        if let (Files::Changed { .. }, Some(snapshot)) = (&files, snapshot) {
+            draft.snapshot = snapshot;
         }
-        let snapshot = self.snapshot()?;
-        if testimony == Testimony::Unsure
-            && !files.differs(self.draft.parent.snapshot, snapshot)?
-            && !self.altered_held(snapshot)?
-        {
-            return Ok(Files::SameAgain);
-        }
-        let is_ignored = self.differs_only_where_ignored(snapshot)?;
-        // What is held matters only if an image may be paired with other files than its own.
-        let matters = needs_image && (is_ignored || stir.is_none());
-        let held = if matters { self.changed_held_file(snapshot)? } else { None };
-        if is_ignored && held.is_none() {
-            self.since.is_behind = true;
-            return Ok(Files::Ignored);
-        }
-        self.draft.snapshot = snapshot;
-        Ok(Files::Changed { held })
-    }
-
-    fn differs_only_where_ignored(&self, snapshot: SnapshotId) -> Result<bool> {
-        let Container { ignored, store, .. } = self.container;
-        if ignored.is_empty() || self.is_last {
-            return Ok(false);
-        }
-        let diff = store.files.diff(self.draft.parent.snapshot, snapshot)?;
-        Ok(diff.paths_omitted == 0 && diff.paths.iter().all(|change| ignored.covers(&change.path)))
-    }
-
-    /// Either witness is enough.
-    fn changed_held_file(&self, snapshot: SnapshotId) -> Result<Option<String>> {
-        let parent = &self.draft.parent;
-        let Some(held) = self.findings.held() else { return Ok(Some(SOME_FILE.into())) };
-        let path = self.container.store.files.disturbed(parent.snapshot, snapshot, &held)?;
-        if let Some(path) = path {
-            return Ok(Some(excerpt(&path, 200)));
-        }
-        let unnamed =
-            parent.image.is_some_and(|image| image.linked) || self.altered_held(snapshot)?;
-        Ok(unnamed.then(|| SOME_FILE.into()))
-    }
-
-    /// A held file may have lost its name and got it back, which its holder can tell. Where the probes
-    /// cannot say, its change time does.
-    fn altered_held(&self, snapshot: SnapshotId) -> Result<bool> {
-        let (files, findings) = (&self.container.store.files, self.findings);
-        let touched = |held: Vec<_>| files.touched(self.draft.parent.snapshot, snapshot, &held);
-        let is_blind = findings.files == Probed::Unknown && findings.has_survivors();
-        Ok(findings.altered_held() || is_blind && findings.held().map_or(Ok(true), touched)?)
+        Ok(files)
     }
 
     /// A miss is put right while the sandbox is still frozen.

@@ -1,64 +1,19 @@
 //! A cut between its thaw and its commit.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use turnpoint_filesystem::Mark;
 use turnpoint_inspector::Findings;
 use turnpoint_model::{
-    Audit, Changes, Cost, Image, ImageId, InstanceId, Parts, Rule, SandboxId, SavedState,
-    SnapshotId, Tenant,
+    Audit, Changes, Cost, Image, ImageId, Rule, SandboxId, SavedState, SnapshotId, Tenant,
 };
 use turnpoint_wire::shim::Ledger;
 
-use super::{
-    audit::{Sight, timed},
+use crate::{
+    Cut, Result,
+    auditor::{Sight, timed},
     ledger,
+    store::NewParts,
 };
-use crate::{Cut, Result, Store, random, store::MemoryFolder};
-
-/// Snapshots and images that a cut has made. Those that it does not keep go when this is dropped.
-pub struct NewParts {
-    store: Arc<Store>,
-    parts: Parts,
-    /// It has the dump, until that is packed.
-    memory: Option<MemoryFolder>,
-}
-
-impl NewParts {
-    pub fn new(store: &Arc<Store>) -> Self {
-        Self { store: store.clone(), parts: Parts::default(), memory: None }
-    }
-
-    pub fn snapshot(&mut self, instance: InstanceId) -> Result<(SnapshotId, Mark)> {
-        let id = SnapshotId::from(random());
-        self.parts.snapshots.insert(id);
-        Ok((id, self.store.files.snapshot(instance, id)?))
-    }
-
-    /// An empty folder for a dump of about this size, if that is known.
-    pub fn image(&mut self, bytes: Option<u64>) -> Result<(ImageId, PathBuf)> {
-        let id = ImageId::from(random());
-        self.parts.images.insert(id);
-        self.memory = bytes.and_then(MemoryFolder::if_room_for);
-        Ok((id, self.store.images.begin(id, self.memory.as_ref())?))
-    }
-
-    pub fn keep(&mut self, state: &SavedState) {
-        let kept = state.parts();
-        self.parts.snapshots =
-            BTreeSet::from_iter(self.parts.snapshots.difference(&kept.snapshots).copied());
-        self.parts.images =
-            BTreeSet::from_iter(self.parts.images.difference(&kept.images).copied());
-    }
-}
-
-impl Drop for NewParts {
-    fn drop(&mut self) {
-        if let Err(error) = self.store.remove(&self.parts) {
-            tracing::warn!(%error, "unused parts stay until the daemon next starts");
-        }
-    }
-}
 
 pub enum Processes {
     AsInParent,

@@ -1,31 +1,24 @@
 //! Starts a shim on a clone of a checkpoint, and begins to track its container.
 
 use std::{
-    fs::{self, File},
-    net::Shutdown,
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    fs,
     panic::resume_unwind,
     path::{Path, PathBuf},
-    process::Stdio,
     sync::{Mutex, PoisonError},
     thread::{self, ScopedJoinHandle},
     time::Instant,
 };
 
 use turnpoint_inspector::{Target, Tracker};
-use turnpoint_model::{Comparison, Ignored, Image, SavedState};
-use turnpoint_shim::Cgroup;
-use turnpoint_wire::shim::{
-    INIT_NAME, Launch, Ledger, Network, Paged, Prelude, Reply, Request, Share, Step,
-};
+use turnpoint_model::{Comparison, Image, SavedState};
+use turnpoint_wire::shim::{INIT_NAME, Launch, Ledger, Paged, Prelude, Request, Share, Step};
 
-use super::{
-    Container, Containers, Since, Tracking, audit::Sampling, cut::freeze, ledger, notes::Notes,
+use super::{Container, Containers, Tracking, audit::Sampling, notes::Notes};
+use crate::{
+    Context, Error, Plan, Result, Runtime, Shim, auditor, ledger,
+    shim::{Dialogue, SHIM_VERB},
+    weighing::Since,
 };
-use crate::{Context, Error, Plan, Result, Runtime, Shim, shim::Dialogue};
-
-/// The running program, given this one argument, must run `turnpoint_shim::main`.
-pub const SHIM_VERB: &str = "shim";
 
 /// What an instance is spawned for.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +49,7 @@ impl Containers {
         let is_audited = sampling.is_drawn || from.fingerprints.is_some();
         // A fresh init runs nothing, so only a restored container has to be frozen to be tracked.
         let must_freeze = notes.is_some() || is_audited;
-        let mut frozen = must_freeze.then(|| freeze(&container.shim)).transpose()?;
+        let mut frozen = must_freeze.then(|| container.shim.freeze()).transpose()?;
         let mut tracking = container.tracking.lock().unwrap_or_else(PoisonError::into_inner);
         let mut findings = tracking.tracker.inspect().context("inspect the sandbox")?;
         let start = Instant::now();
@@ -75,7 +68,7 @@ impl Containers {
         }
         // A lost fingerprint is no reason to refuse a restore.
         let compared = fingerprint.as_ref().and_then(|restored| {
-            container.audit_restore(from, restored, start).unwrap_or_else(|error| {
+            container.auditor().audit_restore(from, restored, start).unwrap_or_else(|error| {
                 tracing::warn!(sandbox = %plan.sandbox, %error, "a restore was not audited");
                 None
             })
@@ -93,11 +86,12 @@ impl Containers {
     pub(super) fn rehearse(&self, plan: &Plan, from: &SavedState) -> Result<Comparison> {
         self.spawn(plan, from, self.usual_pace())?;
         let container = self.attach(plan)?;
-        let mut frozen = freeze(&container.shim)?;
+        let mut frozen = container.shim.freeze()?;
         let (start, restored) = (Instant::now(), container.fingerprint(&mut frozen));
-        self.kill(plan.instance)?;
-        let compared = container.audit_restore(from, &restored?.map_err(Error::Shim)?, start)?;
-        compared.ok_or_else(|| Error::Shim("its fingerprint is from another version".into()))
+        self.cgroup.child(plan.instance).remove()?;
+        let compared =
+            container.auditor().audit_restore(from, &restored?.map_err(Error::Shim)?, start)?;
+        auditor::required(compared)
     }
 
     /// With an image, the container is left frozen.
@@ -116,7 +110,8 @@ impl Containers {
         // The shim loads, the clone waits for the disk, and the image is unpacked, all at once.
         let ordered = thread::scope(|scope| {
             let cloning = scope.spawn(|| files.clone_tree(from.snapshot, plan.instance));
-            let shim = shim.insert(spawn_shim(&directory, &prelude)?);
+            let shim =
+                shim.insert(Dialogue::spawn(SHIM_VERB, &directory, &prelude.cgroup, &prelude)?);
             let (mut paging, mut stored, mut path) = (None, None, None);
             if let Some(image) = from.image {
                 let lazily = pace == Pace::Lazy && self.has_room_for_copies(plan, image);
@@ -145,7 +140,7 @@ impl Containers {
         });
         // Even after a failure here, `unpacked` must outlast the shim's use of its path, which could
         // otherwise come to lead to another image.
-        let answered = shim.map_or(Ok(()), launched);
+        let answered = shim.map_or(Ok(()), Dialogue::launched);
         let spawned = ordered.map(|()| answered)?;
         if let (Err(error), true) = (&spawned, is_lazy) {
             tracing::warn!(sandbox = %plan.sandbox, %error, "a lazy restore is tried again, eagerly");
@@ -170,12 +165,7 @@ impl Containers {
             pages_follow: false,
             is_standby: false,
             ledger,
-            network: plan.spec.network.clone().map(|it| Network {
-                outbound: it.outbound,
-                allow: it.allow,
-                deny: it.deny,
-                resolvers: self.resolvers.clone(),
-            }),
+            network: plan.network(&self.resolvers),
             shares: shares
                 .map(|it| Share { host: it.host, path: it.path, read_only: it.read_only })
                 .collect(),
@@ -194,10 +184,7 @@ impl Containers {
     pub(super) fn attach(&self, plan: &Plan) -> Result<Container> {
         let directory = self.store.state.instance(plan.instance);
         let shim = Shim::in_directory(&directory)?;
-        let init_pid = match shim.dial()?.ask(&Request::Watch)? {
-            Reply::Running { init_pid } => init_pid,
-            other => return Err(Error::unexpected(&other)),
-        };
+        let init_pid = shim.pid()?;
         let cgroup = self.cgroup.child(plan.instance);
         let (cgroup, restartable) = (cgroup.saved(), cgroup.restartable().path().into());
         let volume = self.store.files.tree(plan.instance)?.volume;
@@ -211,7 +198,7 @@ impl Containers {
             shim,
             init_pid,
             cgroup,
-            ignored: ignored_by(plan)?,
+            ignored: plan.ignored()?,
             comparison: None,
             pristine: Notes::read(&directory).pristine,
             soft_dirty: self.soft_dirty,
@@ -227,10 +214,6 @@ impl Containers {
     }
 }
 
-pub fn ignored_by(plan: &Plan) -> Result<Ignored> {
-    Ignored::new(&plan.spec.ignored).map_err(|error| Error::Corrupt(error.to_string()))
-}
-
 pub fn share_init(from: &Path, to: &Path) -> Result<()> {
     let (from, to) = (from.join(INIT_NAME), to.join(INIT_NAME));
     fs::hard_link(&from, &to)
@@ -238,39 +221,6 @@ pub fn share_init(from: &Path, to: &Path) -> Result<()> {
         .context("copy the sandbox's init")
 }
 
-fn spawn_shim(directory: &Path, prelude: &Prelude) -> Result<Dialogue> {
-    // Were the shim to make it, that might be after a failed launch had been cleaned up.
-    fs::create_dir_all(Cgroup::named(&prelude.cgroup)?.restartable().path())
-        .context("make a cgroup")?;
-    let (ours, theirs) = UnixStream::pair().context("start a shim")?;
-    let log = File::create(directory.join("shim.log")).context("start a shim")?;
-    // Tokio reaps a child whose handle was dropped.
-    tokio::process::Command::new("/proc/self/exe")
-        .arg0("turnpoint")
-        .arg(SHIM_VERB)
-        .env_clear()
-        .current_dir("/")
-        .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::null())
-        .stderr(log)
-        .spawn()
-        .context("start a shim")?;
-    let mut shim = Dialogue(ours);
-    shim.say(prelude)?;
-    Ok(shim)
-}
-
 fn join<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| resume_unwind(panic))
-}
-
-/// A shim that still lacks some of its orders gives up.
-fn launched(mut shim: Dialogue) -> Result<()> {
-    let _ = shim.0.shutdown(Shutdown::Write);
-    match shim.hear() {
-        Err(Error::Gone) => {
-            Err(Error::Shim("the sandbox ended as it started; is its memory limit too low?".into()))
-        }
-        other => other.map(drop),
-    }
 }

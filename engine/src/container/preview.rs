@@ -2,11 +2,8 @@
 
 use turnpoint_model::{Changes, Rule, SavedState};
 
-use super::{Container, Since, Tracking, cutter::Cutter};
-use crate::{Context, Result};
-
-/// A look fails if a process ends under it.
-const LOOKS: usize = 50;
+use super::{Container, Tracking, cutter::Cutter};
+use crate::{Context, Result, weighing::Since};
 
 impl Container {
     pub(super) fn look_ahead(&self, parent: &SavedState) -> Result<(Rule, Changes)> {
@@ -14,9 +11,7 @@ impl Container {
         let mut tracking = self.tracking_since(parent);
         let Tracking { tracker, since, line, .. } = &mut *tracking;
         let since = since.map_or_else(|| Since::saved(parent, &**files), Ok)?;
-        let peek =
-            || (1..LOOKS).find_map(|_| tracker.peek().ok()).map_or_else(|| tracker.peek(), Ok);
-        let (ledger, findings) = line.read(&self.shim, parent, peek)?;
+        let (ledger, findings) = line.read(&self.shim, parent, || tracker.peek())?;
         let findings = findings.context("inspect the sandbox")?;
 
         let draft = self.unchanged(parent, ledger);

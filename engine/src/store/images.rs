@@ -9,7 +9,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use turnpoint_chunks::{Chunks, OpenImage, Packed};
+use turnpoint_chunks::{Chunks, OpenImage, Packed, Patch};
 use turnpoint_model::{Image, ImageId, Tenant};
 use turnpoint_wire::shim::{EAGER_NAME, Stored};
 
@@ -75,6 +75,14 @@ impl Images {
         self.chunks.pack(tenant, image, parent).context("store the process image")
     }
 
+    pub fn pack_with(&self, tenant: &Tenant, image: ImageId, patch: Patch) -> Result<Packed> {
+        self.chunks.pack_with(tenant, image, patch).context("store the microVM's memory")
+    }
+
+    pub fn folder(&self, image: ImageId) -> PathBuf {
+        self.chunks.folder(image)
+    }
+
     /// A small image goes into memory. A large one goes into the instance's folder, if there is room:
     /// a full disk must not block the way back.
     pub fn unpack(&self, image: Image, instance: &Path, lazily: bool) -> Result<Unpacked> {
@@ -133,7 +141,8 @@ impl Images {
         remove(&self.chunks.folder(image))
     }
 
-    fn blame<T>(
+    /// Words the failure of a read, and remembers damage.
+    pub fn blame<T>(
         &self,
         id: ImageId,
         read: std::result::Result<T, turnpoint_chunks::Error>,

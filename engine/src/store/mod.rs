@@ -4,11 +4,13 @@ mod blobs;
 mod check;
 mod images;
 mod memory;
+mod new_parts;
 
 pub use blobs::Blobs;
 pub use check::Checked;
 pub(crate) use images::Images;
 pub(crate) use memory::MemoryFolder;
+pub(crate) use new_parts::NewParts;
 use turnpoint_filesystem::Filesystem;
 use turnpoint_model::{Parts, SandboxId};
 

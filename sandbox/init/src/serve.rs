@@ -122,6 +122,11 @@ impl Init {
             ToInit::Signal { command, signal } => self.with(command, |job| job.signal(signal)),
             ToInit::Resize { command, size } => self.with(command, |job| job.resize(size)),
             ToInit::Pause { command, paused } => self.with(command, |job| job.paused = paused),
+            ToInit::Ask { command } => {
+                news.extend(
+                    (!self.jobs.contains_key(&command)).then_some(FromInit::Closed { command }),
+                );
+            }
             ToInit::Park => {
                 self.reap(news);
                 self.jobs.values_mut().for_each(|job| job.drain(news));

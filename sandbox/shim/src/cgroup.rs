@@ -59,6 +59,11 @@ impl Limits {
         Self { cpus: launch.cpus, memory_bytes: launch.memory_bytes, pids: launch.pids }
     }
 
+    /// Its guest's memory is bounded already, and so are that guest's processes.
+    pub fn of_firecracker(cpus: Option<f64>) -> Self {
+        Self { cpus, memory_bytes: None, pids: 256 }
+    }
+
     /// For the length of a restore, when CRIU's own memory counts too, and its helpers: one may
     /// stand in for the dead leader of each process's group, and one for that of its session.
     pub fn with_room_for_criu(self) -> Self {
@@ -126,6 +131,10 @@ impl Cgroup {
         self.unified.join(SAVED)
     }
 
+    pub(crate) fn saved_name(&self) -> String {
+        self.child(SAVED).name
+    }
+
     /// The child that has the restartable jobs.
     pub fn restartable(&self) -> Self {
         self.child(RESTARTABLE)
@@ -166,8 +175,12 @@ impl Cgroup {
 
     /// Makes its leaves and attaches the device filter.
     pub(crate) fn prepare(&self) -> Result<()> {
-        self.leaves().iter().try_for_each(fs::create_dir_all).context("make a cgroup")?;
+        self.make_leaves()?;
         cgroup_filters::filter_devices(&self.unified).context("attach the device filter")
+    }
+
+    pub(crate) fn make_leaves(&self) -> Result<()> {
+        self.leaves().iter().try_for_each(fs::create_dir_all).context("make a cgroup")
     }
 
     pub(crate) fn controls(&self) -> Result<Controls> {
@@ -189,13 +202,13 @@ impl Cgroup {
         create_cgroup_manager(config).context("find the cgroup controllers")
     }
 
-    pub(crate) fn freeze(&self) -> Result<()> {
+    pub fn freeze(&self) -> Result<()> {
         let wait = |()| self.leaves().iter().try_for_each(|leaf| wait_for(leaf, "frozen 1"));
         self.request_freeze(true).and_then(wait).context("freeze the sandbox")
     }
 
     /// Returns before the tasks have stopped.
-    pub(crate) fn request_freeze(&self, frozen: bool) -> io::Result<()> {
+    pub fn request_freeze(&self, frozen: bool) -> io::Result<()> {
         let value = if frozen { "1" } else { "0" };
         self.leaves().iter().try_for_each(|leaf| fs::write(leaf.join("cgroup.freeze"), value))
     }

@@ -16,7 +16,7 @@ use crate::{
     Context, Result,
     container::Container,
     criu::Worker,
-    link::{Link, Parked},
+    link::{Link, PATIENCE, Parked},
     pinned::Pinned,
 };
 
@@ -40,7 +40,7 @@ impl Freezer {
                 if self.container.has_survivors() {
                     dumper = self.container.start_dumper().ok();
                 }
-                link.park().await?
+                link.park(PATIENCE).await?
             }
         };
         let stepped = self.while_frozen(daemon, is_frozen, &mut dumper).await;
@@ -48,11 +48,11 @@ impl Freezer {
         let thaw = || cgroup.request_freeze(false).context("thaw the sandbox");
         let Ok(Step::ThawInit) = stepped else {
             thaw()?;
-            return parked.resume().await.and(stepped).map(|_| Reply::Done);
+            return parked.resume(PATIENCE).await.and(stepped).map(|_| Reply::Done);
         };
         let held = async {
             cgroup.thaw_saved().context("thaw the sandbox")?;
-            parked.resume().await?;
+            parked.resume(PATIENCE).await?;
             frame::send(daemon, &Reply::Done).await.context("answer the daemon")?;
             frame::receive::<Step>(daemon).await.context("hear from the daemon")
         };
@@ -92,7 +92,7 @@ impl Freezer {
         self.container.filled.wait().await?;
         let (container, directory) = (self.container.clone(), self.directory.clone());
         let taking = spawn_blocking(move || {
-            let taken = container.fingerprint(&directory).context("take a fingerprint");
+            let taken = container.write_fingerprint(&directory).context("take a fingerprint");
             container.cgroup.freeze()?;
             Ok(taken.map_or_else(|error| Reply::Refused(error.to_string()), |()| Reply::Done))
         });

@@ -1,21 +1,26 @@
 //! The connection to init. Orders keep their sequence across the gaps in which it is parked.
 
-use std::{cell::RefCell, io, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    io,
+    time::Duration,
+};
 
 use tokio::{
     io::BufReader,
     net::{UnixStream, unix::OwnedReadHalf},
     sync::{mpsc, oneshot},
-    time::{Instant, sleep, timeout},
+    time::timeout,
 };
 use turnpoint_wire::{
     frame,
     init::{FromInit, ToInit, VERSION},
 };
 
-use crate::{Context, Error, Result, container::Container, jobs::Book};
+use crate::{Context, Error, Result, jobs::Book};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+/// For a container's init.
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The queue is bounded by the book's limits on jobs and pending input.
 #[derive(Clone)]
@@ -50,9 +55,9 @@ pub fn parked() -> (Parked, Parking) {
 
 impl Parked {
     /// Returns once init has answered.
-    pub async fn resume(self) -> Result<()> {
+    pub async fn resume(self, patience: Duration) -> Result<()> {
         drop(self.resume);
-        answered(self.connected).await
+        answered(self.connected, patience).await
     }
 }
 
@@ -80,24 +85,23 @@ impl Link {
         let _ = self.0.send(Order::Send(order.into()));
     }
 
-    pub async fn park(&self) -> Result<Parked> {
+    pub async fn park(&self, patience: Duration) -> Result<Parked> {
         let (sender, receiver) = oneshot::channel();
         let _ = self.0.send(Order::Park(sender));
-        answered(receiver).await
+        answered(receiver, patience).await
     }
 
     /// Runs until init cannot be reached.
     pub async fn run(
-        self,
-        mut orders: Orders,
+        &self,
+        orders: &mut Orders,
         mut parking: Parking,
-        container: Arc<Container>,
-        book: Rc<RefCell<Book>>,
+        connect: impl AsyncFn() -> io::Result<UnixStream>,
+        book: &RefCell<Book>,
     ) -> Result<()> {
         loop {
             let _ = parking.resume.await;
-            let (reader, mut writer) =
-                connect(&container).await.context("reach init")?.into_split();
+            let (reader, mut writer) = connect().await.context("reach init")?.into_split();
             let mut reader = BufReader::with_capacity(128 << 10, reader);
             match frame::receive(&mut reader).await.context("hear from init")? {
                 FromInit::Hello { version: ..=VERSION } => book.borrow_mut().reconnected(),
@@ -105,19 +109,24 @@ impl Link {
             }
             let _ = parking.connected.send(());
 
+            let is_parking = Cell::new(false);
             let speak = async {
                 while let Some(order) = orders.0.recv().await {
                     match order {
                         Order::Send(message) => frame::send(&mut writer, &*message).await?,
                         Order::Park(waiter) => {
+                            is_parking.set(true);
                             return frame::send(&mut writer, &ToInit::Park).await.map(|()| waiter);
                         }
                     }
                 }
                 Err(io::ErrorKind::BrokenPipe.into())
             };
-            let (waiter, ()) =
-                tokio::try_join!(speak, self.listen(reader, &book)).context("talk to init")?;
+            let hear = async {
+                self.listen(reader, book).await?;
+                is_parking.get().then_some(()).ok_or(io::ErrorKind::UnexpectedEof.into())
+            };
+            let (waiter, ()) = tokio::try_join!(speak, hear).context("talk to init")?;
             drop(writer);
             let ticket;
             (ticket, parking) = parked();
@@ -142,18 +151,6 @@ impl Link {
     }
 }
 
-async fn answered<T>(answer: oneshot::Receiver<T>) -> Result<T> {
-    timeout(PATIENCE, answer).await.context("hear from init")?.context("hear from init")
-}
-
-/// A new init takes a moment to listen.
-async fn connect(container: &Container) -> io::Result<UnixStream> {
-    let start = Instant::now();
-    loop {
-        match container.connect_to_init() {
-            Ok(stream) => return UnixStream::from_std(stream),
-            Err(error) if start.elapsed() > PATIENCE => return Err(error),
-            Err(_) => sleep(Duration::from_millis(1)).await,
-        }
-    }
+async fn answered<T>(answer: oneshot::Receiver<T>, patience: Duration) -> Result<T> {
+    timeout(patience, answer).await.context("hear from init")?.context("hear from init")
 }

@@ -1,10 +1,10 @@
-//! Answers the daemon, until init exits.
+//! Answers the daemon, until the instance ends.
 
 use std::{
-    cell::RefCell,
     io,
     mem::MaybeUninit,
     os::fd::{AsRawFd, OwnedFd},
+    path::Path,
     rc::Rc,
     sync::Arc,
 };
@@ -13,86 +13,91 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use tokio::{
     io::{AsyncReadExt, Interest, unix::AsyncFd},
     net::{UnixListener, UnixStream},
-    sync::Mutex,
     task::{LocalSet, spawn_local},
 };
+use turnpoint_gateway::Gateway;
 use turnpoint_wire::{
     frame,
     init::ToInit,
-    shim::{Launch, Reply, Request, SOCKET_NAME},
+    shim::{JobOptions, Reply, Request, SOCKET_NAME},
 };
 
-use crate::{
-    Context, Error, Result,
-    commands::Commands,
-    container::Container,
-    deputy,
-    freeze::Freezer,
-    jobs::Book,
-    link::{self, Link},
-};
+use crate::{Announce, Cgroup, Context, Error, Result, commands::Commands};
 
-struct Shim {
-    commands: Commands,
-    freezer: Rc<Freezer>,
+/// What differs between a container and a microVM.
+pub trait Keeper: 'static {
+    /// On the host.
+    fn pid(&self) -> u32;
+
+    fn gateway(&self) -> Option<&Arc<Gateway>>;
+
+    /// Fits a job to the instance, or says why it cannot run there.
+    fn admit(&self, _options: &mut JobOptions) -> std::result::Result<(), String> {
+        Ok(())
+    }
+
+    /// For the requests that are about the instance as a whole.
+    async fn answer(
+        &self,
+        request: Request,
+        daemon: &mut UnixStream,
+        commands: &Commands,
+    ) -> Result<Reply>;
 }
 
-pub fn run(
-    container: Container,
-    book: Book,
-    launch: &Launch,
-    announce: impl FnOnce(&Reply) -> io::Result<()>,
+struct Shim<K> {
+    commands: Commands,
+    keeper: Rc<K>,
+}
+
+/// Does the work until that process exits, and then kills what is left in the cgroup.
+pub fn until_exit(
+    process: &OwnedFd,
+    cgroup: &Cgroup,
+    work: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("start a runtime")?;
-    let container = Arc::new(container);
-    let init = container.pidfd.as_raw_fd();
     let result = LocalSet::new().block_on(&runtime, async {
-        // SAFETY: `container` owns the descriptor, and outlives this block.
-        let init = unsafe { AsyncFd::register_with_interest(init, Interest::READABLE) };
-        let init = init.map_err(io::Error::from).context("watch init")?;
-        let ((link, orders), (parked, parking)) = (Link::new(), link::parked());
-        let book = Rc::new(RefCell::new(book));
-        let talking = link.clone().run(orders, parking, container.clone(), book.clone());
-        let serving = async {
-            let parked = match launch.image {
-                Some(_) => Some(parked),
-                None => parked.resume().await.map(|()| None)?,
-            };
-            let (container, directory) = (container.clone(), launch.directory.clone());
-            let freezer = Rc::new(Freezer { container, directory, parked: Mutex::new(parked) });
-            let (to_deputy, orders) = Link::new();
-            spawn_local(deputy::run(to_deputy.clone(), orders, freezer.clone(), book.clone()));
-            let shim = Rc::new(Shim { commands: Commands::new(book, link, to_deputy), freezer });
-            // A socket's address is short, and the directory's may not be.
-            std::env::set_current_dir(&launch.directory)
-                .context("enter the instance's directory")?;
-            let listener = UnixListener::bind(SOCKET_NAME).context("listen for the daemon")?;
-            announce(&shim.running()).context("answer the daemon")?;
-            loop {
-                match listener.accept().await {
-                    Ok((daemon, _)) => drop(spawn_local(shim.clone().serve(daemon))),
-                    Err(_) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
-                }
-            }
-        };
+        // SAFETY: the caller owns the descriptor, which outlives this block.
+        let exit =
+            unsafe { AsyncFd::register_with_interest(process.as_raw_fd(), Interest::READABLE) };
+        let exit = exit.map_err(io::Error::from).context("watch the sandbox")?;
         tokio::select! {
             biased;
-            _ = init.readable() => Ok(()),
-            result = talking => result,
-            result = serving => result,
+            _ = exit.readable() => Ok(()),
+            result = work => result,
         }
     });
-    // Nothing can use or save a container that has no shim.
-    let killed = container.cgroup.kill();
+    // Nothing can use or save an instance that has no shim.
+    let killed = cgroup.kill();
     runtime.shutdown_background();
     let _ = rustix::process::wait(rustix::process::WaitOptions::NOHANG);
     result.and(killed)
 }
 
-impl Shim {
+pub async fn listen(
+    keeper: Rc<impl Keeper>,
+    commands: Commands,
+    directory: &Path,
+    announce: Announce<'_>,
+) -> Result<()> {
+    let shim = Rc::new(Shim { commands, keeper });
+    // A socket's address is short, and the directory's may not be.
+    std::env::set_current_dir(directory).context("enter the instance's directory")?;
+    let listener = UnixListener::bind(SOCKET_NAME).context("listen for the daemon")?;
+    announce(&shim.running()).context("answer the daemon")?;
+    loop {
+        match listener.accept().await {
+            Ok((daemon, _)) => drop(spawn_local(shim.clone().serve(daemon))),
+            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
+        }
+    }
+}
+
+impl<K: Keeper> Shim<K> {
     fn running(&self) -> Reply {
-        Reply::Running { init_pid: self.freezer.container.pid as u32 }
+        Reply::Running { init_pid: self.keeper.pid() }
     }
 
     async fn serve(self: Rc<Self>, mut daemon: UnixStream) {
@@ -106,7 +111,7 @@ impl Shim {
 
     /// Returns the last reply, having sent any before it.
     async fn answer(&self, request: Request, daemon: &mut UnixStream) -> io::Result<Reply> {
-        let (commands, gateway) = (&self.commands, &self.freezer.container.gateway);
+        let (commands, gateway) = (&self.commands, self.keeper.gateway());
         let or_failed = |result: Result<Reply>| match result {
             Err(Error::Unsaveable(what)) => Reply::Unsaveable(what),
             other => other.unwrap_or_else(|error| Reply::Failed(error.to_string())),
@@ -116,8 +121,11 @@ impl Shim {
                 frame::send(daemon, &self.running()).await?;
                 daemon.read_u8().await.map(|_| Reply::Done)?
             }
-            Request::Start { command, spec, options } => {
-                commands.start(command, *spec, options, daemon).await?
+            Request::Start { command, spec, mut options } => {
+                match self.keeper.admit(&mut options) {
+                    Ok(()) => commands.start(command, *spec, options, daemon).await?,
+                    Err(why) => Reply::Failed(why),
+                }
             }
             Request::Attach { command, offset, follow } => {
                 commands.attach(command, offset, follow, daemon).await?
@@ -132,10 +140,6 @@ impl Shim {
             Request::Resize { command, size } => {
                 commands.order(command, ToInit::Resize { command, size })
             }
-            Request::Relaunch => {
-                self.freezer.container.tell_widows();
-                commands.relaunch()
-            }
             Request::LetIn { port } => {
                 frame::send(daemon, &Reply::Admitted).await?;
                 let outside =
@@ -149,14 +153,13 @@ impl Shim {
                 let failures = gateway.iter().flat_map(|gateway| gateway.failures());
                 Reply::NetworkFailures(failures.map(|it| (it.unix_ms, it.target, it.why)).collect())
             }
-            Request::Rename { hostname } => {
-                or_failed(self.freezer.container.rename(&hostname).map(|()| Reply::Done))
-            }
             Request::Jobs => commands.list(),
             Request::Ledger { known } => {
                 or_failed(commands.book.borrow().ledger(&known).map(Reply::Ledger))
             }
-            Request::Freeze => or_failed(self.freezer.serve(daemon, &commands.link).await),
+            Request::Relaunch | Request::Rename { .. } | Request::Freeze | Request::Hold => {
+                or_failed(self.keeper.answer(request, daemon, commands).await)
+            }
         })
     }
 }

@@ -50,6 +50,10 @@ pub enum ToInit {
     /// Report all that is pending, hang up, and wait for a new connection. A dump then finds no
     /// socket that leads out of the sandbox, and no message half sent.
     Park,
+    /// Answered by `Closed` if init has no such command, as when a connection broke with news of it.
+    Ask {
+        command: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

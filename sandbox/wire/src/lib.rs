@@ -9,6 +9,7 @@
 
 pub mod frame;
 pub mod init;
+pub mod machine;
 pub mod shim;
 pub mod user;
 

@@ -126,6 +126,9 @@ pub enum Request {
         known: Vec<(u64, u64)>,
     },
     /// `Done` once it is frozen; [`Step`]s follow. Hanging up lets any dump finish, and thaws.
+    ///
+    /// A microVM's shim only parks init, or says `Silent`. The daemon then freezes and pauses the
+    /// guest itself, and the shim undoes both at any step, or when the daemon hangs up.
     Freeze,
     /// Starts the restartable jobs that a restore gave back. `Done`.
     Relaunch,
@@ -136,6 +139,8 @@ pub enum Request {
     },
     /// `NetworkFailures`.
     NetworkFailures,
+    /// For a microVM whose guest is silent: as `Freeze`, but init is not asked to park.
+    Hold,
 }
 
 /// What may be done to a frozen instance.
@@ -193,6 +198,8 @@ pub enum Reply {
     Unsaveable(String),
     /// When, what, and why.
     NetworkFailures(Vec<(u64, String, String)>),
+    /// A microVM's guest did not answer in time.
+    Silent,
 }
 
 impl Message for Prelude {}

@@ -80,7 +80,7 @@ fn make_kernel(kernel: Kernel, workshop: &Workshop, directory: &Path) -> Result<
 }
 
 /// Unpacks packages and their dependencies, and runs none of their scripts.
-fn unpack(workshop: &Workshop, suite: &str, packages: &str, to: &Path) -> Result<()> {
+pub fn unpack(workshop: &Workshop, suite: &str, packages: &str, to: &Path) -> Result<()> {
     let mut command = Command::new("mmdebstrap");
     command.args(["--mode=root", "--variant=extract", "--format=directory"]);
     workshop.run(command.arg(format!("--include={packages}")).arg(suite).arg(to))

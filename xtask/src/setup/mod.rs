@@ -5,6 +5,7 @@ mod criu;
 mod download;
 mod grpcurl;
 mod lab;
+mod microvm;
 mod python;
 mod registry;
 mod step;
@@ -26,6 +27,8 @@ use crate::{cache, root};
 /// What to set up for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Goal {
+    /// Only the kernel that microVMs boot
+    Microvm,
     /// Compiling the workspace
     Build,
     /// Also CRIU, btrfs's tools and a small root tree
@@ -91,6 +94,9 @@ impl Plan {
     fn of(goal: Goal) -> Result<Self> {
         let mut packages = apt::TO_BUILD.to_vec();
         let mut steps = Vec::new();
+        if goal == Goal::Microvm {
+            steps.push(microvm::step());
+        }
         if goal >= Goal::Demo {
             packages.extend(apt::TO_RUN);
             steps.extend([criu::step(), tree::demo_step()]);

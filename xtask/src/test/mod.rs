@@ -1,11 +1,11 @@
 //! Runs the suites, and sums them up in one closing line.
 
+mod emulated;
 pub mod libtest;
 mod lint;
 pub mod runner;
 pub mod suite;
 pub mod tally;
-mod zfs;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -75,10 +75,15 @@ fn run_all(layout: &Layout, options: &Options, suites: &[Suite], tally: &mut Tal
         runner.run(one);
         return Ok(());
     }
-    let others = suites.iter().filter(|suite| suite.name() != suite::ZFS);
-    let outcome =
-        zfs::run_beside(layout, &options.how, &built, || others.for_each(|it| runner.run(it)));
-    tally.add(suite::ZFS, outcome);
+    // The lab runs one guest at a time.
+    let (later, others): (Vec<_>, Vec<_>) =
+        suites.iter().partition(|it| it.name() == suite::MICROVM);
+    let others = others.into_iter().filter(|suite| suite.name() != suite::ZFS);
+    let outcome = emulated::run_zfs_beside(layout, &options.how, &built, || {
+        others.for_each(|it| runner.run(it))
+    });
+    runner.tally.add(suite::ZFS, outcome);
+    later.into_iter().for_each(|suite| runner.run(suite));
     Ok(())
 }
 

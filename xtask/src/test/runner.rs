@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::suite::{self, Suite};
 use super::tally::Tally;
-use super::{How, libtest, timed, zfs};
+use super::{How, emulated, libtest, timed};
 use crate::build::{Built, TestProgram};
 use crate::lab::Guest;
 use crate::layout::{self, Layout};
@@ -36,7 +36,14 @@ impl Runner<'_> {
             Suite::Unit => timed(suite.name(), || self.unit()),
             Suite::Demo => timed(suite.name(), || self.demo()),
             Suite::BlackBox(name) if name == suite::ZFS && self.guest.is_none() => {
-                timed(name, || self.tally.add(name, zfs::run(self.layout, self.how, self.built)));
+                timed(name, || {
+                    self.tally.add(name, emulated::run_zfs(self.layout, self.how, self.built))
+                });
+            }
+            Suite::BlackBox(name) if name == suite::MICROVM && self.guest.is_none() => {
+                timed(name, || {
+                    emulated::run_microvm(self.layout, self.how, self.built, self.tally)
+                });
             }
             Suite::BlackBox(name) => timed(name, || self.black_box(name)),
         }
@@ -124,6 +131,7 @@ pub fn variables(layout: &Layout, how: &How) -> Variables {
 pub fn tools(rootfs: PathBuf) -> Variables {
     vec![
         ("TURNPOINT_TEST_ROOTFS", rootfs.into()),
+        ("TURNPOINT_TEST_LARGE_ROOTFS", layout::test_root().into()),
         ("TURNPOINT_TEST_DEMO_ROOTFS", layout::demo_root().into()),
         ("TURNPOINT_TEST_IMAGE_ROOTFS", layout::image_root().into()),
         ("TURNPOINT_TEST_PYTHON", layout::python().into()),

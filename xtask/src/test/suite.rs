@@ -6,13 +6,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use super::zfs;
+use super::emulated::{ON_MICROVMS, ON_ZFS, Program};
 use crate::setup::Goal;
 
 /// The directory of the package that holds the black-box suites.
 pub const PACKAGE: &str = "tests";
-/// It runs in the lab, and has other programs run there too.
+/// These two run in the lab, and have other programs run there too.
 pub const ZFS: &str = "zfs";
+pub const MICROVM: &str = "microvm";
 
 #[derive(Debug, PartialEq)]
 pub enum Suite {
@@ -35,12 +36,12 @@ impl Suite {
 
     /// The cargo flags that build its programs.
     pub fn targets(&self) -> Vec<&str> {
+        let all = |programs: &[Program]| programs.iter().flat_map(|it| ["--test", it.0]).collect();
         match self {
             Self::Lint | Self::Demo => Vec::new(),
             Self::Unit => vec!["--tests"],
-            Self::BlackBox(name) if name == ZFS => {
-                zfs::PROGRAMS.into_iter().flat_map(|(name, ..)| ["--test", name]).collect()
-            }
+            Self::BlackBox(name) if name == ZFS => all(&ON_ZFS),
+            Self::BlackBox(name) if name == MICROVM => all(&ON_MICROVMS),
             Self::BlackBox(name) => vec!["--test", name],
         }
     }

@@ -93,7 +93,12 @@ pub async fn replay<'t>(
     // Not given up on `stop`: only its answer says whether the name is ours to remove.
     observe(Event::Creating);
     let rootfs = options.rootfs.clone();
-    let request = CreateRequest { name: name.clone(), rootfs, ..CreateRequest::default() };
+    let request = CreateRequest {
+        name: name.clone(),
+        rootfs,
+        runtime: options.runtime.into(),
+        ..CreateRequest::default()
+    };
     client.create(request).await.map_err(cannot("create the sandbox"))?;
 
     let player = Player::new(client.clone(), name, trace, observe);

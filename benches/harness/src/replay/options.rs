@@ -10,6 +10,7 @@ pub struct Options {
     pub name: String,
     /// An absolute path on the daemon's host.
     pub rootfs: String,
+    pub runtime: turnpoint_proto::v1::Runtime,
     pub speed: Speed,
     pub crash_at: Option<CrashAt>,
     /// Leave the sandbox in place, however the replay ends.

@@ -60,7 +60,7 @@ impl<'a> Report<'a> {
             let samples = Samples::of(&pairs);
             (!pairs.is_empty()).then(|| Group {
                 policy,
-                summary: Summary::of(&pairs, &samples),
+                summary: Summary::of(&pairs, &samples).with_snapshots_of(&point.settings),
                 pairs,
                 samples,
             })

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::results::{CheckpointRecord, JobRecord, TurnRecord, WaveRecord};
+use crate::{
+    results::{CheckpointRecord, JobRecord, TurnRecord, WaveRecord},
+    workload::{RuntimeKind, Settings},
+};
 
 /// A wave, and the same jobs' wave with no checkpoints and no faults.
 #[derive(Clone, Copy)]
@@ -52,6 +55,9 @@ pub struct Summary {
     pub none_without_todo: Share,
     pub file_bytes_per_job: f64,
     pub process_bytes_per_job: f64,
+    /// For microVMs: how much less those come to than a full Firecracker snapshot at every turn,
+    /// which writes each byte of the guest's memory.
+    pub percent_below_full_snapshots: Option<f64>,
     /// Of the checkpoints that had a freeze.
     pub frozen_ms: Option<Quantiles>,
     pub checkpoint_ms: Option<Quantiles>,
@@ -121,6 +127,15 @@ impl Samples {
 }
 
 impl Summary {
+    pub fn with_snapshots_of(mut self, settings: &Settings) -> Self {
+        let (turns, jobs) = (self.verdicts.values().sum::<usize>(), self.jobs_finished.of);
+        let written = (self.file_bytes_per_job + self.process_bytes_per_job) * jobs as f64;
+        let full = turns as f64 * (settings.memory_mib << 20) as f64;
+        let applies = settings.runtime == RuntimeKind::Microvm && turns > 0;
+        self.percent_below_full_snapshots = applies.then(|| 100.0 * (1.0 - written / full));
+        self
+    }
+
     pub fn of(pairs: &[Pair], samples: &Samples) -> Self {
         let all = || jobs(pairs).map(|(job, _)| job);
         let paired = || jobs(pairs).filter_map(|(job, baseline)| Some((job, baseline?)));
@@ -170,6 +185,7 @@ impl Summary {
                 .collect(),
             file_bytes_per_job: per_job(|it| it.file_bytes),
             process_bytes_per_job: per_job(|it| it.process_bytes),
+            percent_below_full_snapshots: None,
             frozen_ms: Quantiles::of(&samples.frozen),
             checkpoint_ms: Quantiles::of(&samples.checkpoint),
             exposed_ms: Quantiles::of(&samples.exposed),

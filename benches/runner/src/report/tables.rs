@@ -29,7 +29,7 @@ const CORRECTNESS: [Column; 8] = [
     ("diff same", |it| count(it.submissions_as_baseline)),
     ("diff as recorded", |it| count(it.submissions_as_recorded)),
 ];
-const SAVED: [Column; 7] = [
+const SAVED: [Column; 8] = [
     ("none", |it| verdict(it, "none")),
     ("filesystem", |it| verdict(it, "filesystem")),
     ("process", |it| verdict(it, "process")),
@@ -37,6 +37,9 @@ const SAVED: [Column; 7] = [
     ("none, without to-do turns", |it| percent(it.none_without_todo)),
     ("files a job", |it| bytes(it.file_bytes_per_job)),
     ("processes a job", |it| bytes(it.process_bytes_per_job)),
+    ("below full snapshots", |it| {
+        it.percent_below_full_snapshots.map_or(NOTHING.into(), |less| format!("{less:.1}%"))
+    }),
 ];
 const LATENCY: [Column; 4] = [
     ("frozen", |it| quantiles(it.frozen_ms)),

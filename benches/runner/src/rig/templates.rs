@@ -4,22 +4,24 @@ use std::{collections::HashMap, path::PathBuf, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use turnpoint_harness::tools::{Outcome, Tools};
-use turnpoint_proto::v1::{CreateRequest, ExecRequest, Limits, Policy};
+use turnpoint_proto::v1::{CreateRequest, ExecRequest, Limits, Policy, Runtime};
 
 use super::Daemon;
 use crate::{
     hosts::{Host, Look, Ours, StockTemplate, Yard, own_command},
-    workload::{Origin, Start, Task},
+    workload::{Origin, RuntimeKind, Settings, Start, Task},
 };
 
 const SETUP_TIMEOUT_MS: u64 = 3_600_000;
 
-/// With the agent's directory, and the limit on memory in MiB.
-type Key = (Start, String, u64);
+/// With the limit on memory, in MiB.
+type Kind = (RuntimeKind, u64);
+/// With the agent's directory.
+type Key = (Start, String, Kind);
 
 pub struct Templates {
     daemon: Rc<Daemon>,
-    origins: HashMap<(Origin, u64), Ours>,
+    origins: HashMap<(Origin, Kind), Ours>,
     /// With whether its setup left a process.
     ready: HashMap<Key, (Ours, bool)>,
     stock: HashMap<Key, Rc<StockTemplate>>,
@@ -38,12 +40,13 @@ impl Templates {
     pub async fn host(
         &mut self,
         task: &Task,
-        memory_mib: u64,
+        settings: &Settings,
         is_stock: bool,
     ) -> Result<Rc<dyn Host>> {
-        let key = (task.start.clone(), task.recording.trace.home.clone(), memory_mib);
+        let kind @ (_, memory_mib) = (settings.runtime, settings.memory_mib);
+        let key = (task.start.clone(), task.recording.trace.home.clone(), kind);
         if !self.ready.contains_key(&key) {
-            let made = self.make(task, memory_mib).await?;
+            let made = self.make(task, kind).await?;
             self.ready.insert(key.clone(), made);
         }
         let (template, has_processes) = &self.ready[&key];
@@ -66,10 +69,10 @@ impl Templates {
         self.stock[&key].clone().start().await
     }
 
-    async fn make(&mut self, task: &Task, memory_mib: u64) -> Result<(Ours, bool)> {
-        let key = (task.start.origin.clone(), memory_mib);
+    async fn make(&mut self, task: &Task, kind: Kind) -> Result<(Ours, bool)> {
+        let key = (task.start.origin.clone(), kind);
         if !self.origins.contains_key(&key) {
-            let created = Ours::create(self.daemon.clone(), request(&key.0, memory_mib)).await?;
+            let created = Ours::create(self.daemon.clone(), request(&key.0, kind)).await?;
             self.origins.insert(key.clone(), created);
         }
         let template = self.origins[&key].copy().await?;
@@ -94,7 +97,7 @@ impl Templates {
     }
 }
 
-fn request(origin: &Origin, memory_mib: u64) -> CreateRequest {
+fn request(origin: &Origin, (runtime, memory_mib): Kind) -> CreateRequest {
     let (rootfs, image) = match origin.clone() {
         Origin::Rootfs(rootfs) => (rootfs, String::new()),
         Origin::Image(image) => (String::new(), image),
@@ -102,6 +105,10 @@ fn request(origin: &Origin, memory_mib: u64) -> CreateRequest {
     CreateRequest {
         rootfs,
         image,
+        runtime: match runtime {
+            RuntimeKind::Container => Runtime::Container.into(),
+            RuntimeKind::Microvm => Runtime::Microvm.into(),
+        },
         limits: Some(Limits { memory_bytes: Some(memory_mib << 20), ..Limits::default() }),
         policy: Some(Policy { manual_recovery: true, accept_inexact: true, ..Policy::default() }),
         ..CreateRequest::default()

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 pub use policy::{Policy, Saves};
 use serde_json::json;
-pub use settings::{FaultKind, Settings, Shape, Waits};
+pub use settings::{FaultKind, RuntimeKind, Settings, Shape, Waits};
 use tasks::Library;
 pub use tasks::{Origin, Start, Task};
 use toml::{Table, Value};
@@ -273,6 +273,7 @@ pub mod tests {
             ("faults = ['flood']", "seed=1", "unknown variant `flood`"),
             ("faults = ['oom']", "shape=search", "only for the shape `replay`"),
             ("", "policies=best", "there is no policy \"best\""),
+            ("runtime = 'microvm'", "policies=stock", "not in microVMs"),
             ("", "sped=2", "no key `sped`"),
             ("", "speed", "KEY=VALUE"),
             ("[sweep]\nsped = [1]", "seed=1", "no key `sped`"),

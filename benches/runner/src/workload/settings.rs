@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, ops::RangeInclusive};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
@@ -33,6 +33,7 @@ pub struct Settings {
     /// The share of a trace that rollouts have in common.
     pub prefix: f64,
     pub memory_mib: u64,
+    pub runtime: RuntimeKind,
 
     // No stored result depends on these, or else a job's identity covers them.
     #[serde(skip_serializing)]
@@ -86,6 +87,13 @@ pub enum Shape {
     Rollouts,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuntimeKind {
+    Container,
+    Microvm,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -102,6 +110,7 @@ impl Default for Settings {
             depth: 2,
             prefix: 0.5,
             memory_mib: 2048,
+            runtime: RuntimeKind::Container,
             repeats: 1,
             policies: ["none", "restart", "chat", "files", "full", "no-overlap", "turnpoint"]
                 .map(Into::into)
@@ -134,6 +143,13 @@ impl Settings {
             self.faults.is_empty() || self.shape == Shape::Replay,
             "`faults` are only for the shape `replay`"
         );
+        let is_stock =
+            |name: &&String| Policy::built_in(name).is_some_and(|policy| policy.is_stock);
+        if let (RuntimeKind::Microvm, Some(name)) =
+            (self.runtime, self.policies.iter().find(is_stock))
+        {
+            bail!("the policy `{name}` runs in runc's containers, and not in microVMs");
+        }
         for (name, command) in &self.custom {
             ensure!(
                 Policy::built_in(name).is_none(),

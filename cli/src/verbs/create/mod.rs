@@ -6,7 +6,7 @@ use turnpoint_proto::v1::{
     Copy, CreateRequest, GetSandboxRequest, Limits, Mount, Network, Policy, Port,
 };
 
-use super::{Context, RequestId, gc::Retention};
+use super::{Context, RequestId, Runtime, gc::Retention};
 use crate::{progress::Spinner, units, view};
 
 /// Start a sandbox from an OCI image or a root tree; this is turn 0
@@ -16,6 +16,7 @@ use crate::{progress::Spinner, units, view};
   turnpoint create box --image ./saved.tar --mount ~/data:/data:ro --label team=ml --expire 2h
   turnpoint create box --image node --network --allow registry.npmjs.org --allow '*.github.com'
   turnpoint create box --rootfs debian.tar.zst --cpus 2 --memory 512M --pids 256
+  turnpoint create box --image debian --runtime microvm --cpus 2 --memory 4G
   turnpoint create box --rootfs ./debian --ignore __pycache__ --ignore /root/.cache")]
 pub struct Create {
     /// Up to 63 letters, digits, '.', '_' and '-', starting with a letter or digit
@@ -27,6 +28,9 @@ pub struct Create {
     /// A directory, or a tar archive (plain, gzip, xz or zstd)
     #[arg(long, value_name = "DIR|TAR", value_parser = units::absolute)]
     rootfs: Option<String>,
+    /// What it runs in
+    #[arg(long, value_enum, default_value = "container")]
+    runtime: Runtime,
     /// Let it make TCP connections and DNS lookups; the host and private ranges stay closed
     #[arg(long)]
     network: bool,
@@ -98,6 +102,7 @@ impl Create {
         let name = &self.name;
         let request = CreateRequest {
             name: name.clone(),
+            runtime: self.runtime.in_api().into(),
             rootfs: self.rootfs.unwrap_or_default(),
             docker_config: self
                 .image

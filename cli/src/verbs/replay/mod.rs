@@ -15,7 +15,7 @@ use turnpoint_harness::{
     trace::{Trace, excerpt},
 };
 
-use super::Context;
+use super::{Context, Runtime};
 use crate::{
     output::{self, count},
     signals::{Interrupted, Interrupts},
@@ -42,6 +42,9 @@ pub struct Replay {
     #[arg(long, value_name = "DIR|TAR", value_parser = units::absolute)]
     #[arg(required_unless_present = "dry_run")]
     rootfs: Option<String>,
+    /// What it runs in
+    #[arg(long, value_enum, default_value = "container")]
+    runtime: Runtime,
     /// Divide the recorded waits for the model by this; inf means no waits
     #[arg(long, value_name = "X", default_value = "1")]
     speed: Speed,
@@ -73,7 +76,14 @@ impl Replay {
             return plan::print(&trace, context.json);
         };
         let name = self.name.unwrap_or_else(new_name);
-        let options = Options { name, rootfs, speed: self.speed, crash_at, keep: self.keep };
+        let options = Options {
+            name,
+            rootfs,
+            runtime: self.runtime.in_api(),
+            speed: self.speed,
+            crash_at,
+            keep: self.keep,
+        };
         let client = context.connect().await?;
 
         let screen = Screen::new(&trace, &options.name, context.json);

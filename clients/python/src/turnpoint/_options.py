@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from typing_extensions import TypedDict
 
@@ -39,6 +40,7 @@ class CreateOptions(Address, total=False):
     image: HostPath
     """A reference; or a layout or archive, as a `Path` or a string that starts with / or a dot."""
     rootfs: HostPath
+    runtime: Literal["container", "microvm"]
     network: bool
     allow: Sequence[str]
     deny: Sequence[str]
@@ -108,6 +110,7 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
     hosts = published if isinstance(published, Mapping) else dict.fromkeys(published, 0)
     return pb.CreateRequest(
         name=name or f"py-{new_id():.12}",
+        runtime=_runtime(options.get("runtime", "container")),
         image=image,
         rootfs=os.path.abspath(rootfs) if rootfs else "",
         docker_config=os.path.abspath(os.path.join(logins, "config.json")),
@@ -162,6 +165,13 @@ def exec_request(command: Command, options: CommandOptions) -> pb.ExecRequest:
         session=options.get("session"),
         timeout_ms=_ms(options.get("timeout")),
     )
+
+
+def _runtime(name: str) -> pb.Runtime:
+    known = {"container": pb.RUNTIME_CONTAINER, "microvm": pb.RUNTIME_MICROVM}
+    if name not in known:
+        raise Invalid(f"there is no runtime {name!r}; use container or microvm")
+    return known[name]
 
 
 def _many(items: Sequence[str]) -> Sequence[str]:

@@ -8,7 +8,9 @@ use std::{
 
 use turnpoint_engine::{Origin, Recipe};
 use turnpoint_gateway::Rules;
-use turnpoint_model::{Ignored, Limits, Network, Policy, Port, Retention, Share, Spec, excerpt};
+use turnpoint_model::{
+    Ignored, Limits, Network, Policy, Port, Retention, RuntimeKind, Share, Spec, excerpt,
+};
 use turnpoint_proto::v1;
 
 use super::{path, require};
@@ -58,6 +60,7 @@ pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
         paths(host, path).map(|(host, path)| Share { host, path, read_only })
     });
     let spec = Spec {
+        runtime: runtime(request.runtime)?,
         limits: limits(request.limits)?,
         policy: policy(request.policy)?,
         ignored: ignored(request.ignored)?,
@@ -70,7 +73,32 @@ pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
         sleep_after_ms: request.sleep_after_ms,
         ..Spec::default()
     };
+    if spec.runtime == RuntimeKind::Microvm {
+        fits_a_microvm(&spec)?;
+    }
     Ok((Recipe { origin, copies }, spec))
+}
+
+fn runtime(number: i32) -> Result<RuntimeKind> {
+    match v1::Runtime::try_from(number) {
+        Ok(v1::Runtime::Unspecified | v1::Runtime::Container) => Ok(RuntimeKind::Container),
+        Ok(v1::Runtime::Microvm) => Ok(RuntimeKind::Microvm),
+        Err(_) => Err(Error::Invalid(format!("this daemon knows no runtime {number}"))),
+    }
+}
+
+fn fits_a_microvm(Spec { limits, shares, .. }: &Spec) -> Result<()> {
+    require(shares.is_empty(), || "a microVM cannot share a folder; use `--copy`".into())?;
+    require(limits.cpus.is_none_or(|cpus| cpus <= 32.0), || {
+        "a microVM may have up to 32 cores".into()
+    })?;
+    require(
+        limits.memory_bytes.is_none_or(|bytes| (256 << 20..=1 << 40).contains(&bytes)),
+        || "a microVM's memory must be from 256 MiB to 1 TiB".into(),
+    )?;
+    require(limits.disk_bytes.is_none_or(|bytes| bytes <= 4 << 40), || {
+        "a microVM's disk quota may be up to 4 TiB".into()
+    })
 }
 
 fn limits(limits: Option<v1::Limits>) -> Result<Limits> {

@@ -15,6 +15,7 @@
 
 mod bases;
 mod diff;
+pub mod disk;
 mod pool;
 mod quota;
 mod search;
@@ -64,6 +65,13 @@ impl Btrfs {
         let quotas = Quotas::of(&pool.path, pool.is_image())?;
         quotas.remove_empty_groups();
         Ok(Self { write_out: WriteOut::choose(&pool.path), state_dir, pool, bases, quotas })
+    }
+
+    /// In a microVM: the pool on its [`disk`], which is mounted there. No other tree shares it.
+    pub fn of_disk(mounted: &Path) -> Result<Self> {
+        let pool = Pool::open(mounted, PoolOptions::default())?;
+        let (bases, quotas) = (Bases::new(Vec::new()), Quotas::of(&pool.path, true)?);
+        Ok(Self { write_out: WriteOut::WholePool, state_dir: mounted.into(), pool, bases, quotas })
     }
 
     fn snapshot_path(&self, snapshot: SnapshotId) -> PathBuf {
@@ -146,6 +154,15 @@ impl Filesystem for Btrfs {
         import::from_layers(tenant, identity, fill, |digest, fill| {
             self.import_cached(digest, to, progress, fill)
         })
+    }
+
+    fn derive(
+        &self,
+        digest: Digest,
+        to: SnapshotId,
+        fill: &dyn Fn(&Path) -> Result<()>,
+    ) -> Result<()> {
+        self.import_cached(digest, to, &Progress::default(), &|folder, _| fill(folder))
     }
 
     fn furnish(

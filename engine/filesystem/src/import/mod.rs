@@ -55,6 +55,11 @@ pub fn from_path(
     Ok(fingerprint.digest)
 }
 
+/// Copies a tree that has been imported before into an empty directory.
+pub fn again(tree: &Path, to: &Path, meter: &Meter) -> Result<()> {
+    Source::open(tree, &[])?.copy_to(to, meter)
+}
+
 pub fn from_layers(
     tenant: &Tenant,
     identity: &str,

@@ -38,6 +38,14 @@ pub fn destroy_subvolume(parent: &File, name: &OsStr) -> io::Result<()> {
     unsafe { ioctl(parent, BTRFS_IOC_SNAP_DESTROY, (&raw mut args).cast()) }.map(drop)
 }
 
+/// Has the kernel drop its record of a device that is not mounted.
+pub fn forget_device(path: &OsStr) -> io::Result<()> {
+    let mut args = btrfs_ioctl_vol_args { fd: 0, name: c_name(path)? };
+    let control = File::open("/dev/btrfs-control")?;
+    // SAFETY: the request reads one `btrfs_ioctl_vol_args`.
+    unsafe { ioctl(control, BTRFS_IOC_FORGET_DEV, (&raw mut args).cast()) }.map(drop)
+}
+
 pub fn destroy_subvolume_by_id(filesystem: &File, id: u64) -> io::Result<()> {
     // SAFETY: the struct holds only integers and a raw pointer.
     let mut args: btrfs_ioctl_vol_args_v2 = unsafe { mem::zeroed() };
@@ -83,6 +91,13 @@ pub fn resize_to_device(filesystem: &File) -> io::Result<()> {
 pub fn sync_and_clean(filesystem: &File) -> io::Result<()> {
     // SAFETY: the request takes no argument.
     unsafe { ioctl(filesystem, BTRFS_IOC_SYNC, ptr::null_mut()) }.map(drop)
+}
+
+/// A frozen filesystem has written out everything, and makes every writer wait.
+pub fn set_frozen(filesystem: &File, is_frozen: bool) -> io::Result<()> {
+    let request = if is_frozen { FIFREEZE } else { FITHAW };
+    // SAFETY: neither request reads its argument.
+    unsafe { ioctl(filesystem, request, ptr::null_mut()) }.map(drop)
 }
 
 /// `btrfs_ioctl_search_args_v2`, with its flexible array given a size.

@@ -24,3 +24,11 @@ unsafe fn ioctl(fd: impl AsFd, request: u32, argument: *mut c_void) -> io::Resul
         }
     }
 }
+
+/// Gives the calling thread a mount namespace of its own.
+pub fn unshare_mounts() -> io::Result<()> {
+    use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+    // SAFETY: the descriptor table is not unshared.
+    Ok(unsafe { unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::FS) }?)
+}

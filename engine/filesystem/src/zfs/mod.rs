@@ -245,6 +245,15 @@ impl Filesystem for Zfs {
         })
     }
 
+    fn derive(
+        &self,
+        digest: Digest,
+        to: SnapshotId,
+        fill: &dyn Fn(&Path) -> Result<()>,
+    ) -> Result<()> {
+        self.import_cached(digest, to, &Progress::default(), &|folder, _| fill(folder))
+    }
+
     fn furnish(
         &self,
         tree: InstanceId,

@@ -1,6 +1,7 @@
 //! A running container: started afresh by libcontainer, or restored by CRIU.
 
 mod join;
+mod keep;
 mod launch;
 mod network;
 mod read_ahead;
@@ -23,7 +24,12 @@ use turnpoint_gateway::Gateway;
 use turnpoint_oracle::{Fingerprint, Target};
 use turnpoint_wire::shim::{FINGERPRINT_NAMES, Pages, Share};
 
-pub use self::{launch::Launcher, network::socket_inside, stage::share_path};
+pub use self::{
+    keep::serve,
+    launch::Launcher,
+    network::{socket_inside, start_gateway},
+    stage::{STAGE, lay_out, share_path},
+};
 use crate::{
     Cgroup, Context, Error, Result,
     cgroup_filters::hold_packets,
@@ -39,7 +45,7 @@ pub struct Container {
     pub cgroup: Cgroup,
     pub gateway: Option<Arc<Gateway>>,
     /// Nothing may read its memory from outside before this.
-    pub filled: Filled,
+    pub(crate) filled: Filled,
     shares: Vec<Share>,
     criu: PathBuf,
     id_base: u32,
@@ -47,6 +53,14 @@ pub struct Container {
 }
 
 impl Container {
+    /// For one whose microVM has been restored. Call while frozen.
+    pub fn find_widows(&self) -> Result<()> {
+        let descriptors = Descriptor::all_in(&self.cgroup.saved()).context("list open files")?;
+        let widows = Widows::find(&descriptors).context("look at TCP connections")?;
+        *self.widows.lock().unwrap_or_else(PoisonError::into_inner) = widows.only_to_the_outside();
+        Ok(())
+    }
+
     /// Ends the restored connections whose other ends are gone.
     pub fn tell_widows(&self) {
         std::mem::take(&mut *self.widows.lock().unwrap_or_else(PoisonError::into_inner)).tell();
@@ -69,10 +83,13 @@ impl Container {
     }
 
     /// Call while frozen.
-    pub fn fingerprint(&self, directory: &Path) -> std::io::Result<()> {
+    pub fn fingerprint(&self) -> std::io::Result<Fingerprint> {
         let target = Target { init: self.pid, cgroup: &self.cgroup.saved() };
-        let Fingerprint { files, processes } =
-            Fingerprint::take(&target, Path::new(stage::ROOT), self.id_base)?;
+        Fingerprint::take(&target, Path::new(stage::ROOT), self.id_base)
+    }
+
+    pub(crate) fn write_fingerprint(&self, directory: &Path) -> std::io::Result<()> {
+        let Fingerprint { files, processes } = self.fingerprint()?;
         let mut parts = FINGERPRINT_NAMES.into_iter().zip([files, processes]);
         parts.try_for_each(|(name, facts)| std::fs::write(directory.join(name), facts.encode()))
     }
@@ -83,13 +100,13 @@ impl Container {
         members.is_ok_and(|members| members.lines().count() > 1)
     }
 
-    pub fn start_dumper(&self) -> Result<Worker> {
+    pub(crate) fn start_dumper(&self) -> Result<Worker> {
         Worker::start(&self.criu, |command| network::inside(self.pid, || command.spawn()))
     }
 
     /// Dumps a frozen container, and leaves it frozen. `dumped` is told whether the dump needs a
     /// link that it made in the filesystem, which stays until `dumped` returns.
-    pub fn dump(
+    pub(crate) fn dump(
         &self,
         dumper: Worker,
         (image, pages): (&Path, &Pages),

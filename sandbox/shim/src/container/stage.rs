@@ -26,7 +26,7 @@ use super::spec::IDS;
 use crate::{Context, Result};
 
 /// The state directory is closed to the sandbox's root, who has to be able to reach these.
-const STAGE: &str = "/run/turnpoint-stage";
+pub const STAGE: &str = "/run/turnpoint-stage";
 pub const ROOT: &str = "/run/turnpoint-stage/root";
 pub const INIT: &str = "/run/turnpoint-stage/init";
 pub const BUNDLE: &str = "/run/turnpoint-stage/bundle";

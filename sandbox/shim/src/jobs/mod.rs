@@ -29,6 +29,8 @@ pub struct Book {
     sessions: BTreeMap<String, ByteBuf>,
     inputs: BTreeMap<u64, oneshot::Sender<bool>>,
     last_token: u64,
+    /// How often init has said hello.
+    pub connections: u64,
 }
 
 impl Book {
@@ -108,6 +110,7 @@ impl Book {
 
     /// Init starts each connection with no job paused.
     pub fn reconnected(&mut self) {
+        self.connections += 1;
         let its_own = self.jobs.values_mut().filter(|job| !job.record.options.restartable);
         its_own.for_each(|job| job.paused = false);
     }
@@ -117,6 +120,11 @@ impl Book {
             job.close();
             job.touch();
         }
+    }
+
+    /// For a connection that broke: whoever waits is told that the input was not taken.
+    pub fn forget_inputs(&mut self) {
+        self.inputs.clear();
     }
 
     /// A token for some input, and where init's answer will arrive.

@@ -44,16 +44,26 @@ impl Widows {
         widows.map(copy).collect::<io::Result<_>>().map(Self)
     }
 
+    /// Where nothing was left out of the image, one whose other end is inside has lost nothing.
+    pub fn only_to_the_outside(mut self) -> Self {
+        self.0.retain(|socket| is_inside(socket).is_ok_and(|is_inside| !is_inside));
+        self
+    }
+
     /// Each then reads what it holds. One to a job reads its end, as if the job had been killed. One
     /// to the outside is reset, so that half a download does not look whole.
     pub fn tell(self) {
         for socket in self.0 {
             // These fail only on one that has found out by itself.
-            let (Ok(own), Ok(peer)) = (socket.local_addr(), socket.peer_addr()) else { continue };
-            let is_inside = peer.ip().to_canonical().is_loopback() || peer.ip() == own.ip();
+            let Ok(is_inside) = is_inside(&socket) else { continue };
             let _ = if is_inside { socket.shutdown(Shutdown::Read) } else { probe(&socket) };
         }
     }
+}
+
+fn is_inside(socket: &TcpStream) -> io::Result<bool> {
+    let (own, peer) = (socket.local_addr()?.ip(), socket.peer_addr()?.ip());
+    Ok(peer.to_canonical().is_loopback() || peer == own)
 }
 
 /// Has it send a keep-alive now, which a gateway that does not know it answers with a reset.

@@ -6,6 +6,12 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Runtime(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    RUNTIME_UNSPECIFIED: _ClassVar[Runtime]
+    RUNTIME_CONTAINER: _ClassVar[Runtime]
+    RUNTIME_MICROVM: _ClassVar[Runtime]
+
 class SandboxState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     SANDBOX_STATE_UNSPECIFIED: _ClassVar[SandboxState]
@@ -50,6 +56,9 @@ class Stream(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STREAM_UNSPECIFIED: _ClassVar[Stream]
     STREAM_STDOUT: _ClassVar[Stream]
     STREAM_STDERR: _ClassVar[Stream]
+RUNTIME_UNSPECIFIED: Runtime
+RUNTIME_CONTAINER: Runtime
+RUNTIME_MICROVM: Runtime
 SANDBOX_STATE_UNSPECIFIED: SandboxState
 SANDBOX_STATE_CREATING: SandboxState
 SANDBOX_STATE_RUNNING: SandboxState
@@ -171,7 +180,7 @@ class Policy(_message.Message):
     def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms")
+    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +210,7 @@ class Sandbox(_message.Message):
     EXPIRES_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
     RETENTION_FIELD_NUMBER: _ClassVar[int]
     SLEEP_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: SandboxState
     epoch: int
@@ -223,7 +233,8 @@ class Sandbox(_message.Message):
     expires_unix_ms: int
     retention: Retention
     sleep_after_ms: int
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ...) -> None: ...
+    runtime: Runtime
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("outbound", "allow", "deny", "ports")
@@ -266,7 +277,7 @@ class Mount(_message.Message):
     def __init__(self, host: _Optional[str] = ..., path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
 class CreateRequest(_message.Message):
-    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input", "retention", "sleep_after_ms")
+    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input", "retention", "sleep_after_ms", "runtime")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -290,6 +301,7 @@ class CreateRequest(_message.Message):
     RECORD_INPUT_FIELD_NUMBER: _ClassVar[int]
     RETENTION_FIELD_NUMBER: _ClassVar[int]
     SLEEP_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
     name: str
     rootfs: str
     limits: Limits
@@ -306,7 +318,8 @@ class CreateRequest(_message.Message):
     record_input: bool
     retention: Retention
     sleep_after_ms: int
-    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ...) -> None: ...
+    runtime: Runtime
+    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ...) -> None: ...
 
 class GetSandboxRequest(_message.Message):
     __slots__ = ("sandbox",)

@@ -167,7 +167,7 @@ fn format(path: &Path, size_bytes: u64) -> Result<()> {
     file.sync_all().on("flush", path)
 }
 
-fn mkfs(path: &Path) -> io::Result<()> {
+pub fn mkfs(path: &Path) -> io::Result<()> {
     let arguments = [
         "--quiet",
         "--nodiscard",

@@ -17,7 +17,7 @@ use std::{
 use linux_raw_sys::btrfs::{BTRFS_ORPHAN_ITEM_KEY, BTRFS_ORPHAN_OBJECTID};
 
 use self::image::Image;
-pub use self::purge::purge;
+pub use self::{image::mkfs, loop_device::LoopDevice, purge::purge};
 use super::search::{Key, Searcher};
 use crate::{
     Error, Result,

@@ -1,4 +1,4 @@
-//! Signs that a container is at work, and of how large it is. They never decide what is saved.
+//! Signs that an instance is at work, and of how large it is. They never decide what is saved.
 
 use std::{fs, io, path::Path, time::Duration};
 

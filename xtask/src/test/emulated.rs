@@ -1,0 +1,136 @@
+//! The `zfs` and `microvm` suites. Each is several programs, which run in the lab's guests.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::panic::resume_unwind;
+use std::path::{self, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Context, Result};
+
+use super::libtest::Outcome;
+use super::tally::Tally;
+use super::{How, runner, suite};
+use crate::build::{self, Built};
+use crate::lab::{Guest, Kernel, job};
+use crate::layout::{self, Layout};
+use crate::setup::{self, Goal};
+use crate::shell::which;
+
+type Arguments = &'static [&'static str];
+/// Its arguments in the long form, and in the quick one if that runs it.
+pub type Program = (&'static str, Arguments, Option<Arguments>);
+
+const NO_QUOTA: Arguments = &["--skip", "a_quota"];
+/// Under emulation a test takes about a minute.
+pub const ON_ZFS: [Program; 4] = [
+    // The filesystem crate's tests.
+    ("pools", &["--skip", "btrfs::"], None),
+    ("contract", &[], Some(NO_QUOTA)),
+    (suite::ZFS, &[], Some(&[])),
+    ("cases", &[], None),
+];
+/// A microVM's quota does not count what its checkpoints keep.
+pub const ON_MICROVMS: [Program; 3] = [
+    ("contract", NO_QUOTA, Some(NO_QUOTA)),
+    (suite::MICROVM, &[], Some(&[])),
+    ("cases", &[], None),
+];
+
+struct Setting {
+    programs: &'static [Program],
+    has_zfs: bool,
+    firecracker: Option<PathBuf>,
+}
+
+const ZFS: Setting = Setting { programs: &ON_ZFS, has_zfs: true, firecracker: None };
+
+/// Builds what it needs.
+fn prepare(
+    layout: &Layout,
+    how: &How,
+    built: &Built,
+    setting: &Setting,
+) -> Result<(Guest, Command)> {
+    let minutes =
+        if how.long { 240 } else { 20 } * if setting.firecracker.is_some() { 6 } else { 1 };
+    let mut guest = Guest::prepare(layout, Kernel::WITH_ZFS, Duration::from_mins(minutes))?;
+    if setting.has_zfs {
+        guest = guest.with_zfs(build::zfs_helper(layout, how.profile)?);
+    }
+    let (mut script, mut shell) = (b"failed=0\n".to_vec(), Command::new("sh"));
+    if let Some(firecracker) = &setting.firecracker {
+        // The guest's own, which QEMU emulates.
+        script.extend(b"modprobe kvm_amd || exit\n");
+        shell.env("TURNPOINT_FIRECRACKER", firecracker).env("TURNPOINT_TEST_MICROVMS", "1");
+    }
+    for &(name, long, quick) in setting.programs {
+        let Some(arguments) = (if how.long { Some(long) } else { quick }) else { continue };
+        let program = built.tests.iter().find(|program| program.name == name);
+        let program = program.with_context(|| format!("cargo built no test called {name}"))?;
+        let mut command = Command::new(&program.executable);
+        command.current_dir(&program.package).args(arguments).args(&how.arguments);
+        script.extend([b"(", &job::script(&command)[..], b") || failed=1\n"].concat());
+    }
+    script.extend(b"exit $failed");
+    shell.arg("-c").arg(OsStr::from_bytes(&script));
+    shell.envs(runner::variables(layout, how)).envs(runner::tools(layout::cases_root()));
+    shell.env("TURNPOINT_TEST_BIN", &built.turnpoint).env("TURNPOINT_TEST_CAUTIOUS", "1");
+    Ok((guest, shell))
+}
+
+fn run(layout: &Layout, how: &How, built: &Built, setting: &Setting) -> Result<Outcome> {
+    let (guest, mut shell) = prepare(layout, how, built, setting)?;
+    guest.run(&mut shell)
+}
+
+pub fn run_zfs(layout: &Layout, how: &How, built: &Built) -> Result<Outcome> {
+    run(layout, how, built, &ZFS)
+}
+
+pub fn run_microvm(layout: &Layout, how: &How, built: &Built, tally: &mut Tally) {
+    let named = layout::path_from("TURNPOINT_FIRECRACKER").ok().flatten();
+    let Some(firecracker) = named.or_else(|| path::absolute(which("firecracker")?).ok()) else {
+        return tally.skip(
+            suite::MICROVM,
+            "there is no `firecracker` on PATH, or in TURNPOINT_FIRECRACKER",
+        );
+    };
+    for (has_zfs, filesystem) in [(false, "btrfs"), (true, "ZFS")] {
+        let setting =
+            Setting { programs: &ON_MICROVMS, has_zfs, firecracker: Some(firecracker.clone()) };
+        let ready =
+            [Goal::Zfs, Goal::Microvm].into_iter().try_for_each(|goal| setup::ensure(layout, goal));
+        tally.add(
+            &format!("microVMs on {filesystem}"),
+            ready.and_then(|()| run(layout, how, built, &setting)),
+        );
+    }
+}
+
+/// The guest keeps only one core busy, so other suites can run meanwhile. Its output comes after theirs.
+pub fn run_zfs_beside(
+    layout: &Layout,
+    how: &How,
+    built: &Built,
+    others: impl FnOnce(),
+) -> Result<Outcome> {
+    let prepared =
+        prepare(layout, how, built, &ZFS).and_then(|it| Ok((it, tempfile::NamedTempFile::new()?)));
+    thread::scope(|scope| {
+        let running = scope.spawn(|| {
+            let (((mut guest, mut shell), log), started) = (prepared?, Instant::now());
+            guest.log = Some(log.reopen()?);
+            anyhow::Ok((guest.run(&mut shell), log, started.elapsed()))
+        });
+        others();
+        println!("\n== {}", suite::ZFS);
+        let (outcome, mut log, took) =
+            running.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+        io::copy(&mut log, &mut io::stdout())?;
+        println!("== {} took {} s, beside the others", suite::ZFS, took.as_secs());
+        outcome
+    })
+}
