@@ -57,6 +57,9 @@ pub struct Image {
     pub digest: Digest,
     /// It fits no other snapshot: it needs a link that its dump left there, or is a microVM's.
     pub linked: bool,
+    /// It may have writes to files that its snapshot lacks, which is then of no use alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unflushed: bool,
 }
 
 /// Stored things that checkpoints may share, even those of different sandboxes.

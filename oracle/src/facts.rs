@@ -7,7 +7,10 @@
 //! The number rises whenever a description would come out differently, since facts of two formats
 //! cannot be compared.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 const HEADER: &[u8] = b"turnpoint-facts 1\n";
 /// Stands for a description that is not known, and equals any other.
@@ -78,7 +81,7 @@ impl Facts {
 impl fmt::Display for Difference<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let only = |ours: &str, theirs: &str| {
-            let theirs: Vec<_> = theirs.split("; ").collect();
+            let theirs: BTreeSet<_> = theirs.split("; ").collect();
             let parts: Vec<_> = ours.split("; ").filter(|part| !theirs.contains(part)).collect();
             parts.join("; ").replace(char::is_control, " ")
         };

@@ -181,6 +181,7 @@ fn a_silent_guest_is_saved_whole_and_an_unfit_host_is_refused() {
         set(&sandbox, value);
         assert_eq!(sandbox.turn()["rule"], "guest-silent");
     }
+    sandbox.cli("restore", &["--to", "1", "--files-only"]).refused("may be only in its memory");
     sandbox.cli("restore", &["--to", "1"]).ok();
     assert_eq!(state(&sandbox), "1 1");
 

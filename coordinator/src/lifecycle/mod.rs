@@ -47,10 +47,19 @@ impl Coordinator {
         }
     }
 
+    async fn checkpoint_of(&self, sandbox: &Sandbox, turn: TurnNumber) -> Result<Manifest> {
+        self.turn_with_checkpoint(sandbox, turn).await?;
+        self.manifest(&sandbox.key, turn).await
+    }
+
     async fn choose(&self, sandbox: &Sandbox, choice: Choice) -> Result<Chosen> {
         let turn = choice.turn.unwrap_or_else(|| sandbox.run().board.borrow().head);
-        self.turn_with_checkpoint(sandbox, turn).await?;
-        let mut manifest = self.manifest(&sandbox.key, turn).await?;
+        let mut manifest = self.checkpoint_of(sandbox, turn).await?;
+        if choice.files_only && manifest.state.image.is_some_and(|image| image.unflushed) {
+            return Err(Error::Refused(format!(
+                "turn {turn} was saved while its guest was silent, so some of its files may be only in its memory; choose another turn"
+            )));
+        }
         if manifest.rule.is_files_only()
             && !choice.files_only
             && !sandbox.spec.policy.accept_files_only

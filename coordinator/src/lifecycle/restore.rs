@@ -168,8 +168,7 @@ impl Coordinator {
         turn: TurnNumber,
         agent: &AgentId,
     ) -> Result<Vec<u8>> {
-        let manifest =
-            self.choose(sandbox, Choice { turn: Some(turn), files_only: true }).await?.manifest;
+        let manifest = self.checkpoint_of(sandbox, turn).await?;
         let state = self.agent_state(sandbox, &manifest, agent).await?;
         state.ok_or_else(|| Error::NotFound(format!("the agent had given no state by turn {turn}")))
     }

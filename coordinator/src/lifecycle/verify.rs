@@ -6,7 +6,6 @@ use std::{future::ready, sync::Arc, time::Duration};
 use turnpoint_engine::random;
 use turnpoint_model::{Comparison, Rule, SavedState, Scrutiny, TurnNumber, Wish};
 
-use super::Choice;
 use crate::{Coordinator, Error, Result, sandbox::Sandbox, to_the_end};
 
 impl Coordinator {
@@ -28,9 +27,7 @@ impl Coordinator {
         to_the_end(async move {
             let _lending = sandbox.lending.read().await;
             let Some(turn) = turn else { return this.verify_now(&sandbox).await };
-            let choice = Choice { turn: Some(turn), files_only: true };
-            this.choose(&sandbox, choice).await?;
-            let manifest = this.manifest(&sandbox.key, turn).await?;
+            let manifest = this.checkpoint_of(&sandbox, turn).await?;
             if manifest.state.fingerprints.is_none() {
                 return Err(Error::Refused(format!(
                     "turn {turn} has no fingerprint, which only a cut that asked for one, or that `serve --audit` drew, has; \

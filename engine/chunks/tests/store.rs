@@ -34,7 +34,10 @@ impl Store {
         files.iter().for_each(|(name, bytes)| fs::write(dump.join(name), bytes).unwrap());
         let packed = self.chunks.pack(tenant, id, like).unwrap();
         assert!(!dump.exists());
-        (Image { id, digest: packed.digest, linked: false }, packed.bytes as usize / PAGE)
+        (
+            Image { id, digest: packed.digest, linked: false, unflushed: false },
+            packed.bytes as usize / PAGE,
+        )
     }
 
     fn put(&self, files: &Files, like: Option<Image>) -> (Image, usize) {

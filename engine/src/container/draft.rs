@@ -66,7 +66,7 @@ impl Draft {
                 rest.map_or(Ok(()), |parent| store.images.fill(id, parent))?;
                 let packed = store.images.pack(&self.tenant, id, self.parent.image)?;
                 (cost.process_bytes, dump_bytes) = (packed.bytes, packed.dump_bytes);
-                Some(Image { id, digest: packed.digest, linked })
+                Some(Image { id, digest: packed.digest, linked, unflushed: false })
             }
         };
         let blobs = store.blobs(self.sandbox);

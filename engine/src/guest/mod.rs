@@ -48,7 +48,10 @@ fn serve() -> Result<Infallible> {
     let mut sandbox = None::<Sandbox>;
     loop {
         let Ok(host) = agent.accept() else { continue };
-        let Ok(order) = frame::read(&host) else { continue };
+        let Ok(order) = frame::read(&host) else {
+            vsock::hang_up(&host);
+            continue;
+        };
         let order = match order {
             machine::Order::Release => {
                 answer(&host, sandbox.as_mut().map_or(Ok(()), Sandbox::release));
@@ -86,6 +89,7 @@ fn answer<T: Message>(host: &File, result: Result<T>) {
     let encoded = frame::encode(&Answer(result.map_err(|error| error.to_string())));
     let encoded = encoded.or_else(|error| frame::encode(&Answer::<T>(Err(error.to_string()))));
     let _ = encoded.and_then(|bytes| std::io::Write::write_all(&mut { host }, &bytes));
+    vsock::hang_up(host);
 }
 
 fn out_of_turn() -> Error {

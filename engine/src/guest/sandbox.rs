@@ -22,7 +22,11 @@ use turnpoint_model::{Digest, Ignored};
 use turnpoint_shim::Container;
 use turnpoint_wire::shim::{INIT_NAME, Launch};
 
-use super::{cut::Cut, orders::Setup, vsock::Listener};
+use super::{
+    cut::Cut,
+    orders::Setup,
+    vsock::{self, Listener},
+};
 use crate::{Context, Error, Result, weighing::Since};
 
 pub const MOUNTED: &str = "/disk";
@@ -143,6 +147,8 @@ fn relay(host: &File, init: &UnixStream) -> io::Result<()> {
     init.set_nonblocking(false)?;
     thread::scope(|scope| {
         scope.spawn(|| (pass(host, init), shutdown(init, Shutdown::Both)));
-        pass(init, host).and(shutdown(host, Shutdown::Both).map_err(io::Error::from))
+        let passed = pass(init, host);
+        vsock::hang_up(host);
+        passed
     })
 }

@@ -49,6 +49,11 @@ impl Listener {
     }
 }
 
+/// A snapshot resets a connection only in the guest. Closing that one would leave the host waiting.
+pub fn hang_up(host: &File) {
+    let _ = net::shutdown(host, net::Shutdown::Both);
+}
+
 fn address(port: u32) -> sockaddr_vm {
     // SAFETY: the struct holds only integers.
     let blank = unsafe { std::mem::zeroed() };

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::sync::OwnedMutexGuard;
 use turnpoint_model::{
-    Changes, Cost, ImageId, MAX_LISTED_PATHS, Rule, SavedState, SnapshotId, Verdict, excerpt,
+    Changes, Cost, Image, ImageId, MAX_LISTED_PATHS, Rule, SavedState, SnapshotId, Verdict, excerpt,
 };
 use turnpoint_wire::shim::Ledger;
 
@@ -66,6 +66,7 @@ impl Draft {
         }
         if let Some((dump, image)) = &self.dump {
             let (image, packed) = self.machine.store(dump, &store, &self.plan.tenant, image)?;
+            let image = Image { unflushed: self.rule == Rule::GuestSilent, ..image };
             (state.image, cost.process_bytes, dump_bytes) =
                 (Some(image), packed.bytes, packed.dump_bytes);
         }

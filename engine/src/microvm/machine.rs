@@ -145,7 +145,7 @@ impl Machine {
         if stored.copy_to(&self.directory.join(BASE)).is_ok() {
             let _ = self.firecracker.remove(DIFF);
         }
-        Ok((Image { id, digest: packed.digest, linked: true }, packed))
+        Ok((Image { id, digest: packed.digest, linked: true, unflushed: false }, packed))
     }
 
     /// Adds what the guest printed last.

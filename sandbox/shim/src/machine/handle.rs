@@ -43,27 +43,46 @@ impl Machine {
     }
 
     pub fn api(&self, method: &str, path: &str, body: &Value) -> io::Result<()> {
-        let (mut api, body) = (self.connect(API, Instant::now() + API_PATIENCE)?, body.to_string());
+        self.request(method, path, &body.to_string()).map(drop)
+    }
+
+    fn request(&self, method: &str, path: &str, body: &str) -> io::Result<Value> {
+        let mut api = self.connect(API, Instant::now() + API_PATIENCE)?;
         let length = body.len();
         api.0.write_all(
             format!("{method} {path} HTTP/1.1\r\nContent-Length: {length}\r\n\r\n{body}")
                 .as_bytes(),
         )?;
         let head = api.text_until("\r\n\r\n")?;
-        if head.starts_with("HTTP/1.1 2") {
-            return Ok(());
-        }
         let length =
             head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
         let mut said = vec![0; length.unwrap_or(0).min(MAX_TEXT_BYTES)];
         api.read_exact(&mut said)?;
-        let fault = serde_json::from_slice::<Value>(&said).unwrap_or_default();
-        let why = fault["fault_message"].as_str().map_or(&said[..], str::as_bytes);
+        let answer = serde_json::from_slice::<Value>(&said).unwrap_or_default();
+        if head.starts_with("HTTP/1.1 2") {
+            return Ok(answer);
+        }
+        let why = answer["fault_message"].as_str().map_or(&said[..], str::as_bytes);
         Err(io::Error::other(format!("Firecracker says: {}", excerpt(why, 600))))
     }
 
+    /// Firecracker 1.16 passes nothing to a resumed guest until that has seen its vsock reset, which only
+    /// a snapshot does. So every resume needs a pause and a snapshot of its own.
     pub fn set_paused(&self, is_paused: bool) -> io::Result<()> {
         self.api("PATCH", "/vm", &json!({"state": if is_paused { "Paused" } else { "Resumed" }}))
+    }
+
+    /// Resumes it if it is paused. `is_abandoned` says that there may have been no snapshot.
+    pub(super) fn let_run(&self, is_abandoned: bool) -> io::Result<()> {
+        if self.request("GET", "/", "")?["state"] != "Paused" {
+            return Ok(());
+        }
+        if is_abandoned {
+            // This fails after the reset, and before any page has been marked clean.
+            let nowhere = json!({"snapshot_path": ".", "mem_file_path": "."});
+            let _ = self.api("PUT", "/snapshot/create", &nowhere);
+        }
+        self.set_paused(false)
     }
 
     /// The outer error is for a guest that gave no answer, and the inner one is the guest's own.

@@ -108,11 +108,10 @@ impl Guest {
             (parked, _) => parked,
         };
         // Any step, or none, ends it.
-        if frame::send(daemon, &Reply::Done).await.is_ok() {
-            let _ = frame::receive::<Step>(daemon).await;
-        }
+        let is_abandoned = frame::send(daemon, &Reply::Done).await.is_err()
+            || frame::receive::<Step>(daemon).await.is_err();
         let machine = self.machine.clone();
-        let resumed = spawn_blocking(move || machine.set_paused(false)).await;
+        let resumed = spawn_blocking(move || machine.let_run(is_abandoned)).await;
         if let Err(error) = resumed.map_err(io::Error::from).flatten() {
             // A sandbox that can never run again is better taken for crashed.
             self.cgroup.kill()?;
