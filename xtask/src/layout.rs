@@ -7,9 +7,12 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::root;
+use crate::shell::which;
 
 /// Holds what set-up makes. Only root writes to it.
 pub const CACHE: &str = "/var/cache/turnpoint-dev";
+/// The variable that names the one to test with.
+pub const FIRECRACKER: &str = "TURNPOINT_FIRECRACKER";
 
 pub fn demo_root() -> PathBuf {
     Path::new(CACHE).join("demo-root")
@@ -106,4 +109,10 @@ impl Layout {
 pub fn path_from(variable: &str) -> Result<Option<PathBuf>> {
     let value = env::var_os(variable).filter(|value| !value.is_empty());
     value.map(path::absolute).transpose().with_context(|| format!("cannot resolve {variable}"))
+}
+
+/// Set-up does not install it.
+pub fn firecracker() -> Result<PathBuf> {
+    let found = path_from(FIRECRACKER)?.or_else(|| path::absolute(which("firecracker")?).ok());
+    found.with_context(|| format!("there is no `firecracker` on PATH, or in {FIRECRACKER}"))
 }

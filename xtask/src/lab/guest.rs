@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{Kernel, job, qemu};
 use crate::cache;
-use crate::layout::{CACHE, Layout};
+use crate::layout::{self, CACHE, Layout};
 use crate::shell::tail;
 use crate::test::libtest::{self, Outcome};
 
@@ -36,6 +36,8 @@ pub struct Guest {
     limit: Duration,
     /// If its jobs are to use ZFS.
     zfs_helper: Option<PathBuf>,
+    /// If their sandboxes are to be microVMs.
+    firecracker: Option<PathBuf>,
     /// Where their output goes, if not to ours.
     pub log: Option<File>,
     _lock: File,
@@ -53,12 +55,17 @@ impl Guest {
         let boot = format!("CACHE={CACHE} MODULES={}\n{BOOT_SCRIPT}", modules.display());
         fs::write(exchange.join(".boot"), boot)?;
         fs::write(exchange.join(".supervise"), SUPERVISE_SCRIPT)?;
-        Ok(Self { kernel, exchange, limit, zfs_helper: None, log: None, _lock: lock })
+        Ok(Self { kernel, exchange, limit, zfs_helper: None, firecracker: None, log: None, _lock: lock })
     }
 
     /// Each job gets a pool, which the tests' daemons then use.
     pub fn with_zfs(self, helper: PathBuf) -> Self {
         Self { zfs_helper: Some(helper), ..self }
+    }
+
+    /// Each job gets a KVM, which QEMU emulates too.
+    pub fn with_microvms(self, firecracker: PathBuf) -> Self {
+        Self { firecracker: Some(firecracker), ..self }
     }
 
     /// Runs `command` as root. Of the host's variables it gets only those that are set on it.
@@ -104,9 +111,13 @@ impl Guest {
             script.extend(format!("PATH={}:$PATH\n{POOL_SCRIPT}", tools.display()).bytes());
             command.env("TURNPOINT_ZFS_HELPER", helper);
         }
+        if let Some(firecracker) = &self.firecracker {
+            script.extend(b"modprobe kvm_amd || exit\n");
+            command.env(layout::FIRECRACKER, firecracker).env("TURNPOINT_TEST_MICROVMS", "1");
+        }
         script.extend(job::script(command.envs(PATIENCE)));
         fs::write(self.exchange.join(".job"), script)?;
-        let mut qemu = qemu::boot(self.kernel, &self.exchange);
+        let mut qemu = qemu::boot(self.kernel, &self.exchange, self.firecracker.is_some());
         let echo: Box<dyn Write + Send> = match &self.log {
             Some(log) => Box::new(log.try_clone()?),
             None => Box::new(io::stdout()),

@@ -35,6 +35,9 @@ pub struct Options {
     /// Keep the sandboxes' files on a ZFS pool, which only Linux 6.12 has
     #[arg(long, conflicts_with_all = ["kernel", "power_cuts"])]
     zfs: bool,
+    /// Make every sandbox a microVM, with the Firecracker in TURNPOINT_FIRECRACKER or on PATH
+    #[arg(long, conflicts_with_all = ["kernel", "power_cuts"])]
+    microvm: bool,
     /// Run this shell command as root in place of a suite, and build nothing
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["suite", "release", "arguments"])]
     run: Option<String>,
@@ -52,8 +55,16 @@ pub struct Options {
 }
 
 impl Options {
-    fn goal(&self) -> Goal {
-        if self.zfs || self.kernel == Some(Kernel::WITH_ZFS) { Goal::Zfs } else { Goal::Lab }
+    fn only_kernel(&self) -> Option<Kernel> {
+        self.kernel.or((self.zfs || self.microvm).then_some(Kernel::WITH_ZFS))
+    }
+
+    fn set_up(&self, layout: &Layout) -> Result<()> {
+        if self.microvm {
+            layout::firecracker().and_then(|_| setup::ensure(layout, Goal::Microvm))?;
+        }
+        let is_one = self.only_kernel() == Some(Kernel::WITH_ZFS);
+        setup::ensure(layout, if is_one { Goal::Zfs } else { Goal::Lab })
     }
 }
 
@@ -70,7 +81,7 @@ pub fn run(layout: &Layout, options: &Options) -> Result<ExitCode> {
 }
 
 fn run_line(layout: &Layout, options: &Options, line: &str, tally: &mut Tally) -> Result<()> {
-    setup::ensure(layout, options.goal())?;
+    options.set_up(layout)?;
     let mut shell = Command::new("bash");
     shell.args(["-c", line]).current_dir(std::env::current_dir()?);
     shell.envs(runner::variables(layout, &options.how)).envs(runner::tools(layout::test_root()));
@@ -80,7 +91,7 @@ fn run_line(layout: &Layout, options: &Options, line: &str, tally: &mut Tally) -
 }
 
 fn cut_power(layout: &Layout, options: &Options, cuts: u32, tally: &mut Tally) -> Result<()> {
-    setup::ensure(layout, options.goal())?;
+    options.set_up(layout)?;
     // The demo needs the program, and no test of its own.
     let built = build_for(layout, options, &Suite::Demo)?;
     on_each_kernel(layout, options, tally, |guest, tally| {
@@ -96,7 +107,7 @@ fn build_for(layout: &Layout, options: &Options, suite: &Suite) -> Result<Built>
 }
 
 fn run_suite(layout: &Layout, options: &Options, suite: &Suite, tally: &mut Tally) -> Result<()> {
-    setup::ensure(layout, options.goal())?;
+    options.set_up(layout)?;
     let built = build_for(layout, options, suite)?;
     on_each_kernel(layout, options, tally, |guest, tally| {
         let mut doctor = Command::new("sh");
@@ -121,7 +132,7 @@ fn on_each_kernel(
     mut work: impl FnMut(&Guest, &mut Tally),
 ) -> Result<()> {
     let limit = Duration::from_mins(options.timeout.into());
-    let only = options.kernel.or(options.zfs.then_some(Kernel::WITH_ZFS));
+    let only = options.only_kernel();
     let kernels = only.map_or_else(|| Kernel::value_variants().to_vec(), |one| vec![one]);
     for kernel in kernels {
         let mut guest =
@@ -131,6 +142,9 @@ fn on_each_kernel(
                 Some(folder) => path::absolute(folder)?.join(build::ZFS_HELPER),
                 None => build::zfs_helper(layout, options.how.profile)?,
             });
+        }
+        if options.microvm {
+            guest = guest.with_microvms(layout::firecracker()?);
         }
         let title = format!("Linux {kernel}");
         timed(&title, || tally.within(&title, |tally| work(&guest, tally)));

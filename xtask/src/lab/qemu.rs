@@ -14,7 +14,7 @@ pub const CONSOLE: &str = "console.log";
 pub const LASTING_DISK: &str = "lasting.img";
 
 const MACHINE: &str = "-nodefaults -no-user-config -display none -no-reboot -nic none \
-                       -accel tcg -icount shift=0 -machine q35 -smp 2 -m 4G";
+                       -accel tcg -machine q35 -smp 2 -m 4G";
 /// With "fast" string instructions the guest copies memory by the byte, which is slow to emulate.
 const CPU: &str = "max,-erms,-fsrm";
 const KERNEL_ARGUMENTS: &[&str] = &[
@@ -42,10 +42,14 @@ pub fn command(tree: &Path) -> Command {
 }
 
 /// Boots a guest. The job's output is QEMU's standard output.
-pub fn boot(kernel: Kernel, exchange: &Path) -> Command {
+pub fn boot(kernel: Kernel, exchange: &Path, has_guests: bool) -> Command {
     let mut qemu = command(&layout::lab_qemu());
     // From there no path of the user's is in an option, where a comma would split it.
     qemu.current_dir(exchange).args(MACHINE.split(' ')).args(["-cpu", CPU]);
+    // While it counts instructions, QEMU gives a nested guest interrupts which that has masked.
+    if !has_guests {
+        qemu.args(["-icount", "shift=0"]);
+    }
     qemu.arg("-kernel").arg(kernel.directory().join("vmlinuz"));
     qemu.arg("-initrd").arg(kernel.directory().join("initramfs"));
     qemu.arg("-append").arg(KERNEL_ARGUMENTS.join(" "));

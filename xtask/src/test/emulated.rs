@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::resume_unwind;
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -17,7 +17,6 @@ use crate::build::{self, Built};
 use crate::lab::{Guest, Kernel, job};
 use crate::layout::{self, Layout};
 use crate::setup::{self, Goal};
-use crate::shell::which;
 
 type Arguments = &'static [&'static str];
 /// Its arguments in the long form, and in the quick one if that runs it.
@@ -60,12 +59,10 @@ fn prepare(
     if setting.has_zfs {
         guest = guest.with_zfs(build::zfs_helper(layout, how.profile)?);
     }
-    let (mut script, mut shell) = (b"failed=0\n".to_vec(), Command::new("sh"));
     if let Some(firecracker) = &setting.firecracker {
-        // The guest's own, which QEMU emulates.
-        script.extend(b"modprobe kvm_amd || exit\n");
-        shell.env("TURNPOINT_FIRECRACKER", firecracker).env("TURNPOINT_TEST_MICROVMS", "1");
+        guest = guest.with_microvms(firecracker.clone());
     }
+    let (mut script, mut shell) = (b"failed=0\n".to_vec(), Command::new("sh"));
     for &(name, long, quick) in setting.programs {
         let Some(arguments) = (if how.long { Some(long) } else { quick }) else { continue };
         let program = built.tests.iter().find(|program| program.name == name);
@@ -91,12 +88,9 @@ pub fn run_zfs(layout: &Layout, how: &How, built: &Built) -> Result<Outcome> {
 }
 
 pub fn run_microvm(layout: &Layout, how: &How, built: &Built, tally: &mut Tally) {
-    let named = layout::path_from("TURNPOINT_FIRECRACKER").ok().flatten();
-    let Some(firecracker) = named.or_else(|| path::absolute(which("firecracker")?).ok()) else {
-        return tally.skip(
-            suite::MICROVM,
-            "there is no `firecracker` on PATH, or in TURNPOINT_FIRECRACKER",
-        );
+    let firecracker = match layout::firecracker() {
+        Ok(found) => found,
+        Err(why) => return tally.skip(suite::MICROVM, &why.to_string()),
     };
     for (has_zfs, filesystem) in [(false, "btrfs"), (true, "ZFS")] {
         let setting =
