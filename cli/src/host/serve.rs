@@ -27,7 +27,7 @@ pub struct Serve {
     /// How long a microVM's guest may take to say what has changed, before all of it is saved
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = units::duration_ms)]
     guest_deadline: u64,
-    /// How many checkpoints may be taken at once [default: the number of cores]
+    /// How many checkpoints may be taken at once [default: two for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     checkpoint_workers: Option<u16>,
     /// How much they may be expected to write between them; a larger one runs alone [default: 1G]
@@ -86,7 +86,7 @@ impl Serve {
             },
             zfs: self.zfs.zfs,
             scheduler: Box::new(Deadlines::new(Limits {
-                workers: self.checkpoint_workers.map_or(cores, usize::from),
+                workers: self.checkpoint_workers.map_or(Limits::usual_workers(cores), usize::from),
                 bytes: self.checkpoint_bytes.unwrap_or(Limits::USUAL_BYTES),
             })),
             without_hooks: self.without_hook,

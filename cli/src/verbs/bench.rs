@@ -63,7 +63,7 @@ pub struct Bench {
         value_parser = clap::value_parser!(u16).range(1..=1024),
     )]
     simulate: Vec<u16>,
-    /// How many checkpoints a simulation takes at once [default: the cores that the results had]
+    /// How many checkpoints a simulation takes at once [default: two for each core of the results]
     #[arg(long, value_name = "N", requires = "simulate", value_parser = clap::value_parser!(u16).range(1..))]
     workers: Option<u16>,
     /// Override a key of the workload; may be repeated

@@ -44,6 +44,11 @@ pub struct Limits {
 
 impl Limits {
     pub const USUAL_BYTES: u64 = 1 << 30;
+
+    /// A checkpoint spends much of its time waiting for the disk.
+    pub fn usual_workers(cores: usize) -> usize {
+        2 * cores
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

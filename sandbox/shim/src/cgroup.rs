@@ -17,6 +17,7 @@ use libcgroups::common::{
     AnyCgroupManager, CgroupConfig, CgroupManager, ControllerOpt, create_cgroup_manager,
 };
 use libcontainer::oci_spec::runtime::LinuxResources;
+use rustix::mount::{mount_bind, mount_move};
 use serde_json::json;
 use turnpoint_wire::shim::Launch;
 
@@ -179,6 +180,18 @@ impl Cgroup {
         cgroup_filters::filter_devices(&self.unified).context("attach the device filter")
     }
 
+    /// For the length of `work`, a hybrid host seems to have only its v2 tree. This must be in a mount
+    /// namespace of the caller's own, where `aside` is a folder that it can spare.
+    pub(crate) fn without_v1<T>(aside: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !is_hybrid() {
+            return work();
+        }
+        mount_bind(Self::unified_root()?, ROOT).context("hide cgroup v1")?;
+        let done = work();
+        // An unmount would wait for every core.
+        mount_move(ROOT, aside).context("uncover cgroup v1").and(done)
+    }
+
     pub(crate) fn make_leaves(&self) -> Result<()> {
         self.leaves().iter().try_for_each(fs::create_dir_all).context("make a cgroup")
     }
@@ -270,6 +283,14 @@ impl Controls {
         self.limit(limits)
     }
 
+    /// For a process that is in its place in the v2 tree.
+    pub fn join_v1(&self, pid: i32) -> Result<()> {
+        match is_hybrid() {
+            true => self.manager.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup"),
+            false => Ok(()),
+        }
+    }
+
     pub fn limit(&self, limits: Limits) -> Result<()> {
         let apply = |swap: Option<u64>| {
             let quota = limits.cpus.map(|cpus| (cpus * CPU_PERIOD_US as f64) as u64);
@@ -297,8 +318,12 @@ fn wait_for(cgroup: &Path, event: &str) -> io::Result<()> {
     wait_until(|| Ok(fs::read_to_string(cgroup.join("cgroup.events"))?.contains(event)))
 }
 
+fn is_hybrid() -> bool {
+    !Path::new(ROOT).join("cgroup.controllers").exists()
+}
+
 fn hierarchies() -> Vec<PathBuf> {
-    if Path::new(ROOT).join("cgroup.controllers").exists() {
+    if !is_hybrid() {
         return vec![ROOT.into()];
     }
     fs::read_dir(ROOT).into_iter().flatten().flatten().map(|entry| entry.path()).collect()

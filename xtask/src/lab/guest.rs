@@ -55,7 +55,15 @@ impl Guest {
         let boot = format!("CACHE={CACHE} MODULES={}\n{BOOT_SCRIPT}", modules.display());
         fs::write(exchange.join(".boot"), boot)?;
         fs::write(exchange.join(".supervise"), SUPERVISE_SCRIPT)?;
-        Ok(Self { kernel, exchange, limit, zfs_helper: None, firecracker: None, log: None, _lock: lock })
+        Ok(Self {
+            kernel,
+            exchange,
+            limit,
+            zfs_helper: None,
+            firecracker: None,
+            log: None,
+            _lock: lock,
+        })
     }
 
     /// Each job gets a pool, which the tests' daemons then use.

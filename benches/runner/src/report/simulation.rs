@@ -62,7 +62,7 @@ struct Figures {
 }
 
 impl Report<'_> {
-    /// With no `workers`, there are as many as the machine of the results had cores.
+    /// With no `workers`, there are as many as a daemon has on the machine of the results.
     pub fn simulate(&self, densities: &[usize], workers: Option<usize>) -> Result<Simulation> {
         fn real<'a>(section: &'a Section) -> Option<(&'a Section<'a>, &'a Group<'a>)> {
             let group = section.groups.iter().find(|group| group.policy.name == POLICY)?;
@@ -78,8 +78,8 @@ impl Report<'_> {
             )
         })?;
 
-        let (cores, workers) =
-            (self.results.machine.cores, workers.unwrap_or(self.results.machine.cores));
+        let usual = Limits::usual_workers(self.results.machine.cores);
+        let workers = workers.unwrap_or(usual);
         let play = |make: Maker, sandboxes, workers| {
             let mut scheduler = make(Limits { workers, bytes: Limits::USUAL_BYTES });
             Figures::simulated(&mut *scheduler, &scripts, sandboxes)
@@ -98,7 +98,7 @@ impl Report<'_> {
         let errors = alike.map(|(section, group)| Gap {
             sandboxes: density(section),
             real: Figures::real(group),
-            simulated: play(SCHEDULERS[2].1, density(section), cores),
+            simulated: play(SCHEDULERS[2].1, density(section), usual),
         });
         Ok(Simulation {
             costs_from: density(source),

@@ -95,17 +95,19 @@ fn start(launch: &Launch, cgroup: &Cgroup, controls: &Controls) -> Result<Starte
     std::fs::write(Path::new(stage::BUNDLE).join("config.json"), spec).context("write a bundle")?;
     let null =
         || File::options().read(true).write(true).open("/dev/null").context("open /dev/null");
-    let mut container = ContainerBuilder::new("sandbox".into(), SyscallType::Linux)
+    let builder = ContainerBuilder::new("sandbox".into(), SyscallType::Linux)
         .with_root_path(stage::BUNDLE)
         .context("prepare a container")?
         .with_executor(seal)
         .with_stdin(null()?)
         .with_stdout(null()?)
         .as_init(stage::BUNDLE)
-        .with_systemd(false)
-        .build()
-        .context("make a container")?;
+        .with_systemd(false);
+    // libcontainer would take milliseconds to find the controllers that have been found already.
+    let build = || builder.build().context("make a container");
+    let mut container = Cgroup::without_v1(Path::new(stage::ASIDE), build)?;
     let pid = container.pid().ok_or_else(|| Error::new("make a container", "it has no init"))?;
+    controls.join_v1(pid.as_raw())?;
     controls.limit(Limits::of(launch))?;
     let wiring = network::set_up(pid.as_raw(), launch)?;
     container.start().context("start the container")?;

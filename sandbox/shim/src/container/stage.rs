@@ -30,6 +30,7 @@ pub const STAGE: &str = "/run/turnpoint-stage";
 pub const ROOT: &str = "/run/turnpoint-stage/root";
 pub const INIT: &str = "/run/turnpoint-stage/init";
 pub const BUNDLE: &str = "/run/turnpoint-stage/bundle";
+pub const ASIDE: &str = "/run/turnpoint-stage/aside";
 
 /// Call after [`lay_out`].
 pub fn furnish(launch: &Launch) -> Result<()> {
@@ -52,8 +53,7 @@ pub fn lay_out() -> io::Result<()> {
     unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
     mount("tmpfs", STAGE, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")?;
-    fs::create_dir(ROOT)?;
-    fs::create_dir(BUNDLE)
+    [ROOT, BUNDLE, ASIDE].into_iter().try_for_each(fs::create_dir)
 }
 
 fn copy_init(launch: &Launch) -> io::Result<()> {
