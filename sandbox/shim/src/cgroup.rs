@@ -24,6 +24,7 @@ use turnpoint_wire::shim::Launch;
 use crate::{Context, Error, Result, cgroup_filters};
 
 const ROOT: &str = "/sys/fs/cgroup";
+const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 const SAVED: &str = "saved";
 const RESTARTABLE: &str = "restartable";
 const CPU_PERIOD_US: u64 = 100_000;
@@ -95,8 +96,7 @@ impl Cgroup {
         let make = || {
             fs::create_dir_all(&self.unified)?;
             let offered = fs::read_to_string(self.unified.join("cgroup.controllers"))?;
-            let wanted =
-                offered.split_whitespace().filter(|it| ["cpu", "memory", "pids"].contains(it));
+            let wanted = offered.split_whitespace().filter(|it| CONTROLLERS.contains(it));
             let wanted = String::from_iter(wanted.map(|controller| format!("+{controller} ")));
             fs::write(self.unified.join("cgroup.subtree_control"), wanted)
         };
@@ -192,6 +192,17 @@ impl Cgroup {
         mount_move(ROOT, aside).context("uncover cgroup v1").and(done)
     }
 
+    /// The lists that init belongs on: its leaf's, and on a hybrid host each of those that limit it.
+    pub(crate) fn members(&self) -> io::Result<Vec<fs::File>> {
+        let v1 = CONTROLLERS.iter().chain(&["devices"]).map(|it| Path::new(ROOT).join(it));
+        let v1 = v1.filter(|it| is_hybrid() && it.exists());
+        let open = |folder: PathBuf| {
+            fs::create_dir_all(&folder)?;
+            fs::File::options().write(true).open(folder.join("cgroup.procs"))
+        };
+        v1.map(|it| it.join(&self.name)).chain([self.saved()]).map(open).collect()
+    }
+
     pub(crate) fn make_leaves(&self) -> Result<()> {
         self.leaves().iter().try_for_each(fs::create_dir_all).context("make a cgroup")
     }
@@ -281,14 +292,6 @@ impl Controls {
             .context("join a cgroup")?;
         self.cgroup.weigh(true);
         self.limit(limits)
-    }
-
-    /// For a process that is in its place in the v2 tree.
-    pub fn join_v1(&self, pid: i32) -> Result<()> {
-        match is_hybrid() {
-            true => self.manager.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup"),
-            false => Ok(()),
-        }
     }
 
     pub fn limit(&self, limits: Limits) -> Result<()> {

@@ -89,8 +89,7 @@ impl Launcher {
 
 fn start(launch: &Launch, cgroup: &Cgroup, controls: &Controls) -> Result<Started> {
     let reading = read_ahead::start(&[], launch.is_standby);
-    let members = File::options().write(true).open(cgroup.saved().join("cgroup.procs"));
-    let seal = seal::Seal { members: members.context("join a cgroup")?.into() };
+    let seal = seal::Seal { members: cgroup.members().context("join a cgroup")?.into() };
     let spec = spec::describe(launch, cgroup).to_string();
     std::fs::write(Path::new(stage::BUNDLE).join("config.json"), spec).context("write a bundle")?;
     let null =
@@ -107,7 +106,6 @@ fn start(launch: &Launch, cgroup: &Cgroup, controls: &Controls) -> Result<Starte
     let build = || builder.build().context("make a container");
     let mut container = Cgroup::without_v1(Path::new(stage::ASIDE), build)?;
     let pid = container.pid().ok_or_else(|| Error::new("make a container", "it has no init"))?;
-    controls.join_v1(pid.as_raw())?;
     controls.limit(Limits::of(launch))?;
     let wiring = network::set_up(pid.as_raw(), launch)?;
     container.start().context("start the container")?;

@@ -37,14 +37,15 @@ const MASKED: [&str; 12] = [
 
 #[derive(Clone)]
 pub struct Seal {
-    /// Those of the cgroup that init belongs in. It joins by itself, which is far quicker.
-    pub members: Arc<File>,
+    /// Those of the cgroups that init belongs in. It joins by itself, which is far quicker.
+    pub members: Arc<[File]>,
 }
 
 impl Executor for Seal {
     /// Runs before the container counts as made, so a failure here is reported by name.
     fn validate(&self, _: &Spec) -> Result<(), ExecutorValidationError> {
-        (&*self.members).write_all(b"0").and_then(|()| seal()).map_err(|error| {
+        let joined = self.members.iter().try_for_each(|mut list| list.write_all(b"0"));
+        joined.and_then(|()| seal()).map_err(|error| {
             ExecutorValidationError::ArgValidationError(format!("cannot seal the sandbox: {error}"))
         })
     }
