@@ -130,7 +130,7 @@ fn command(launch: &Launch, cgroup: &Cgroup) -> Command {
         // Or it would move to a cgroup called `firecracker`, on a host that has one.
         command.args(["--cgroup-version", "2", "--parent-cgroup", &cgroup.saved_name(), "--"]);
     }
-    command.env_clear().args(["--api-sock", API, "--level", "Warning"]);
+    command.env_clear().args(["--api-sock", API, "--level", "Error"]);
     command
 }
 
