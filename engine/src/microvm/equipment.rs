@@ -17,8 +17,8 @@ use super::{
 use crate::{Error, Result};
 
 const USUAL_KERNEL: &str = "/usr/local/lib/turnpoint/guest";
-/// Before it, a vsock connection that came just after a resume could hang.
-const OLDEST: Version = Version([1, 16, 0]);
+/// Before it, vsock could hang after a snapshot.
+const OLDEST: Version = Version([1, 16, 1]);
 
 pub struct Equipment {
     pub firecracker: PathBuf,

@@ -165,9 +165,12 @@ impl Cgroup {
     }
 
     pub(crate) fn confine_restartable(&self, pid: i32) -> Result<()> {
-        self.manager()?.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
-        let members = self.restartable().unified.join("cgroup.procs");
-        fs::write(members, pid.to_string()).context("join a cgroup")
+        self.admit(pid, RESTARTABLE)
+    }
+
+    fn admit(&self, pid: i32, leaf: &str) -> Result<()> {
+        let add = |mut list: fs::File| io::Write::write_all(&mut list, pid.to_string().as_bytes());
+        self.lists(leaf).and_then(|all| all.into_iter().try_for_each(add)).context("join a cgroup")
     }
 
     pub(crate) fn path_below_root(&self) -> PathBuf {
@@ -192,15 +195,20 @@ impl Cgroup {
         mount_move(ROOT, aside).context("uncover cgroup v1").and(done)
     }
 
-    /// The lists that init belongs on: its leaf's, and on a hybrid host each of those that limit it.
+    /// The lists that init belongs on.
     pub(crate) fn members(&self) -> io::Result<Vec<fs::File>> {
+        self.lists(SAVED)
+    }
+
+    /// Of a leaf's members, and on a hybrid host those of each hierarchy that limits them.
+    fn lists(&self, leaf: &str) -> io::Result<Vec<fs::File>> {
         let v1 = CONTROLLERS.iter().chain(&["devices"]).map(|it| Path::new(ROOT).join(it));
-        let v1 = v1.filter(|it| is_hybrid() && it.exists());
+        let v1 = v1.filter(|it| is_hybrid() && it.exists()).map(|it| it.join(&self.name));
         let open = |folder: PathBuf| {
             fs::create_dir_all(&folder)?;
             fs::File::options().write(true).open(folder.join("cgroup.procs"))
         };
-        v1.map(|it| it.join(&self.name)).chain([self.saved()]).map(open).collect()
+        v1.chain([self.unified.join(leaf)]).map(open).collect()
     }
 
     pub(crate) fn make_leaves(&self) -> Result<()> {
@@ -284,12 +292,10 @@ impl Drop for Haste<'_> {
 }
 
 impl Controls {
-    /// Puts a process that is being restored in every hierarchy's cgroup. It is hastened until its
+    /// Puts a process that is being restored in the instance's cgroups. It is hastened until its
     /// first thaw.
     pub fn confine(&self, pid: i32, limits: Limits) -> Result<()> {
-        self.manager.add_task(nix::unistd::Pid::from_raw(pid)).context("join a cgroup")?;
-        fs::write(self.cgroup.saved().join("cgroup.procs"), pid.to_string())
-            .context("join a cgroup")?;
+        self.cgroup.admit(pid, SAVED)?;
         self.cgroup.weigh(true);
         self.limit(limits)
     }
