@@ -17,8 +17,7 @@ use crate::{
     store::NewParts,
 };
 
-/// Freed memory is zeroed, so that no image has it.
-const ARGUMENTS: &str = "console=ttyS0 quiet reboot=k panic=-1 oops=panic swiotlb=noforce init_on_free=1 \
+const ARGUMENTS: &str = "console=ttyS0 quiet reboot=k panic=-1 oops=panic swiotlb=noforce \
                          i8042.noaux i8042.nomux i8042.dumbkbd cryptomgr.notests";
 
 impl MicroVms {
