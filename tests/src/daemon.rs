@@ -38,19 +38,29 @@ impl Daemon {
     }
 
     pub fn start_in(state_dir: Option<&Path>, options: &[&str]) -> Arc<Self> {
-        Self::launch(state_dir, &[], options)
+        Self::launch(state_dir, &[], options, zfs())
+    }
+
+    /// Whatever the suite's filesystem is.
+    pub fn start_on_btrfs(state_dir: &Path) -> Arc<Self> {
+        Self::launch(Some(state_dir), &[], &["--pool-size", "256M"], None)
     }
 
     /// See [`through`].
     pub fn start_through(wrapper: &[String], options: &[&str]) -> Arc<Self> {
-        Self::launch(None, wrapper, options)
+        Self::launch(None, wrapper, options, zfs())
     }
 
-    fn launch(state_dir: Option<&Path>, wrapper: &[String], options: &[&str]) -> Arc<Self> {
+    fn launch(
+        state_dir: Option<&Path>,
+        wrapper: &[String],
+        options: &[&str],
+        zfs: Option<String>,
+    ) -> Arc<Self> {
         let scratch = scratch();
         let state_dir = state_dir.map_or_else(|| scratch.path().join("state"), Path::to_owned);
         let mut options = Vec::from_iter(options.iter().map(|&option| String::from(option)));
-        if let Some(dataset) = zfs() {
+        if let Some(dataset) = zfs {
             while let Some(at) = options.iter().position(|option| option.starts_with("--pool-")) {
                 options.drain(at..at + 2);
             }

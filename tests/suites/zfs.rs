@@ -12,6 +12,7 @@ suite![
     a_mapped_store_is_saved_though_the_quota_is_spent,
     restores_leave_no_chain_of_origins,
     a_wrong_dataset_or_helper_is_refused,
+    a_btrfs_image_works_on_a_dataset,
     checkpoints_outlast_an_export_of_the_pool,
     a_full_dataset_says_so_and_loses_nothing
 ];
@@ -196,6 +197,20 @@ fn a_wrong_dataset_or_helper_is_refused() {
     purge.args(["purge", "--yes", "--state-dir"]).arg(&new).run().refused("belongs to the state");
     fs::rename(new.join("pool.zfs"), new.join("pool.img")).unwrap();
     serve(&new, &pool.name, None).refused("keeps its files on btrfs");
+}
+
+/// A host whose root is on ZFS has this, unless it says `--zfs`.
+fn a_btrfs_image_works_on_a_dataset() {
+    let pool = Pool::new("image");
+    let mounted = pool.folder.path().join("mounted");
+    let at = format!("mountpoint={}", mounted.display());
+    tool("zfs", &["create", "-o", &at, &format!("{}/host", pool.name)]);
+    let sandbox = Sandbox::tiny(&Daemon::start_on_btrfs(&mounted.join("state")));
+    assert!(mounted.join("state/pool.img").exists());
+    sandbox.sh("echo kept >/file");
+    sandbox.turn();
+    sandbox.crash_and_restore();
+    assert_eq!(sandbox.sh("cat /file"), "kept");
 }
 
 /// As at a reboot, which also takes every mount.

@@ -245,9 +245,13 @@ impl Filesystem for Zfs {
         })
     }
 
-    /// Only a microVM's disk is derived. Filling it through a loop device on ZFS hangs in the kernel.
-    fn derive(&self, _: Digest, _: SnapshotId, _: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
-        Err(Error::Unfit("a microVM's disk cannot be made on ZFS; serve without `--zfs`".into()))
+    fn derive(
+        &self,
+        digest: Digest,
+        to: SnapshotId,
+        fill: &dyn Fn(&Path) -> Result<()>,
+    ) -> Result<()> {
+        self.import_cached(digest, to, &Progress::default(), &|folder, _| fill(folder))
     }
 
     fn furnish(

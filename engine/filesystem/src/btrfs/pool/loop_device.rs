@@ -18,6 +18,7 @@ use crate::{
 
 const ATTEMPTS: u32 = 500;
 const RETRY_AFTER: Duration = Duration::from_millis(10);
+const ZFS_MAGIC: u32 = 0x2fc1_2fc1;
 
 /// Stays bound to its image at least as long as this is open.
 pub struct LoopDevice {
@@ -85,10 +86,13 @@ fn try_attach(image: &Path) -> io::Result<Option<LoopDevice>> {
         Err(TryLockError::WouldBlock) => return Ok(None),
         other => other?,
     }
+    // ZFS locks each page of a direct write. btrfs has locked those of its superblock already, so
+    // both would wait for ever.
+    let is_direct = rustix::fs::fstatfs(&backing)?.f_type as u32 != ZFS_MAGIC;
     let number = sys::next_free(&File::open("/dev/loop-control")?)?;
     let device = LoopDevice::open(format!("/dev/loop{number}").into()).and_then(|device| {
         // Direct I/O saves caching every page twice, but not every filesystem has it.
-        match sys::configure(&device.file, &backing, true) {
+        match sys::configure(&device.file, &backing, is_direct) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
                 sys::configure(&device.file, &backing, false)
             }
