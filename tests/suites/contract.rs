@@ -144,4 +144,13 @@ fn a_standby_serves_a_rewind_under_its_quota() {
     sandbox.crash_and_restore();
     assert_eq!((&status()["standbys_used"], &*state(&sandbox)), (&1.into(), "1 1"));
     assert!(!writes(&sandbox, "large", 30));
+
+    // One that has died is passed over.
+    wait_until("another is ready", || status()["standbys"] == 1 && status()["standbys_due"] == 0);
+    let own = sandbox.cgroup();
+    for other in daemon.cgroups().iter().filter(|it| !own.starts_with(it)) {
+        let _ = std::fs::write(other.join("cgroup.kill"), "1");
+    }
+    sandbox.cli("restore", &["--to", "1"]).ok();
+    assert_eq!((&status()["standbys_used"], &*state(&sandbox)), (&1.into(), "1 1"));
 }

@@ -8,7 +8,7 @@ use std::{
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
-    time::UNIX_EPOCH,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -28,7 +28,8 @@ suite![
     long:
     chained_diffs_each_restore_above_3_gib,
     a_damaged_image_never_runs_and_the_next_is_whole,
-    a_published_port_outlasts_firecracker,
+    a_published_port_outlasts_firecracker_and_input_during_a_pause_is_saved,
+    a_daemon_that_dies_during_a_pause_loses_nothing,
     a_recorded_run_outlasts_firecracker
 ];
 
@@ -215,13 +216,37 @@ fn a_damaged_image_never_runs_and_the_next_is_whole() {
     assert_eq!(state(&sandbox), "2 2");
 }
 
-fn a_published_port_outlasts_firecracker() {
-    const SERVER: &str = "import socket
+/// Ends a turn, and returns once Firecracker has begun to write its snapshot, if not later.
+fn pause(sandbox: &Sandbox) {
+    let (diff, mut turn) =
+        (firecracker(sandbox).join("cwd/diff"), sandbox.command("turn", &["--wait"]).start());
+    while !diff.exists() && !turn.has_ended() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn a_daemon_that_dies_during_a_pause_loses_nothing() {
+    let sandbox = keeping(&Daemon::start(&[]), &["--memory", "256M"]);
+    ask(&sandbox, "y=7");
+    set(&sandbox, 1);
+    pause(&sandbox);
+    sandbox.daemon.restart();
+    set(&sandbox, 2);
+    sandbox.turn();
+    assert_eq!(sandbox.listed()["epoch"], 1);
+    kill_firecracker(&sandbox);
+    assert_eq!([state(&sandbox), ask(&sandbox, "echo $y")], ["2 2", "7"]);
+}
+
+fn a_published_port_outlasts_firecracker_and_input_during_a_pause_is_saved() {
+    const SERVER: &str = "import contextlib, socket
 server, count = socket.create_server(('', 80)), 0
 while client := server.accept()[0]:
-    count += len(client.recv(1))
-    client.send(b'%d' % count)
-    client.close()";
+    with client, contextlib.suppress(OSError):
+        while client.recv(1) == b'+':
+            count += 10
+        count += 1
+        client.send(b'%d' % count)";
     let sandbox = Sandbox::create(&Daemon::shared(), &test_root(), &["--publish", "80"]);
     sandbox.cli("exec", &["--detach", "--", "python3", "-c", SERVER]).ok();
     let port = sandbox.listed()["network"]["ports"][0]["host_port"].as_u64().unwrap() as u16;
@@ -234,6 +259,16 @@ while client := server.accept()[0]:
     assert_eq!(count().unwrap(), "2");
     kill_firecracker(&sandbox);
     assert_eq!(count().unwrap(), "2");
+
+    // The server takes this at the thaw, and goes back to the same wait.
+    let mut open = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    sandbox.wait_until_idle();
+    pause(&sandbox);
+    open.write_all(b"+").unwrap();
+    sandbox.wait_until_idle();
+    sandbox.turn();
+    kill_firecracker(&sandbox);
+    assert_eq!(count().unwrap(), "13");
 
     assert_ne!(sandbox.cli("exec", &["--", "curl", "http://192.0.0.1:9"]).code, Some(0));
     let failures = sandbox.cli("network", &["--json"]).json()["failures"].clone();

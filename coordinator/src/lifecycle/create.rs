@@ -198,7 +198,7 @@ impl Coordinator {
         claim: &Claim,
     ) -> Result<Arc<Sandbox>> {
         let Plan { tenant, sandbox: id, instance, spec } = seed.first.plan.clone();
-        let record = SandboxRecord {
+        let mut record = SandboxRecord {
             key: Key { tenant, id },
             name: name.clone(),
             spec,
@@ -209,7 +209,7 @@ impl Coordinator {
             running: true,
             asleep: false,
         };
-        match self.start_first_instance(&record, seed, claim).await {
+        match self.start_first_instance(&mut record, seed, claim).await {
             Ok(sandbox) => {
                 tracing::info!(sandbox = %name, id = %record.key.id, "a sandbox was made");
                 Ok(sandbox)
@@ -224,7 +224,7 @@ impl Coordinator {
 
     async fn start_first_instance(
         self: &Arc<Self>,
-        record: &SandboxRecord,
+        record: &mut SandboxRecord,
         seed: Seed,
         claim: &Claim,
     ) -> Result<Arc<Sandbox>> {
@@ -236,7 +236,8 @@ impl Coordinator {
             lender.map_or(Ok(()), |lender| engine.store.blobs(lender).share(from.blobs(), &blobs))
         });
         lent.await?;
-        let instance = self.launch(first, manifest.state.clone()).await?;
+        let instance;
+        (record.instance, instance) = self.launch(first, manifest.state.clone()).await?;
         let resumed = resumed(&*instance, &manifest).await?;
         let checkpoint_ms = start.elapsed().as_secs_f64() * 1e3;
         let checkpoint = Checkpoint {

@@ -134,8 +134,7 @@ impl Coordinator {
         let is_alive = old.running().is_ok() || old.is_asleep();
         let is_rewind = is_alive || chosen.manifest.turn != old.board.borrow().head;
         let start = self.standbys.start(Reason::Chosen, sandbox.new_plan(), state);
-        let id = start.plan.instance;
-        let instance = self.launch(start, state.clone()).await?;
+        let (id, instance) = self.launch(start, state.clone()).await?;
         let swapped = self.swap(sandbox, (id, instance), chosen, asker).await;
         if swapped.is_ok() {
             self.retire(sandbox, old.instance, is_alive).await;

@@ -14,7 +14,7 @@ pub use pool::Reason;
 use pool::{Pool, Wish};
 use tokio::sync::Notify;
 use turnpoint_engine::{Instance, Plan, random};
-use turnpoint_model::{Parts, SandboxId, SavedState};
+use turnpoint_model::{InstanceId, Parts, SandboxId, SavedState};
 
 use crate::{Coordinator, Result, sandbox::random_id_base};
 
@@ -103,23 +103,28 @@ impl Coordinator {
     /// A failure leaves nothing of the instance.
     pub(crate) async fn launch(
         self: &Arc<Self>,
-        Start { plan, standby }: Start,
+        Start { mut plan, standby }: Start,
         state: SavedState,
-    ) -> Result<Arc<dyn Instance>> {
+    ) -> Result<(InstanceId, Arc<dyn Instance>)> {
         if let Some(reason) = standby {
-            let (plan, state, is_fresh) =
+            let (kept, state, is_fresh) =
                 (plan.clone(), state.clone(), matches!(reason, Reason::Fresh(_)));
             match self
-                .engine(move |engine| engine.runtimes.of(&plan).call_up(&plan, &state, is_fresh))
+                .engine(move |engine| engine.runtimes.of(&kept).call_up(&kept, &state, is_fresh))
                 .await
             {
                 Ok(instance) => {
                     self.standbys.pool().used += 1;
-                    return Ok(instance);
+                    return Ok((plan.instance, instance));
                 }
                 Err(error) => tracing::warn!(%error, "a standby was of no use"),
             }
+            // ZFS destroys its tree later, and keeps the name until then.
+            plan.instance = random().into();
         }
-        self.engine(move |engine| engine.runtimes.of(&plan).launch(&plan, &state)).await
+        self.engine(move |engine| {
+            Ok((plan.instance, engine.runtimes.of(&plan).launch(&plan, &state)?))
+        })
+        .await
     }
 }

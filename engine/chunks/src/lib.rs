@@ -39,7 +39,7 @@ pub use crate::{
 pub const CHUNK_BYTES: usize = 4096;
 
 /// Of a chunk's content.
-type Hash = [u8; 32];
+pub type Hash = [u8; 32];
 
 /// Each completes "the image …".
 #[derive(Debug, thiserror::Error)]

@@ -55,7 +55,7 @@ impl OpenImage {
     }
 
     /// Of a file's chunks, up to the first that no pack has.
-    pub(crate) fn hashes(&self, name: &str) -> Vec<Hash> {
+    pub fn hashes(&self, name: &str) -> Vec<Hash> {
         let runs = self.files.iter().filter(|file| file.name == name).flat_map(|file| &file.runs);
         let of_run = |(_, run): &(usize, Run)| {
             self.packs.get(run.pack)?.hashes.get(run.first..run.first + run.count)

@@ -31,7 +31,7 @@ pub struct Cut {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Frozen,
-    Sealed,
+    Sealed { with_memory: bool },
     Thawed,
 }
 
@@ -60,29 +60,34 @@ impl Sandbox {
         Ok(report)
     }
 
-    pub fn seal(&mut self, snapshot: SnapshotId) -> Result<()> {
+    pub fn seal(&mut self, snapshot: SnapshotId, with_memory: bool) -> Result<()> {
         let cut =
             self.cut.as_mut().filter(|cut| cut.stage == Stage::Frozen).ok_or_else(out_of_turn)?;
         if cut.taken != Some(snapshot) {
             self.files.snapshot(disk::tree(), snapshot)?;
         }
+        // Not at the thaw: packets that come during the pause are delivered before that, and are in no image.
+        self.tracker.reset(&mut cut.findings, with_memory).context("track the sandbox")?;
         disk::set_frozen(Path::new(MOUNTED), true)?;
-        (cut.taken, cut.stage) = (Some(snapshot), Stage::Sealed);
+        (cut.taken, cut.stage) = (Some(snapshot), Stage::Sealed { with_memory });
         Ok(())
     }
 
-    pub fn thaw(&mut self, saved: Saved, has_new_image: bool) -> Result<()> {
+    pub fn thaw(&mut self, saved: Saved) -> Result<()> {
         let Some(cut) = self.cut.as_mut().filter(|cut| cut.stage != Stage::Thawed) else {
             return self.release();
         };
         let since = match cut.stage {
-            Stage::Sealed if cut.taken == Some(saved.snapshot) => {
+            Stage::Sealed { .. } if cut.taken == Some(saved.snapshot) => {
                 Some(Since::of(saved.snapshot, saved.image, &self.files)?)
             }
-            Stage::Frozen if saved == cut.parent => cut.since,
+            Stage::Frozen if saved == cut.parent => {
+                self.tracker.reset(&mut cut.findings, false).context("track the sandbox")?;
+                cut.since
+            }
             _ => None,
         };
-        self.tracker.reset(&mut cut.findings, has_new_image).context("track the sandbox")?;
+        let has_new_image = cut.stage == Stage::Sealed { with_memory: true };
         self.release()?;
         self.tracker.settle(has_new_image);
         self.since = since;
@@ -91,7 +96,7 @@ impl Sandbox {
 
     pub fn release(&mut self) -> Result<()> {
         if let Some(cut) = &mut self.cut {
-            if cut.stage == Stage::Sealed {
+            if matches!(cut.stage, Stage::Sealed { .. }) {
                 disk::set_frozen(Path::new(MOUNTED), false)?;
             }
             cut.stage = Stage::Thawed;
@@ -116,6 +121,10 @@ impl Sandbox {
     }
 
     pub fn preview(&mut self, question: &Question) -> Result<Preview> {
+        // A snapshot would wait for the release that comes after this order.
+        if self.is_frozen() {
+            return Err(out_of_turn());
+        }
         let since = self.baseline(question.parent, question.is_damaged);
         let findings = self.tracker.peek().context("inspect the sandbox")?;
         let weighed = self.weigh(question, findings, since);

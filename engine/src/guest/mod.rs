@@ -59,6 +59,9 @@ fn serve() -> Result<Infallible> {
             }
             machine::Order::Other(order) => order,
         };
+        if sandbox.is_some() {
+            sandbox::check_disk()?;
+        }
         match (order, &mut sandbox) {
             (Order::Wake { unix_ns, seed }, sandbox) => {
                 let woken = wake::set_clock(unix_ns).and_then(|()| wake::reseed(seed));
@@ -72,10 +75,10 @@ fn serve() -> Result<Infallible> {
             }
             (Order::IsStill(parent), Some(sandbox)) => answer(&host, sandbox.is_still(parent)),
             (Order::Freeze(question), Some(sandbox)) => answer(&host, sandbox.freeze(&question)),
-            (Order::Seal(snapshot), Some(sandbox)) => answer(&host, sandbox.seal(snapshot)),
-            (Order::Thaw { saved, has_new_image }, Some(sandbox)) => {
-                answer(&host, sandbox.thaw(saved, has_new_image));
+            (Order::Seal { snapshot, with_memory }, Some(sandbox)) => {
+                answer(&host, sandbox.seal(snapshot, with_memory));
             }
+            (Order::Thaw(saved), Some(sandbox)) => answer(&host, sandbox.thaw(saved)),
             (Order::List, Some(sandbox)) => answer(&host, sandbox.list()),
             (Order::Preview(question), Some(sandbox)) => answer(&host, sandbox.preview(&question)),
             (Order::Fingerprint, Some(sandbox)) => answer(&host, sandbox.fingerprint()),

@@ -19,9 +19,9 @@ pub enum Order {
     /// [`Report`].
     Freeze(Question),
     /// Freezes the filesystem too, for the host's snapshot of that name.
-    Seal(SnapshotId),
+    Seal { snapshot: SnapshotId, with_memory: bool },
     /// It may be repeated. What was not saved stays pending.
-    Thaw { saved: Saved, has_new_image: bool },
+    Thaw(Saved),
     /// [`Listing`], of the last cut.
     List,
     /// [`Preview`].

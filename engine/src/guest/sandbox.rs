@@ -12,6 +12,7 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
+    fs::{StatVfsMountFlags, statvfs},
     io::retry_on_intr,
     mount::{MountFlags, mount},
     net::{Shutdown, shutdown},
@@ -97,6 +98,16 @@ impl Sandbox {
 /// With no limit, it waits until init has.
 pub fn has_ended(container: &Container, limit: Option<&Timespec>) -> bool {
     retry_on_intr(|| poll(&mut [PollFd::new(&container.pidfd, PollFlags::IN)], limit)) != Ok(0)
+}
+
+/// btrfs turns read-only for good when a write fails, as on a full host. Such a guest has crashed: an
+/// image of it would bring the fault back with every restore.
+pub fn check_disk() -> Result<()> {
+    let flags = statvfs(MOUNTED).context("look at the guest's disk")?.f_flag;
+    match flags.contains(StatVfsMountFlags::RDONLY) {
+        true => Err(Error::Shim("the guest's disk has failed".into())),
+        false => Ok(()),
+    }
 }
 
 fn open_disk(setup: &Setup) -> Result<Btrfs> {

@@ -1,16 +1,19 @@
 //! Blanks: images of guests that have booted and loaded the probes, and have not touched their disks.
 //! One is made for each tenant and shape, so that no other microVM has to boot.
 
-use std::{fs, path::Path, sync::PoisonError};
+use std::{
+    cmp::Reverse,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    sync::PoisonError,
+    time::SystemTime,
+};
 
 use turnpoint_filesystem::disk;
 use turnpoint_model::Digest;
 use turnpoint_wire::machine::Source;
 
-use super::{
-    Equipment, MicroVms, Shape, fit, initramfs,
-    memory::{self, Stored},
-};
+use super::{Equipment, MicroVms, Shape, fit, initramfs, mapped, memory::Stored};
 use crate::{
     Context, Plan, Result, Runtime, random,
     state_dir::{GUESTS, remove},
@@ -20,27 +23,44 @@ use crate::{
 const ARGUMENTS: &str = "console=ttyS0 quiet reboot=k panic=-1 oops=panic swiotlb=noforce \
                          i8042.noaux i8042.nomux i8042.dumbkbd cryptomgr.notests";
 
+/// Each takes about 250 MB of disk. Those that were used last are kept.
+const MOST_KEPT: usize = 16;
+
 impl MicroVms {
     pub(super) fn blank(&self, plan: &Plan, equipment: &Equipment) -> Result<Stored> {
-        let (guests, stamp) = (self.store.state.path().join(GUESTS), equipment.stamp.to_string());
-        let kind = Digest::of(format!("{:?} {:?}", plan.tenant, Shape::of(&plan.spec)).as_bytes());
-        let folder = guests.join(format!("{stamp:.16}-{:.16}", kind.to_string()));
-        if let Ok(blank) = Stored::copy_at(folder.clone()) {
+        if let Some(blank) = self.known_blank(plan, equipment) {
             return Ok(blank);
         }
         let _alone = self.booting.lock().unwrap_or_else(PoisonError::into_inner);
-        if Stored::copy_at(folder.clone()).is_err() {
-            for entry in fs::read_dir(&guests).context("list the blank microVMs")?.flatten() {
-                let name = entry.file_name().to_string_lossy().into_owned();
-                if name != memory::FOLDER && !name.starts_with(&stamp[..16]) {
-                    remove(&entry.path())?;
-                }
+        let folder = self.blank_folder(plan, equipment);
+        if self.known_blank(plan, equipment).is_none() {
+            for stale in stale(&self.store.state.path().join(GUESTS), &stamp(equipment)) {
+                Stored::copy_at(stale.clone())
+                    .into_iter()
+                    .for_each(|it| self.mapped.let_go(it.digest));
+                remove(&stale)?;
             }
             let plan = Plan { instance: random().into(), ..plan.clone() };
             let made = self.boot(&plan, equipment, &folder);
             made.and(self.discard(plan.instance))?;
         }
         Stored::copy_at(folder).context("find the blank microVM")
+    }
+
+    /// This counts as a use.
+    pub(super) fn known_blank(&self, plan: &Plan, equipment: &Equipment) -> Option<Stored> {
+        let blank = Stored::copy_at(self.blank_folder(plan, equipment)).ok()?;
+        let _ = File::open(&blank.folder).and_then(|it| it.set_modified(SystemTime::now()));
+        Some(blank)
+    }
+
+    fn blank_folder(&self, plan: &Plan, equipment: &Equipment) -> PathBuf {
+        let kind = Digest::of(format!("{:?} {:?}", plan.tenant, Shape::of(&plan.spec)).as_bytes());
+        self.store.state.path().join(GUESTS).join(format!(
+            "{}-{:.16}",
+            stamp(equipment),
+            kind.to_string()
+        ))
     }
 
     fn boot(&self, plan: &Plan, equipment: &Equipment, to: &Path) -> Result<()> {
@@ -68,5 +88,41 @@ impl MicroVms {
         let (image, _) =
             booted.machine.store(&dump, &self.store, &plan.tenant, &parts.image(None)?)?;
         Stored { folder: self.store.images.folder(image.id), digest: image.digest }.copy_to(to)
+    }
+}
+
+fn stamp(equipment: &Equipment) -> String {
+    format!("{:.16}", equipment.stamp.to_string())
+}
+
+/// Those with another stamp, and as many more as makes room for one.
+fn stale(guests: &Path, stamp: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(guests).into_iter().flatten().flatten();
+    let (mut current, others): (Vec<_>, Vec<_>) = entries
+        .filter(|it| it.file_name() != mapped::FOLDER)
+        .partition(|it| it.file_name().as_encoded_bytes().starts_with(stamp.as_bytes()));
+    current.sort_by_cached_key(|it| Reverse(it.metadata().and_then(|it| it.modified()).ok()));
+    others.iter().chain(current.iter().skip(MOST_KEPT - 1)).map(|it| it.path()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn blanks_of_another_release_go_and_so_do_those_longest_unused() {
+        let guests = tempfile::tempdir().unwrap();
+        let current = (0..=MOST_KEPT).map(|age| format!("new-{age}"));
+        for (age, name) in current.chain(["old-0", mapped::FOLDER].map(String::from)).enumerate() {
+            let (folder, used) =
+                (guests.path().join(name), SystemTime::now() - Duration::from_hours(age as u64));
+            fs::create_dir(&folder).and_then(|()| File::open(&folder)?.set_modified(used)).unwrap();
+        }
+        assert_eq!(
+            stale(guests.path(), "new"),
+            ["old-0", "new-15", "new-16"].map(|it| guests.path().join(it))
+        );
     }
 }

@@ -176,9 +176,11 @@ impl MicroVm {
         };
         let verdict = draft.rule.verdict();
         if verdict != Verdict::None {
-            self.machine.ask::<()>(Order::Seal(question.next), self.deadline)?;
-            draft.take(question.next, report.needs_image && verdict.saves_processes())?;
-            if draft.dump.is_some() {
+            let (snapshot, with_memory) =
+                (question.next, report.needs_image && verdict.saves_processes());
+            self.machine.ask::<()>(Order::Seal { snapshot, with_memory }, self.deadline)?;
+            draft.take(snapshot, with_memory)?;
+            if with_memory {
                 self.machine.set_paused(false)?;
             }
         }
@@ -188,8 +190,7 @@ impl MicroVm {
         if !is_last || saved.image.is_none() {
             // Otherwise the shim's release leaves all that it found pending.
             if draft.rule != Rule::Chosen(Verdict::None) {
-                let has_new_image = draft.dump.is_some();
-                self.machine.insist::<()>(Order::Thaw { saved, has_new_image }, self.deadline)?;
+                self.machine.insist::<()>(Order::Thaw(saved), self.deadline)?;
             }
             held.ask(&Step::Thaw)?;
         }

@@ -20,6 +20,7 @@ use super::{
     cut::MicroVm,
     fit::{self, Fit},
     machine::{BASE, Machine},
+    mapped::Kin,
     memory::{MEMORY, STATE, Stored},
 };
 use crate::{
@@ -55,7 +56,9 @@ impl MicroVms {
                 let fit =
                     images.blame(image.id, stored.open().and_then(|mut it| it.whole(fit::NAME)))?;
                 note(&Fit::decode(&fit)?.restored_on(&equipment.fit)?)?;
-                images.blame(image.id, self.unpack(&stored, bytes, &directory, false))?;
+                let blank = self.known_blank(plan, &equipment);
+                let kin = blank.as_ref().map_or(Kin::None, Kin::Like);
+                images.blame(image.id, self.unpack(&stored, bytes, &directory, kin))?;
                 stored
             }
             None => self.unpack_blank(plan, &equipment, &directory)?,
@@ -73,7 +76,7 @@ impl MicroVms {
         let attempt = || {
             remove(&directory.join(MEMORY))?;
             let blank = self.blank(plan, equipment)?;
-            match self.unpack(&blank, Shape::of(&plan.spec).memory_bytes, directory, true) {
+            match self.unpack(&blank, Shape::of(&plan.spec).memory_bytes, directory, Kin::IsBlank) {
                 Ok(()) => Ok(blank),
                 Err(Unreadable::Io(cause)) => Err(cause).context("unpack the blank microVM"),
                 Err(error) => remove(&blank.folder)
@@ -91,11 +94,11 @@ impl MicroVms {
         stored: &Stored,
         bytes: u64,
         to: &Path,
-        stays: bool,
+        kin: Kin,
     ) -> std::result::Result<(), Unreadable> {
         let mut image = stored.open()?;
         fs::write(to.join(STATE), image.whole(STATE)?)?;
-        self.mapped.link((stored.digest, &mut image), bytes, &to.join(MEMORY), stays)
+        self.mapped.link((stored.digest, &mut image), bytes, &to.join(MEMORY), kin)
     }
 
     /// With no jobs.
@@ -162,9 +165,8 @@ impl MicroVm {
                 None
             });
         }
-        let thaw = Order::Thaw { saved: from.into(), has_new_image: true };
         self.machine
-            .insist::<()>(thaw, self.patience())
+            .insist::<()>(Order::Thaw(from.into()), self.patience())
             .map_err(|error| self.machine.explain(error))?;
         match held.ask(&Step::Thaw) {
             // Commands wait until init has answered.

@@ -8,12 +8,9 @@
 //! ```
 
 use std::{
-    collections::HashMap,
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, Weak},
 };
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -23,14 +20,11 @@ use turnpoint_model::{Digest, ImageId, Tenant};
 use super::pages::{self, Pages};
 use crate::{Context, Error, Result, Store, state_dir::remove};
 
-/// Of [`Mapped`].
-pub const FOLDER: &str = "mapped";
 pub const MEMORY: &str = "memory";
 pub const STATE: &str = "state";
 const PAGES: &str = "pages.json";
 const DIGEST: &str = "digest";
 const MAX_STATE_BYTES: u64 = 64 << 20;
-const PAGES_AT_ONCE: usize = 256;
 
 /// An image, with its folder. One that has been copied outlasts any checkpoint.
 pub struct Stored {
@@ -118,74 +112,7 @@ impl Dump {
     }
 }
 
-/// Unpacked memory, which every microVM that starts from the same image maps copy-on-write. Each has a
-/// hard link to the file, so one with no other link is unused.
-pub struct Mapped {
-    folder: PathBuf,
-    unpacking: Mutex<HashMap<Digest, Weak<Mutex<()>>>>,
-}
-
-impl Mapped {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder, unpacking: Mutex::default() }
-    }
-
-    /// Puts an image's memory at `to`. If it `stays`, it is kept for as long as the daemon runs.
-    pub fn link(
-        &self,
-        (digest, image): (Digest, &mut OpenImage),
-        bytes: u64,
-        to: &Path,
-        stays: bool,
-    ) -> std::result::Result<(), Unreadable> {
-        let (claim, shared) = (self.claim(digest), self.folder.join(digest.to_string()));
-        let _alone = claim.lock().unwrap_or_else(PoisonError::into_inner);
-        if fs::hard_link(&shared, to).is_ok() {
-            return Ok(());
-        }
-        unpack(image, bytes, to)?;
-        // Without these it is only unpacked again.
-        let _ = fs::create_dir_all(&self.folder).and_then(|()| fs::hard_link(to, &shared));
-        let _ = stays.then(|| fs::hard_link(to, shared.with_extension("stays")));
-        Ok(())
-    }
-
-    pub fn trim(&self) {
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        for unused in entries.filter(|it| it.metadata().is_ok_and(|it| it.nlink() == 1)) {
-            let _ = fs::remove_file(unused.path());
-        }
-    }
-
-    fn claim(&self, digest: Digest) -> Arc<Mutex<()>> {
-        let mut unpacking = self.unpacking.lock().unwrap_or_else(PoisonError::into_inner);
-        unpacking.retain(|_, claim| claim.strong_count() > 0);
-        let claim = unpacking.get(&digest).and_then(Weak::upgrade).unwrap_or_default();
-        unpacking.insert(digest, Arc::downgrade(&claim));
-        claim
-    }
-}
-
-fn read_pages(image: &mut OpenImage) -> std::result::Result<Pages, Unreadable> {
+pub fn read_pages(image: &mut OpenImage) -> std::result::Result<Pages, Unreadable> {
     serde_json::from_slice(&image.whole(PAGES)?)
         .map_err(|cause| Unreadable::Damaged(cause.to_string()))
-}
-
-fn unpack(image: &mut OpenImage, bytes: u64, to: &Path) -> std::result::Result<(), Unreadable> {
-    let (memory, _) =
-        image.find(MEMORY).ok_or_else(|| Unreadable::Damaged("it has no memory".into()))?;
-    let (file, mut content, mut chunk) = (File::create_new(to)?, Vec::new(), 0);
-    file.set_len(bytes)?;
-    file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o444))?;
-    for (first, count) in read_pages(image)?.0 {
-        for page in (first..first + count).step_by(PAGES_AT_ONCE) {
-            let count = PAGES_AT_ONCE.min(first + count - page);
-            content.clear();
-            image.read(memory, chunk..chunk + count, &mut content)?;
-            file.write_all_at(&content, (page * CHUNK_BYTES) as u64)?;
-            chunk += count;
-        }
-    }
-    // A page that could not be written out would later read as zeros.
-    Ok(file.sync_data()?)
 }

@@ -10,6 +10,7 @@ mod fit;
 mod initramfs;
 mod launch;
 mod machine;
+mod mapped;
 mod memory;
 mod pages;
 
@@ -26,7 +27,7 @@ use turnpoint_model::{Comparison, InstanceId, SavedState, Spec};
 use turnpoint_shim::Cgroup;
 
 pub use self::equipment::{Equipment, check_kvm, on_path};
-use self::memory::Mapped;
+use self::mapped::Mapped;
 use crate::{
     Context, Instance, Plan, Result, Runtime, Store, auditor, remains,
     runtime::or_discard,
@@ -93,7 +94,7 @@ impl MicroVms {
             .create(&guests)
             .context("make a folder for microVMs")?;
         // Running microVMs have links of their own.
-        let mapped = guests.join(memory::FOLDER);
+        let mapped = guests.join(mapped::FOLDER);
         state_dir::remove(&mapped)?;
         Ok(Self {
             store: store.clone(),

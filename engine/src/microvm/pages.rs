@@ -14,10 +14,13 @@ use turnpoint_chunks::{CHUNK_BYTES, Origin};
 pub struct Pages(pub Vec<(usize, usize)>);
 
 impl Pages {
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().flat_map(|&(first, count)| first..first + count)
+    }
+
     /// The pages of a guest that has since written those of `diff`, with where each one is.
     pub fn after(&self, diff: &File) -> io::Result<(Self, Vec<Origin>)> {
-        let earlier = self.0.iter().flat_map(|&(first, count)| first..first + count);
-        let mut origins = BTreeMap::from_iter(earlier.zip((0..).map(Origin::Earlier)));
+        let mut origins = BTreeMap::from_iter(self.iter().zip((0..).map(Origin::Earlier)));
         let mut content = [0; CHUNK_BYTES];
         for page in written(diff)?.into_iter().flatten() {
             diff.read_exact_at(&mut content, (page * CHUNK_BYTES) as u64)?;

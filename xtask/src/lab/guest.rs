@@ -26,8 +26,9 @@ const POOL_SCRIPT: &str = include_str!("../../lab/pool.sh");
 const PULSE_LIMIT: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(100);
 /// Emulation is about ten times as slow.
-const PATIENCE: [(&str, &str); 2] =
-    [("TURNPOINT_TEST_PATIENCE_S", "1200"), ("CASE_TIMEOUT_S", "1200")];
+const PATIENCE_S: &str = "1200";
+/// By the clock of a guest with microVMs, which is slowed.
+const SLOWED_PATIENCE_S: &str = "180";
 
 pub struct Guest {
     kernel: Kernel,
@@ -46,8 +47,16 @@ pub struct Guest {
 impl Guest {
     /// Empties the exchange folder. What the jobs leave in it stays until the next run.
     pub fn prepare(layout: &Layout, kernel: Kernel, limit: Duration) -> Result<Self> {
-        let folder = layout.target.join("lab");
-        let lock = cache::lock(&folder)?;
+        Self::prepare_in(&layout.target.join("lab"), kernel, limit)
+    }
+
+    /// One that can run beside another.
+    pub fn prepare_second(layout: &Layout, kernel: Kernel, limit: Duration) -> Result<Self> {
+        Self::prepare_in(&layout.target.join("lab/second"), kernel, limit)
+    }
+
+    fn prepare_in(folder: &Path, kernel: Kernel, limit: Duration) -> Result<Self> {
+        let lock = cache::lock(folder)?;
         let exchange = folder.join(kernel.to_string());
         cache::remove(&exchange)?;
         fs::create_dir(&exchange)?;
@@ -123,7 +132,9 @@ impl Guest {
             script.extend(b"modprobe kvm_amd || exit\n");
             command.env(layout::FIRECRACKER, firecracker).env("TURNPOINT_TEST_MICROVMS", "1");
         }
-        script.extend(job::script(command.envs(PATIENCE)));
+        let patience = if self.firecracker.is_some() { SLOWED_PATIENCE_S } else { PATIENCE_S };
+        command.envs(["TURNPOINT_TEST_PATIENCE_S", "CASE_TIMEOUT_S"].map(|name| (name, patience)));
+        script.extend(job::script(command));
         fs::write(self.exchange.join(".job"), script)?;
         let mut qemu = qemu::boot(self.kernel, &self.exchange, self.firecracker.is_some());
         let echo: Box<dyn Write + Send> = match &self.log {

@@ -14,7 +14,9 @@ pub const CONSOLE: &str = "console.log";
 pub const LASTING_DISK: &str = "lasting.img";
 
 const MACHINE: &str = "-nodefaults -no-user-config -display none -no-reboot -nic none \
-                       -accel tcg -machine q35 -smp 2 -m 4G";
+                       -accel tcg -machine q35 -m 4G";
+/// It slows QEMU's clocks, and so the guest's, to about the speed of the emulation.
+const FAKETIME: &str = "/usr/lib/x86_64-linux-gnu/faketime/libfaketimeMT.so.1";
 /// With "fast" string instructions the guest copies memory by the byte, which is slow to emulate.
 const CPU: &str = "max,-erms,-fsrm";
 const KERNEL_ARGUMENTS: &[&str] = &[
@@ -31,8 +33,13 @@ const KERNEL_ARGUMENTS: &[&str] = &[
 
 /// QEMU from the tree where set-up unpacked it, with that tree's loader and libraries.
 pub fn command(tree: &Path) -> Command {
+    command_with(tree, &[])
+}
+
+fn command_with(tree: &Path, loader_options: &[&str]) -> Command {
     let libraries = tree.join("usr/lib/x86_64-linux-gnu");
     let mut qemu = Command::new(libraries.join("ld-linux-x86-64.so.2"));
+    qemu.args(loader_options);
     qemu.arg("--library-path").arg(&libraries).arg(tree.join("usr/bin/qemu-system-x86_64"));
     qemu.env("QEMU_MODULE_DIR", libraries.join("qemu"));
     for firmware in ["usr/share/qemu", "usr/share/seabios"] {
@@ -43,12 +50,15 @@ pub fn command(tree: &Path) -> Command {
 
 /// Boots a guest. The job's output is QEMU's standard output.
 pub fn boot(kernel: Kernel, exchange: &Path, has_guests: bool) -> Command {
-    let mut qemu = command(&layout::lab_qemu());
+    let preload: &[&str] = if has_guests { &["--preload", FAKETIME] } else { &[] };
+    let mut qemu = command_with(&layout::lab_qemu(), preload);
     // From there no path of the user's is in an option, where a comma would split it.
     qemu.current_dir(exchange).args(MACHINE.split(' ')).args(["-cpu", CPU]);
     // While it counts instructions, QEMU gives a nested guest interrupts which that has masked.
-    if !has_guests {
-        qemu.args(["-icount", "shift=0"]);
+    if has_guests {
+        qemu.env("FAKETIME", "+0 x0.1").args(["-smp", "1"]);
+    } else {
+        qemu.args(["-icount", "shift=0", "-smp", "2"]);
     }
     qemu.arg("-kernel").arg(kernel.directory().join("vmlinuz"));
     qemu.arg("-initrd").arg(kernel.directory().join("initramfs"));

@@ -95,6 +95,7 @@ impl Plan {
         let mut packages = apt::TO_BUILD.to_vec();
         let mut steps = Vec::new();
         if goal == Goal::Microvm {
+            packages.push("libfaketime");
             steps.push(microvm::step());
         }
         if goal >= Goal::Demo {

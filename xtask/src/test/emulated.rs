@@ -55,7 +55,9 @@ fn prepare(
 ) -> Result<(Guest, Command)> {
     let minutes =
         if how.long { 240 } else { 20 } * if setting.firecracker.is_some() { 6 } else { 1 };
-    let mut guest = Guest::prepare(layout, Kernel::WITH_ZFS, Duration::from_mins(minutes))?;
+    let is_second = setting.has_zfs && setting.firecracker.is_some();
+    let prepare = if is_second { Guest::prepare_second } else { Guest::prepare };
+    let mut guest = prepare(layout, Kernel::WITH_ZFS, Duration::from_mins(minutes))?;
     if setting.has_zfs {
         guest = guest.with_zfs(build::zfs_helper(layout, how.profile)?);
     }
@@ -92,27 +94,39 @@ pub fn run_microvm(layout: &Layout, how: &How, built: &Built, tally: &mut Tally)
         Ok(found) => found,
         Err(why) => return tally.skip(suite::MICROVM, &why.to_string()),
     };
-    for (has_zfs, filesystem) in [(false, "btrfs"), (true, "ZFS")] {
-        let setting =
-            Setting { programs: &ON_MICROVMS, has_zfs, firecracker: Some(firecracker.clone()) };
-        let ready =
-            [Goal::Zfs, Goal::Microvm].into_iter().try_for_each(|goal| setup::ensure(layout, goal));
-        tally.add(
-            &format!("microVMs on {filesystem}"),
-            ready.and_then(|()| run(layout, how, built, &setting)),
-        );
+    let ready =
+        [Goal::Zfs, Goal::Microvm].into_iter().try_for_each(|goal| setup::ensure(layout, goal));
+    if let Err(error) = ready {
+        return tally.fail(suite::MICROVM, &error);
     }
+    let [on_btrfs, on_zfs] = [false, true].map(|has_zfs| Setting {
+        programs: &ON_MICROVMS,
+        has_zfs,
+        firecracker: Some(firecracker.clone()),
+    });
+    let (title, prepared) = ("microVMs on ZFS", prepare(layout, how, built, &on_zfs));
+    let outcome = beside(title, prepared, || {
+        tally.add("microVMs on btrfs", run(layout, how, built, &on_btrfs))
+    });
+    tally.add(title, outcome);
 }
 
-/// The guest keeps only one core busy, so other suites can run meanwhile. Its output comes after theirs.
 pub fn run_zfs_beside(
     layout: &Layout,
     how: &How,
     built: &Built,
     others: impl FnOnce(),
 ) -> Result<Outcome> {
-    let prepared =
-        prepare(layout, how, built, &ZFS).and_then(|it| Ok((it, tempfile::NamedTempFile::new()?)));
+    beside(suite::ZFS, prepare(layout, how, built, &ZFS), others)
+}
+
+/// A guest keeps only one core busy, so other suites can run meanwhile. Its output comes after theirs.
+fn beside(
+    title: &str,
+    prepared: Result<(Guest, Command)>,
+    others: impl FnOnce(),
+) -> Result<Outcome> {
+    let prepared = prepared.and_then(|it| Ok((it, tempfile::NamedTempFile::new()?)));
     thread::scope(|scope| {
         let running = scope.spawn(|| {
             let (((mut guest, mut shell), log), started) = (prepared?, Instant::now());
@@ -120,11 +134,11 @@ pub fn run_zfs_beside(
             anyhow::Ok((guest.run(&mut shell), log, started.elapsed()))
         });
         others();
-        println!("\n== {}", suite::ZFS);
+        println!("\n== {title}");
         let (outcome, mut log, took) =
             running.join().unwrap_or_else(|panic| resume_unwind(panic))?;
         io::copy(&mut log, &mut io::stdout())?;
-        println!("== {} took {} s, beside the others", suite::ZFS, took.as_secs());
+        println!("== {title} took {} s, beside the others", took.as_secs());
         outcome
     })
 }
