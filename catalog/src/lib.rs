@@ -9,8 +9,8 @@ use async_trait::async_trait;
 pub use records::*;
 pub use sqlite::Sqlite;
 use turnpoint_model::{
-    Action, AgentId, Changes, CommandId, CommandResult, Digest, Entry, InstanceId, JournalPosition,
-    Kept, Manifest, ManifestError, Name, Parts, Tenant, TurnNumber,
+    Action, AgentId, CallId, Changes, CommandId, CommandResult, Digest, Entry, InstanceId,
+    JournalPosition, Kept, Manifest, ManifestError, Message, Name, Parts, Tenant, TurnNumber,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +34,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// A method that takes a [`Lease`] does nothing, and fails with `Stale`, under an old epoch. One
 /// that takes a [`Ticket`] records its answer in the same transaction.
 #[async_trait]
-pub trait Catalog: Keeping + Sleeping + Send + Sync {
+pub trait Catalog: Keeping + Sleeping + Overseeing + Send + Sync {
     /// Of every tenant, for a daemon that is starting.
     async fn sandboxes(&self) -> Result<Vec<SandboxRecord>>;
 
@@ -173,4 +173,35 @@ pub trait Sleeping {
     async fn sleep(&self, key: &Key) -> Result<Option<Checkpoint>>;
 
     async fn wake(&self, lease: &Lease, instance: InstanceId) -> Result<()>;
+}
+
+/// What no restore rolls back, and so needs no lease.
+#[async_trait]
+pub trait Overseeing {
+    /// Appends entries that [`Self::lasting`] gives back.
+    async fn record(&self, key: &Key, entries: &[Entry]) -> Result<()>;
+
+    /// Oldest first.
+    async fn lasting(&self, key: &Key) -> Result<Vec<Entry>>;
+
+    /// Its entry is a lasting one. Messages whose places the log has are left out, but for the last.
+    async fn add_reply(&self, key: &Key, reply: Reply, entry: &Entry) -> Result<()>;
+
+    /// The replies to this request that are not delivered, oldest first. A restore undoes the deliveries
+    /// after its cut.
+    async fn undelivered(&self, key: &Key, agent: &AgentId, request: Digest)
+    -> Result<Vec<CallId>>;
+
+    async fn reply(&self, key: &Key, call: CallId) -> Result<Option<Vec<u8>>>;
+
+    async fn deliver(&self, lease: &Lease, call: CallId, replayed: bool) -> Result<()>;
+
+    /// None of the replies so far is to be given again.
+    async fn retire_replies(&self, key: &Key) -> Result<()>;
+
+    async fn add_messages(&self, key: &Key, agent: &AgentId, messages: &[Message]) -> Result<()>;
+
+    /// Those after a number that hold some text, in either case. It is a page of bounded size, which is
+    /// empty only at the end.
+    async fn messages(&self, key: &Key, after: u64, text: &str) -> Result<Vec<Logged>>;
 }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use turnpoint_model::{
-    AgentId, Changes, CommandId, Cost, Digest, Entry, Epoch, InstanceId, JournalPosition, Jump,
-    Manifest, Name, Rule, SandboxId, Spec, Tenant, TurnNumber,
+    AgentId, CallId, Changes, CommandId, Cost, Digest, Entry, Epoch, InstanceId, JournalPosition,
+    Jump, Manifest, Message, Name, Rule, SandboxId, Spec, Tenant, TurnNumber,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,6 +124,25 @@ pub enum Outcome {
         #[serde(default)]
         cost: Cost,
     },
+}
+
+/// A model's whole answer.
+pub struct Reply {
+    pub call: CallId,
+    pub agent: AgentId,
+    pub request: Digest,
+    pub bytes: Vec<u8>,
+    /// The conversation, with the answer last.
+    pub messages: Vec<Message>,
+}
+
+pub struct Logged {
+    pub number: u64,
+    pub agent: AgentId,
+    /// The last that had ended by then.
+    pub turn: TurnNumber,
+    pub role: String,
+    pub text: String,
 }
 
 pub struct JournalRecord {

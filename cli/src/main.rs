@@ -98,7 +98,7 @@ fn usage(error: &clap::Error) -> ExitCode {
 /// Verbs that pass a command's exit code through keep one code for failures of their own.
 fn own_failure_code() -> Option<u8> {
     let matches = Cli::command().ignore_errors(true).try_get_matches().ok()?;
-    matches!(matches.subcommand_name()?, "exec" | "attach").then_some(125)
+    matches!(matches.subcommand_name()?, "exec" | "attach" | "run").then_some(125)
 }
 
 /// `usual` is the filter for when `TURNPOINT_LOG` gives none.

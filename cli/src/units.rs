@@ -65,6 +65,10 @@ pub fn variable(text: &str) -> Result<(String, String)> {
     }
 }
 
+pub fn pair(text: &str) -> Result<(String, String)> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).context("it has no `=`")
+}
+
 pub fn name_server(text: &str) -> Result<SocketAddr> {
     let address = text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| (ip, 53).into()));
     address.map_err(|_| anyhow!("use an IP address, with an optional port"))

@@ -141,6 +141,13 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
             "fail_open": policy.fail_open,
             "accept_inexact": policy.accept_inexact,
         },
+        "requires": sandbox.authority.as_ref().map(|it| &it.required),
+        "watches": Vec::from_iter(sandbox.watches.iter().map(|it| {
+            let word = |name: &str| name.split_once('_').map(|it| it.1.to_lowercase());
+            json!({"symptom": word(it.symptom().as_str_name()), "limit": it.limit, "remedy": word(it.remedy().as_str_name())})
+        })),
+        "escalation": sandbox.escalation,
+        "tokens": sandbox.tokens,
         "not_recovered": Some(&sandbox.not_recovered).filter(|why| !why.is_empty()),
         "created_unix_ms": sandbox.created_unix_ms,
         "init_pid": (sandbox.init_pid != 0).then_some(sandbox.init_pid),

@@ -31,6 +31,10 @@ pub enum Error {
     NoSpace(String),
     #[error("{0}")]
     Refused(String),
+    #[error("another client has taken this agent over")]
+    Fenced,
+    #[error("{0}")]
+    Escalated(String),
     /// A refusal, because something stored is not as it was.
     #[error("{0}")]
     Damaged(String),
@@ -45,6 +49,25 @@ impl Error {
         Self::NotFound(format!(
             "the checkpoint of turn {turn} has been collected; `turnpoint pin` keeps one from that"
         ))
+    }
+
+    pub(crate) fn kind(&self) -> (Code, &'static str) {
+        match self {
+            Self::Invalid(_) => (Code::InvalidArgument, "INVALID"),
+            Self::NotFound(_) => (Code::NotFound, "NOT_FOUND"),
+            Self::Exists(_) => (Code::AlreadyExists, "EXISTS"),
+            Self::Rewound(_) => (Code::FailedPrecondition, "REWOUND"),
+            Self::NotRecovered(_) => (Code::FailedPrecondition, "NOT_RECOVERED"),
+            Self::NotRunning => (Code::FailedPrecondition, "NOT_RUNNING"),
+            Self::NotDurable(..) | Self::Overdue(..) => (Code::FailedPrecondition, "NOT_DURABLE"),
+            Self::Drained => (Code::Unavailable, "DRAINED"),
+            Self::NoSpace(_) => (Code::ResourceExhausted, "NO_SPACE"),
+            Self::Refused(_) => (Code::FailedPrecondition, "REFUSED"),
+            Self::Damaged(_) => (Code::DataLoss, "CORRUPT"),
+            Self::Fenced => (Code::FailedPrecondition, "FENCED"),
+            Self::Escalated(_) => (Code::FailedPrecondition, "ESCALATED"),
+            Self::Failed(_) => (Code::Internal, "FAILED"),
+        }
     }
 
     pub(crate) fn superseded() -> Self {
@@ -99,19 +122,7 @@ impl From<tokio::task::JoinError> for Error {
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let (code, reason) = match error {
-            Error::Invalid(_) => (Code::InvalidArgument, "INVALID"),
-            Error::NotFound(_) => (Code::NotFound, "NOT_FOUND"),
-            Error::Exists(_) => (Code::AlreadyExists, "EXISTS"),
-            Error::Rewound(_) => (Code::FailedPrecondition, "REWOUND"),
-            Error::NotRecovered(_) => (Code::FailedPrecondition, "NOT_RECOVERED"),
-            Error::NotRunning => (Code::FailedPrecondition, "NOT_RUNNING"),
-            Error::NotDurable(..) | Error::Overdue(..) => (Code::FailedPrecondition, "NOT_DURABLE"),
-            Error::Drained => (Code::Unavailable, "DRAINED"),
-            Error::NoSpace(_) => (Code::ResourceExhausted, "NO_SPACE"),
-            Error::Refused(_) | Error::Damaged(_) => (Code::FailedPrecondition, "REFUSED"),
-            Error::Failed(_) => (Code::Internal, "FAILED"),
-        };
+        let (code, reason) = error.kind();
         let mut status = Self::new(code, error.to_string());
         status
             .metadata_mut()

@@ -6,6 +6,8 @@ mod commands;
 mod error;
 mod lifecycle;
 mod network;
+mod oversight;
+mod proxy;
 mod registry;
 mod requests;
 mod retention;
@@ -20,12 +22,20 @@ use std::sync::{Arc, atomic::AtomicBool};
 pub use api::serve;
 pub use error::Error;
 use error::Result;
+pub use proxy::Options as ProxyOptions;
 use tokio::sync::Semaphore;
 use turnpoint_catalog::Catalog;
 use turnpoint_engine::Engine;
 use turnpoint_model::Tenant;
 
-use crate::{registry::Registry, requests::Requests, standbys::Standbys};
+use crate::{proxy::Proxy, registry::Registry, requests::Requests, standbys::Standbys};
+
+pub struct Options {
+    pub standby_bytes: u64,
+    pub proxy: ProxyOptions,
+    /// It is told of each escalation.
+    pub webhook: Option<turnpoint_llm::Url>,
+}
 
 pub struct Coordinator {
     engine: Engine,
@@ -39,6 +49,9 @@ pub struct Coordinator {
     drained: AtomicBool,
     /// After a reboot, every sandbox wants to recover at once.
     recovery_slots: Semaphore,
+    validation_slots: Semaphore,
+    proxy: Proxy,
+    webhook: Option<turnpoint_llm::Url>,
 }
 
 impl Coordinator {

@@ -68,7 +68,11 @@ impl Coordinator {
     }
 
     pub(crate) async fn surplus(&self, sandbox: &Sandbox, rules: Retention) -> Result<Collection> {
-        let kept = self.catalog.kept(&sandbox.key).await?;
+        let mut kept = self.catalog.kept(&sandbox.key).await?;
+        if !sandbox.spec.authority.required.is_empty() {
+            let source = self.search(sandbox, 0, false).await?.source.map(|it| it.turn);
+            kept.iter_mut().for_each(|it| it.is_needed |= Some(it.turn) == source);
+        }
         let removed = rules.surplus(&kept, unix_ms());
         Ok(Collection { kept: kept.len() - removed.len(), removed })
     }

@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, PoisonError, atomic::AtomicBool},
+    sync::{
+        Arc, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
@@ -20,6 +23,10 @@ pub struct Run {
     life: watch::Sender<Life>,
     /// Whether its crash was asked for.
     pub killed: AtomicBool,
+    /// Whether its sleep is for an escalation.
+    pub parked: AtomicBool,
+    /// Whether the daemon is listening to a relay in it. It is locked while that begins.
+    pub has_link: Mutex<bool>,
     /// Shared by a call from the gate until the shim has it; exclusive to a cut.
     pub order: Arc<RwLock<()>>,
     pub board: watch::Sender<Board>,
@@ -56,6 +63,8 @@ impl Run {
             born: Instant::now(),
             life: watch::Sender::new(running.map_or(Life::Crashed(None), Life::Running)),
             killed: AtomicBool::new(false),
+            parked: AtomicBool::new(false),
+            has_link: Mutex::default(),
             order: Arc::default(),
             last_committed: Mutex::default(),
             recorded: Default::default(),
@@ -72,6 +81,8 @@ impl Run {
             born: self.born,
             life: watch::Sender::new(Life::Running(instance)),
             killed: AtomicBool::new(false),
+            parked: AtomicBool::new(false),
+            has_link: Mutex::default(),
             order: Arc::default(),
             last_committed: Mutex::default(),
             recorded: recorded.into(),
@@ -89,7 +100,10 @@ impl Run {
             Life::Running(instance) => Ok(instance.clone()),
             Life::Recovering | Life::Crashed(None) => Err(Error::NotRunning),
             Life::Crashed(Some(why)) => Err(Error::NotRecovered(why.clone())),
-            // Only a drain puts a sandbox to sleep under a call that visits it.
+            Life::Asleep if self.parked.load(Relaxed) => Err(Error::Escalated(
+                "the sandbox was parked; `turnpoint escalations` says why".into(),
+            )),
+            // Otherwise only a drain puts a sandbox to sleep under a call that visits it.
             Life::Asleep => Err(Error::Drained),
             Life::Superseded { had_crashed: true } => Err(Error::NotRunning),
             Life::Superseded { .. } => Err(Error::superseded()),

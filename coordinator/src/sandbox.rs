@@ -10,7 +10,15 @@ use turnpoint_catalog::{Key, SandboxRecord};
 use turnpoint_engine::{Plan, Shares, random};
 use turnpoint_model::{InstanceId, Name, Share, Spec};
 
-use crate::{Error, Result, network::Ports, run::Run, sleep::Visits, turns::Habits};
+use crate::{
+    Error, Result,
+    network::Ports,
+    oversight::{Minutes, Pulse},
+    proxy::Calls,
+    run::Run,
+    sleep::Visits,
+    turns::Habits,
+};
 
 pub struct Sandbox {
     pub key: Key,
@@ -26,6 +34,9 @@ pub struct Sandbox {
     pub ports: Ports,
     pub habits: Habits,
     pub visits: Visits,
+    pub minutes: Minutes,
+    pub calls: Calls,
+    pub pulse: Pulse,
     /// Shared by whatever uses its checkpoints without the lifecycle lock, such as a fork until it has
     /// named the parts that it borrows. Exclusive to their removal.
     pub lending: RwLock<()>,
@@ -54,6 +65,9 @@ impl Sandbox {
             ports: Ports::default(),
             habits: Habits::default(),
             visits: Visits::default(),
+            minutes: Minutes::default(),
+            calls: Calls::default(),
+            pulse: Pulse::default(),
             lending: RwLock::default(),
             untidy: Arc::default(),
             retiring: Arc::default(),

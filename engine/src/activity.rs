@@ -8,6 +8,24 @@ pub fn cpu_time(cgroup: &Path) -> io::Result<Duration> {
     used.map(Duration::from_micros).ok_or(io::ErrorKind::InvalidData.into())
 }
 
+/// `cgroup` is in the v2 tree. A hybrid host counts them in a v1 cgroup instead.
+pub fn oom_kills(cgroup: &Path, init_pid: u32) -> io::Result<u64> {
+    oom_kills_in(&cgroup.join("memory.events")).or_else(|_| {
+        let listing = fs::read_to_string(format!("/proc/{init_pid}/cgroup"))?;
+        let (_, name) = listing
+            .lines()
+            .find_map(|it| it.split_once(":memory:/"))
+            .ok_or(io::ErrorKind::NotFound)?;
+        oom_kills_in(&Path::new("/sys/fs/cgroup/memory").join(name).join("memory.oom_control"))
+    })
+}
+
+pub fn oom_kills_in(counts: &Path) -> io::Result<u64> {
+    let counts = fs::read_to_string(counts)?;
+    let kills = counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok());
+    kills.ok_or(io::ErrorKind::InvalidData.into())
+}
+
 pub fn is_connected(init_pid: u32) -> io::Result<bool> {
     let table = |name| fs::read_to_string(format!("/proc/{init_pid}/net/{name}"));
     // A kernel may have no IPv6.

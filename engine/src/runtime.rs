@@ -112,6 +112,9 @@ pub trait Instance: Send + Sync {
     /// The processor time that it has used.
     fn cpu_time(&self) -> Result<Duration>;
 
+    /// How many processes the kernel has killed for lack of memory. It may not start at 0.
+    fn oom_kills(&self) -> Result<u64>;
+
     /// Whether it has a connection to the outside.
     fn is_connected(&self) -> Result<bool>;
 

@@ -5,6 +5,7 @@
 //! turnpoint.sock           the API
 //! catalog.db               sandboxes, manifests and journals
 //! catalog.reserve          space that lets a sandbox be removed from a full disk
+//! proxy.key                what the proxy's addresses are derived from
 //! pool/, pool.img          trees and snapshots
 //! pool.zfs                 the dataset that has them instead
 //! images/IMAGE/            process images, in chunks

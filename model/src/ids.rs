@@ -90,6 +90,8 @@ hex_id! {
     SnapshotId[12],
     /// A saved process tree.
     ImageId[12],
+    /// One request to a model's provider.
+    CallId[12],
     /// A BLAKE3 hash.
     Digest[32],
 }

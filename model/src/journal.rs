@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, CommandId, Name, TurnNumber, Verdict, excerpt};
+use crate::{
+    AgentId, CallId, CommandId, Escalation, Evidence, Name, Remedy, Route, Symptom, TurnNumber,
+    Verdict, excerpt,
+};
 
 /// Stored as a JSON object whose `kind` is the variant's name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +92,74 @@ pub enum Entry {
     /// Their checkpoints were removed.
     Collected {
         turns: Vec<TurnNumber>,
+    },
+    /// Its reply is stored beside the journal.
+    ModelAnswered {
+        call: CallId,
+        agent: AgentId,
+        model: String,
+        tokens: u64,
+        retries: u32,
+    },
+    /// A stream that broke has the status that it began with.
+    ModelFailed {
+        call: CallId,
+        agent: AgentId,
+        model: String,
+        status: u16,
+        tokens: u64,
+        retries: u32,
+    },
+    ModelDelivered {
+        call: CallId,
+        replayed: bool,
+    },
+    EvidenceGiven {
+        id: u64,
+        evidence: Evidence,
+    },
+    EvidenceRevoked {
+        id: u64,
+    },
+    ReferenceMoved {
+        name: String,
+        version: String,
+    },
+    /// With no text, it is taken off.
+    NotePinned {
+        name: Name,
+        text: Option<String>,
+    },
+    /// Where a run may go on from, and why not from any later turn.
+    Decided {
+        route: Route,
+        turn: Option<TurnNumber>,
+        why: String,
+        findings: Vec<String>,
+    },
+    OutOfMemory {
+        kills: u64,
+    },
+    WatchTripped {
+        symptom: Symptom,
+        spent: u64,
+        remedy: Remedy,
+        why: String,
+    },
+    TakenOver {
+        agent: AgentId,
+        seat: u64,
+    },
+    Escalated {
+        id: u64,
+        escalation: Escalation,
+    },
+    EscalationAnnounced {
+        id: u64,
+    },
+    EscalationResolved {
+        id: u64,
+        answer: String,
     },
 }
 

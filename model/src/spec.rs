@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Policy, Retention};
+use crate::{Authority, Policy, Retention, Watch};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,6 +32,8 @@ pub struct Spec {
     pub retention: Retention,
     /// It is put to sleep once it has been idle for this long.
     pub sleep_after_ms: Option<u64>,
+    pub authority: Authority,
+    pub watches: Vec<Watch>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -14,6 +14,7 @@ use crate::{MAX_MESSAGE_BYTES, v1::turnpoint_client::TurnpointClient};
 /// The daemon's socket, in its state directory.
 pub const SOCKET_NAME: &str = "turnpoint.sock";
 
+pub type Overseer = crate::v1::oversight_client::OversightClient<Channel>;
 pub type Client = TurnpointClient<Channel>;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,13 +29,21 @@ pub enum ConnectError {
 
 /// Connects to the daemon that serves `state_dir`.
 pub async fn connect(state_dir: &Path) -> Result<Client, ConnectError> {
+    Ok(Client::new(channel(state_dir).await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+pub async fn connect_overseer(state_dir: &Path) -> Result<Overseer, ConnectError> {
+    Ok(Overseer::new(channel(state_dir).await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+async fn channel(state_dir: &Path) -> Result<Channel, ConnectError> {
     let dir = state_dir.to_owned();
     let connector = tower::service_fn(move |_| open(dir.clone()));
     let endpoint = Endpoint::from_static("http://localhost");
-    match endpoint.connect_with_connector(connector).await {
-        Ok(channel) => Ok(Client::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)),
-        Err(error) => Err(explain(state_dir.to_owned(), &error)),
-    }
+    endpoint
+        .connect_with_connector(connector)
+        .await
+        .map_err(|error| explain(state_dir.to_owned(), &error))
 }
 
 async fn open(state_dir: PathBuf) -> io::Result<TokioIo<UnixStream>> {

@@ -2,7 +2,7 @@
 
 mod connect;
 
-pub use connect::{Client, ConnectError, SOCKET_NAME, connect};
+pub use connect::{Client, ConnectError, Overseer, SOCKET_NAME, connect, connect_overseer};
 
 pub mod v1 {
     #![allow(clippy::allow_attributes_without_reason, reason = "generated code")]
@@ -20,3 +20,5 @@ pub const MAX_MESSAGE_BYTES: usize = MAX_AGENT_STATE_BYTES + (1 << 20);
 pub const MAX_CHUNK_BYTES: usize = 1 << 20;
 /// The trailer that names an error's kind for programs.
 pub const REASON_KEY: &str = "turnpoint-reason";
+/// The agent whose turns are ended by those that run inside a sandbox.
+pub const INSIDE_AGENT: &str = "inside";

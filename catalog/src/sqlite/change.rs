@@ -60,13 +60,17 @@ impl<'a> Change<'a> {
     }
 
     pub fn append(&mut self, entry: &Entry) -> Result<()> {
+        self.append_as(entry, false)
+    }
+
+    pub fn append_as(&mut self, entry: &Entry, is_lasting: bool) -> Result<()> {
         let next = "UPDATE sandboxes SET last_position = last_position + 1 WHERE tenant = ?1 AND sandbox = ?2";
         self.run(self.sql(next))?;
         let insert = self.sql(
-            "INSERT INTO journal SELECT tenant, sandbox, last_position, ?3, epoch, ?4
+            "INSERT INTO journal SELECT tenant, sandbox, last_position, ?3, epoch, ?4, ?5
              FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2",
         );
-        self.run(insert.bind(int(unix_ms())).bind(to_json(entry))).map(drop)
+        self.run(insert.bind(int(unix_ms())).bind(to_json(entry)).bind(is_lasting)).map(drop)
     }
 
     pub fn last_position(&mut self) -> Result<JournalPosition> {

@@ -4,6 +4,7 @@ mod change;
 mod connections;
 mod keeping;
 mod open;
+mod overseeing;
 mod query;
 mod rows;
 mod sleeping;
@@ -155,6 +156,8 @@ impl Catalog for Sqlite {
             change.add_commands(&resumed)?;
             change.forget_requests(Some(lease.epoch))?;
             change.run(change.sql("DELETE FROM sleeps WHERE tenant = ?1 AND sandbox = ?2"))?;
+            let undeliver = change.sql("UPDATE replies SET delivered = NULL WHERE tenant = ?1 AND sandbox = ?2 AND delivered > ?3");
+            change.run(undeliver.bind(int(cut.0)))?;
             let head = change.sql("SELECT head FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2");
             let head = TurnNumber(change.one(head)?.first()?);
             let undo = (!is_recovery).then(|| int(left_behind.unwrap_or(head).0));

@@ -30,14 +30,25 @@ impl Relay {
 
     /// Relays until the command exits or the stream ends.
     pub async fn run(&mut self, events: &mut Streaming<CommandEvent>) -> Result<Option<Exit>> {
+        self.follow(events)
+            .await
+            .map_err(|error| error.downcast().map_or_else(|it| it, |it| self.explain(it)))
+    }
+
+    /// The same, for a caller that rejoins it by itself.
+    pub async fn follow(&mut self, events: &mut Streaming<CommandEvent>) -> Result<Option<Exit>> {
         loop {
-            match events.message().await.map_err(|status| self.explain(status))? {
+            match events.message().await? {
                 Some(CommandEvent { event: Some(Event::Output(data)) }) => self.pass(data).await?,
                 Some(CommandEvent { event: Some(Event::Exit(exit)) }) => return Ok(Some(exit)),
                 Some(_) => {}
                 None => return Ok(None),
             }
         }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
     }
 
     fn explain(&self, status: tonic::Status) -> anyhow::Error {

@@ -1,6 +1,7 @@
 //! The verbs that work on the host itself, and are not clients of the API.
 
 mod doctor;
+mod proxy;
 mod purge;
 mod serve;
 
@@ -15,7 +16,7 @@ use turnpoint_engine::MicroVmOptions;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     Doctor(doctor::Doctor),
     Purge(purge::Purge),
 }

@@ -4,11 +4,16 @@ use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use turnpoint_catalog::Sqlite;
-use turnpoint_coordinator::Coordinator;
+use turnpoint_coordinator::{Coordinator, Options};
 use turnpoint_engine::{Config, Engine, PoolOptions};
+use turnpoint_llm::Url;
 use turnpoint_scheduler::{Deadlines, Limits};
 
-use super::{CriuChoice, MicroVmChoice, ZfsChoice, require_root};
+use super::{
+    CriuChoice, MicroVmChoice, ZfsChoice,
+    proxy::{ProxyChoice, web_address},
+    require_root,
+};
 use crate::units;
 
 /// Run the daemon in the foreground; sandboxes keep running when it stops
@@ -16,6 +21,7 @@ use crate::units;
 #[command(after_help = "Examples:
   turnpoint serve
   turnpoint serve --zfs tank/agents
+  turnpoint serve --proxy 127.0.0.1:7878 --anthropic-key-file /etc/turnpoint/anthropic.key
   turnpoint serve --state-dir /srv/turnpoint --pool-size 20G --pool-max 200G")]
 pub struct Serve {
     #[command(flatten)]
@@ -65,6 +71,11 @@ pub struct Serve {
     /// How much of the layers that registries have sent is kept
     #[arg(long, value_name = "SIZE", default_value = "10G", value_parser = units::bytes)]
     layer_cache: u64,
+    /// Post each escalation here, as JSON
+    #[arg(long, value_name = "URL", value_parser = web_address)]
+    escalation_webhook: Option<Url>,
+    #[command(flatten)]
+    proxy: ProxyChoice,
 }
 
 impl Serve {
@@ -74,6 +85,12 @@ impl Serve {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
+        let standby_bytes = self.standby_memory.unwrap_or(0);
+        let options = Options {
+            standby_bytes,
+            proxy: self.proxy.options()?,
+            webhook: self.escalation_webhook,
+        };
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let usual_bytes =
             PoolOptions::default().initial_bytes.min(self.pool_max.unwrap_or(u64::MAX));
@@ -99,16 +116,16 @@ impl Serve {
         };
         let engine = Engine::open(state_dir, config)?;
         let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
-        let served = runtime.block_on(serve(engine, self.standby_memory.unwrap_or(0)));
+        let served = runtime.block_on(serve(engine, options));
         // The next start finishes or undoes whatever this cuts short.
         runtime.shutdown_background();
         served
     }
 }
 
-async fn serve(engine: Engine, standby_bytes: u64) -> Result<()> {
+async fn serve(engine: Engine, options: Options) -> Result<()> {
     let catalog = Sqlite::open(&engine.store.state.catalog())?;
-    let coordinator = Coordinator::start(engine, Box::new(catalog), standby_bytes).await?;
+    let coordinator = Coordinator::start(engine, Box::new(catalog), options).await?;
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let stop = async {

@@ -67,6 +67,9 @@ pub struct Exec {
     /// Give it a terminal
     #[arg(short, long)]
     tty: bool,
+    /// It is an agent: point it at the LLM proxy, as `run` does
+    #[arg(long, conflicts_with = "restartable")]
+    is_agent: bool,
     #[command(flatten)]
     agent: Agent,
     #[command(flatten)]
@@ -155,12 +158,16 @@ impl Exec {
             restartable: self.restartable,
             terminal: self.tty.then(command::terminal_size),
             open_input,
+            is_agent: self.is_agent,
             request_id: self.request.id(),
         }
     }
 }
 
-async fn start(mut client: Client, request: ExecRequest) -> Result<(u64, Streaming<CommandEvent>)> {
+pub async fn start(
+    mut client: Client,
+    request: ExecRequest,
+) -> Result<(u64, Streaming<CommandEvent>)> {
     let mut events = client.exec(request).await?.into_inner();
     match events.message().await?.and_then(|message| message.event) {
         Some(Event::Started(started)) => Ok((started.command, events)),

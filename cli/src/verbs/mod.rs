@@ -7,24 +7,32 @@ mod create;
 mod diff;
 mod download;
 mod drain;
+mod escalations;
+mod evidence;
 mod exec;
 mod fork;
 mod fsck;
 mod gate;
 mod gc;
+mod heartbeat;
 mod jobs;
 mod journal;
 mod kill;
 mod log;
 mod ls;
+mod messages;
 mod network;
 mod pin;
+mod proxy;
+mod references;
 mod replay;
 mod restore;
 mod rm;
+mod run;
 mod signal;
 mod sleep;
 mod status;
+mod takeover;
 mod turn;
 mod upload;
 mod verify;
@@ -34,7 +42,7 @@ use std::{path::PathBuf, process::ExitCode, str::FromStr};
 use anyhow::Result;
 use serde::Serialize;
 use turnpoint_proto::{
-    Client,
+    Client, Overseer,
     v1::{ListSandboxesRequest, SandboxState},
 };
 
@@ -43,7 +51,8 @@ use crate::output;
 #[derive(clap::Subcommand)]
 pub enum Verb {
     Status(status::Status),
-    Create(create::Create),
+    Create(Box<create::Create>),
+    Run(Box<run::Run>),
     Ls(ls::Ls),
     Exec(exec::Exec),
     Jobs(jobs::Jobs),
@@ -69,6 +78,14 @@ pub enum Verb {
     Sleep(sleep::Sleep),
     Drain(drain::Drain),
     Rm(rm::Rm),
+    Proxy(proxy::Proxy),
+    Messages(messages::Messages),
+    Note(messages::Note),
+    References(references::References),
+    Evidence(evidence::Evidence),
+    Heartbeat(heartbeat::Heartbeat),
+    Takeover(takeover::Takeover),
+    Escalations(escalations::Escalations),
     Replay(replay::Replay),
     Bench(bench::Bench),
 }
@@ -79,6 +96,15 @@ impl Verb {
             Self::Exec(verb) => return verb.run(context).await,
             Self::Attach(verb) => return verb.run(context).await,
             Self::Bench(verb) => return verb.run(context).await,
+            Self::Run(verb) => return verb.run(context).await,
+            Self::Proxy(verb) => verb.run(context).await?,
+            Self::Messages(verb) => verb.run(context).await?,
+            Self::Note(verb) => verb.run(context).await?,
+            Self::References(verb) => verb.run(context).await?,
+            Self::Evidence(verb) => verb.run(context).await?,
+            Self::Heartbeat(verb) => verb.run(context).await?,
+            Self::Takeover(verb) => verb.run(context).await?,
+            Self::Escalations(verb) => verb.run(context).await?,
             Self::Status(verb) => verb.run(context).await?,
             Self::Create(verb) => verb.run(context).await?,
             Self::Ls(verb) => verb.run(context).await?,
@@ -119,6 +145,10 @@ pub struct Context {
 impl Context {
     async fn connect(&self) -> Result<Client> {
         Ok(turnpoint_proto::connect(&self.state_dir).await?)
+    }
+
+    async fn oversee(&self) -> Result<Overseer> {
+        Ok(turnpoint_proto::connect_overseer(&self.state_dir).await?)
     }
 
     /// Prints a result that is one line for people.

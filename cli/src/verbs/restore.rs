@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -86,6 +86,9 @@ impl Restore {
             .chain(resumed)
             .chain(kept)
             .chain(more_kept)
+            .chain(
+                restored.stale.iter().map(|(name, now)| format!("  stale: {name} is now at {now}")),
+            )
             .filter(|_| !context.json)
             .try_for_each(|line| output::line(&line))
     }
@@ -154,6 +157,11 @@ pub fn restored_json(restored: &RestoreResponse) -> Value {
         "sandbox": restored.sandbox.as_ref().map(view::sandbox_json),
         "turn": restored.turn.as_ref().map(view::turn_json),
         "agent_state_bytes": restored.agent_state_bytes,
+        "layers": restored.layers.as_ref().map(|it| {
+            let schemas = BTreeMap::from_iter(it.blobs.iter().map(|(name, blob)| (name, blob.schema)));
+            json!({"schemas": schemas, "references": it.references})
+        }),
+        "stale": restored.stale,
         "left_behind": restored.left_behind,
         "already_restored": restored.already_restored,
         "lost": Vec::from_iter(restored.lost.iter().map(|lost| {

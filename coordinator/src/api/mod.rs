@@ -2,6 +2,7 @@
 
 mod authority;
 mod check;
+mod oversight;
 mod service;
 mod streams;
 mod view;
@@ -12,7 +13,8 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixListener;
 use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
 use turnpoint_proto::{
-    DESCRIPTORS, MAX_MESSAGE_BYTES, SOCKET_NAME, v1::turnpoint_server::TurnpointServer,
+    DESCRIPTORS, MAX_MESSAGE_BYTES, SOCKET_NAME,
+    v1::{oversight_server::OversightServer, turnpoint_server::TurnpointServer},
 };
 
 use self::{authority::Mended, service::Service};
@@ -34,6 +36,10 @@ pub async fn serve(coordinator: Arc<Coordinator>, stop: impl Future<Output = ()>
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let server = tonic::transport::Server::builder()
+        .add_service(
+            OversightServer::new(Service(coordinator.clone()))
+                .max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
         .add_service(
             TurnpointServer::new(Service(coordinator)).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )

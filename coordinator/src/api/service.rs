@@ -4,11 +4,8 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status, Streaming};
 use turnpoint_catalog::{Outcome, Pin};
-use turnpoint_model::{CommandId, Digest, JournalPosition, Scrutiny, TurnNumber, Wish};
-use turnpoint_proto::{
-    MAX_AGENT_STATE_BYTES,
-    v1::{self, turnpoint_server::Turnpoint},
-};
+use turnpoint_model::{AgentId, CommandId, JournalPosition, Scrutiny, TurnNumber, Wish};
+use turnpoint_proto::v1::{self, turnpoint_server::Turnpoint};
 
 use super::{
     check,
@@ -25,17 +22,31 @@ use crate::{
     sandbox::Sandbox,
     sleep::Visit,
     to_the_end,
-    turns::AgentState,
+    turns::{Given, layers},
 };
 
 pub struct Service(pub Arc<Coordinator>);
 
-type Answer<T> = Result<Response<T>, Status>;
+pub type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
     async fn caller(&self, sandbox: &str, agent: &str) -> crate::Result<(Caller, Visit)> {
-        let (agent, (sandbox, visit)) = (check::agent(agent)?, self.visit(sandbox).await?);
+        let (agent, sandbox) = (check::seated(agent)?, self.0.registry.find(sandbox)?);
+        sandbox.minutes.check_seat(&agent.0, Some(agent.1))?;
+        let visit = self.0.visit(&sandbox).await?;
         Ok((self.0.caller(sandbox, agent).await?, visit))
+    }
+
+    /// For a call that begins more work.
+    async fn spender(&self, sandbox: &str, agent: &str) -> crate::Result<(Caller, Visit)> {
+        self.0.enforce_budgets(&self.0.registry.find(sandbox)?).await?;
+        self.caller(sandbox, agent).await
+    }
+
+    /// Fails if it has been taken over.
+    pub fn seated(&self, sandbox: &Sandbox, agent: &str) -> crate::Result<AgentId> {
+        let (agent, seat) = check::seated(agent)?;
+        sandbox.minutes.check_seat(&agent, Some(seat)).map(|()| agent)
     }
 
     /// For a call that needs the sandbox awake.
@@ -141,8 +152,8 @@ impl Turnpoint for Service {
 
     async fn restore(&self, request: Request<v1::RestoreRequest>) -> Answer<v1::RestoreResponse> {
         let request = request.into_inner();
-        let (sandbox, agent) =
-            (self.0.registry.find(&request.sandbox)?, check::agent(&request.agent)?);
+        let sandbox = self.0.registry.find(&request.sandbox)?;
+        let agent = self.seated(&sandbox, &request.agent)?;
         let stamp = Stamp::of(&request.request_id, &request)?;
         let turn = self.named(&request.sandbox, request.turn, &request.label).await?;
         if request.undo && turn.is_some() {
@@ -157,8 +168,8 @@ impl Turnpoint for Service {
         request: Request<v1::AcknowledgeRequest>,
     ) -> Answer<v1::RestoreResponse> {
         let request = request.into_inner();
-        let (sandbox, agent) =
-            (self.0.registry.find(&request.sandbox)?, check::agent(&request.agent)?);
+        let sandbox = self.0.registry.find(&request.sandbox)?;
+        let agent = self.seated(&sandbox, &request.agent)?;
         let stamp = Stamp::of(&request.request_id, &request)?;
         match self.0.acknowledge(sandbox.clone(), agent, request.dry_run, stamp).await? {
             Some(restored) => self.restored(restored).await,
@@ -175,9 +186,8 @@ impl Turnpoint for Service {
     ) -> Answer<Self::ReadAgentStateStream> {
         let v1::ReadAgentStateRequest { sandbox, agent, turn } = request.into_inner();
         let (sandbox, agent) = (self.0.registry.find(&sandbox)?, check::agent(&agent)?);
-        Ok(Response::new(streams::pieces(
-            self.0.state_at(&sandbox, TurnNumber(turn), &agent).await?,
-        )))
+        let state = self.0.state_at(&sandbox, TurnNumber(turn), &agent).await?;
+        Ok(Response::new(streams::pieces(layers::unmarked(&state).into())))
     }
 
     async fn fork(&self, request: Request<v1::ForkRequest>) -> Answer<v1::RestoreResponse> {
@@ -247,14 +257,20 @@ impl Turnpoint for Service {
             (false, false) => Scrutiny::None,
         };
         let wish = Wish { save: check::verdict(request.save)?, scrutiny };
-        let state = match request.agent_state.take() {
-            Some(bytes) => Some(agent_state(bytes).await?),
-            None => None,
+        let (plain, layers, dropped) =
+            (request.agent_state.take(), request.layers.take(), request.dropped.clone());
+        layers.iter().try_for_each(check::layers)?;
+        let given = match plain.is_some() || layers.is_some() {
+            true => tokio::task::spawn_blocking(|| Given::new(plain, layers, dropped))
+                .await
+                .map_err(Error::from)??,
+            false => Given::default(),
         };
         // Its digest stands for it, so that a large state is hashed only once.
-        request.agent_state = state.as_ref().map(|state| state.digest.to_string().into_bytes());
+        request.agent_state =
+            given.state.as_ref().map(|state| state.digest.to_string().into_bytes());
         let turn =
-            self.0.end_turn(caller, state, wish, Stamp::of(&request.request_id, &request)?).await?;
+            self.0.end_turn(caller, given, wish, Stamp::of(&request.request_id, &request)?).await?;
         Ok(Response::new(view::turn(turn)))
     }
 
@@ -263,8 +279,8 @@ impl Turnpoint for Service {
         request: Request<v1::BeginTurnRequest>,
     ) -> Answer<v1::BeginTurnResponse> {
         let request = request.into_inner();
-        let (Caller { sandbox, run, agent }, _visit) =
-            self.caller(&request.sandbox, &request.agent).await?;
+        let (Caller { sandbox, run, agent, .. }, _visit) =
+            self.spender(&request.sandbox, &request.agent).await?;
         let passage = self.0.pass_gate(&sandbox, &run, &agent, request.waive).await?;
         let last = match passage.last {
             Some(turn) => Some(view::turn(self.0.turn(&sandbox, turn).await?)),
@@ -347,7 +363,7 @@ impl Turnpoint for Service {
     async fn exec(&self, request: Request<v1::ExecRequest>) -> Answer<Self::ExecStream> {
         let request = request.into_inner();
         let ((caller, visit), request_id) =
-            (self.caller(&request.sandbox, &request.agent).await?, request.request_id.clone());
+            (self.spender(&request.sandbox, &request.agent).await?, request.request_id.clone());
         let (order, mut stamped) = (check::order(request.clone())?, request);
         if order.options.has_secrets {
             // A digest of a weak secret would be enough to guess it, so the journal's form stands in.
@@ -355,10 +371,12 @@ impl Turnpoint for Service {
                 Default::default();
             stamped.argv = vec![serde_json::json!(order.action).to_string()];
         }
-        Ok(Response::new(streams::command(
-            self.0.exec(caller, order, Stamp::of(&request_id, &stamped)?).await?,
-            visit,
-        )))
+        let stamp = Stamp::of(&request_id, &stamped)?;
+        let events = match stamped.is_agent {
+            true => self.0.exec_agent(caller, order, stamp).await?,
+            false => self.0.exec(caller, order, stamp).await?,
+        };
+        Ok(Response::new(streams::command(events, visit)))
     }
 
     async fn attach(&self, request: Request<v1::AttachRequest>) -> Answer<Self::AttachStream> {
@@ -475,15 +493,4 @@ impl Turnpoint for Service {
             visit,
         )))
     }
-}
-
-async fn agent_state(bytes: Vec<u8>) -> crate::Result<AgentState> {
-    if bytes.len() > MAX_AGENT_STATE_BYTES {
-        return Err(Error::Invalid(format!(
-            "an agent's state may have up to 64 MiB; this one has {} bytes",
-            bytes.len()
-        )));
-    }
-    let hash = move || AgentState { digest: Digest::of(&bytes), bytes: Some(Arc::new(bytes)) };
-    Ok(tokio::task::spawn_blocking(hash).await?)
 }

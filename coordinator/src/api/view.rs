@@ -5,14 +5,18 @@ use std::sync::atomic::Ordering;
 use turnpoint_catalog::{JournalRecord, Outcome, Turn};
 use turnpoint_engine::Engine;
 use turnpoint_model::{
-    Changes, CommandResult, Comparison, Limits, Name, Network, PathChange, PathChangeKind, Policy,
-    Port, ProcessChange, ProcessChangeKind, Retention, Rule, Share, TurnNumber, Verdict, printable,
+    Authority, Changes, CommandResult, Comparison, Limits, Name, Network, PathChange,
+    PathChangeKind, Policy, Port, ProcessChange, ProcessChangeKind, Remedy, Retention, Rule, Share,
+    Symptom, TurnNumber, Verdict, Watch, printable,
 };
 use turnpoint_proto::{
     MAX_CHUNK_BYTES,
     v1::{self, command_event},
 };
-use turnpoint_wire::{init::Stream, shim::JobStatus};
+use turnpoint_wire::{
+    init::Stream,
+    shim::{JobStatus, Role},
+};
 
 use crate::{
     Error,
@@ -20,6 +24,7 @@ use crate::{
     lifecycle::{Health, LostCommand, Restored},
     registry::Slot,
     sandbox::Sandbox,
+    turns::layers,
 };
 
 pub fn slot(name: &Name, slot: &Slot) -> v1::Sandbox {
@@ -56,7 +61,12 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
     let (image, image_id) = sandbox.spec.origin.clone().unwrap_or_default();
     let Retention { max_checkpoints, max_age_ms, max_bytes } = sandbox.spec.retention;
     let mounts = sandbox.spec.shares.iter().cloned();
+    let known = sandbox.minutes.known.borrow();
     v1::Sandbox {
+        authority: Some(authority(&sandbox.spec.authority)),
+        watches: sandbox.spec.watches.iter().map(watch).collect(),
+        escalation: known.open_escalation().map(|(id, _)| id),
+        tokens: known.spent(Symptom::Tokens),
         name: sandbox.name.to_string(),
         state: state.into(),
         not_recovered,
@@ -92,6 +102,37 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
     }
 }
 
+fn authority(authority: &Authority) -> v1::Authority {
+    v1::Authority {
+        required: authority.required.iter().map(Name::to_string).collect(),
+        validations: authority
+            .validations
+            .iter()
+            .map(|(kind, script)| (kind.to_string(), script.clone()))
+            .collect(),
+        validation_timeout_ms: Some(authority.validation_timeout_ms),
+        max_back: authority.max_back,
+    }
+}
+
+fn watch(&Watch { symptom, limit, remedy }: &Watch) -> v1::Watch {
+    let symptom = match symptom {
+        Symptom::Heartbeat => v1::Symptom::Heartbeat,
+        Symptom::Command => v1::Symptom::Command,
+        Symptom::OutOfMemory => v1::Symptom::OutOfMemory,
+        Symptom::Turns => v1::Symptom::Turns,
+        Symptom::Tokens => v1::Symptom::Tokens,
+        Symptom::Retries => v1::Symptom::Retries,
+    };
+    let remedy = match remedy {
+        Remedy::Retry => v1::Remedy::Retry,
+        Remedy::Restore => v1::Remedy::Restore,
+        Remedy::GoBack => v1::Remedy::GoBack,
+        Remedy::Escalate => v1::Remedy::Escalate,
+    };
+    v1::Watch { symptom: symptom.into(), limit, remedy: remedy.into() }
+}
+
 fn network(Network { outbound, allow, deny, ports }: Network) -> v1::Network {
     let ports = ports.into_iter().map(|Port { host, sandbox }| v1::Port {
         port: sandbox.into(),
@@ -111,11 +152,28 @@ pub fn restored(restored: Restored, to: Turn) -> v1::RestoreResponse {
         loss.commands.into_iter().map(|(command, LostCommand { agent, summary, partly })| {
             v1::LostCommand { command: command.0, agent: agent.0, summary, partly }
         });
+    let agent_state_bytes = agent_state.as_ref().map(|state| layers::unmarked(state).len() as u64);
+    let fits = agent_state_bytes <= Some(MAX_CHUNK_BYTES as u64);
+    let mut layers = agent_state.as_deref().and_then(layers::decode);
+    layers
+        .iter_mut()
+        .filter(|_| !fits)
+        .flat_map(|it| it.blobs.values_mut())
+        .for_each(|it| it.data.clear());
+    let moved = |(name, version): (&String, &String)| {
+        Some((
+            name.clone(),
+            restored.sandbox.minutes.known.borrow().moved_from(name, version)?.to_owned(),
+        ))
+    };
+    let stale = layers.iter().flat_map(|it| &it.references).filter_map(moved).collect();
     v1::RestoreResponse {
         turn: Some(turn(to)),
         sandbox: Some(sandbox(&restored.sandbox)),
-        agent_state_bytes: agent_state.as_ref().map(|state| state.len() as u64),
-        agent_state: agent_state.filter(|state| state.len() <= MAX_CHUNK_BYTES),
+        agent_state_bytes,
+        agent_state: agent_state.filter(|_| fits && layers.is_none()),
+        layers,
+        stale,
         not_undone: loss.not_undone.paths.into_iter().map(path_change).collect(),
         more_not_undone: loss.not_undone.has_more,
         left_behind: loss.left_behind.map(|turn| turn.0),
@@ -295,6 +353,7 @@ pub fn job(job: JobStatus) -> v1::Job {
         summary,
         background,
         restartable,
+        is_agent: job.role == Role::Agent,
         terminal,
         exit: job.exit.map(result_of).map(exit),
         output_bytes,

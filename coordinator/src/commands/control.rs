@@ -51,7 +51,7 @@ impl Coordinator {
                 Some(replies) => replies,
                 // Empty input queues behind the first call's, and so is answered as that was.
                 None => {
-                    let admission = self.admit(&caller.sandbox, &run, &caller.agent).await?;
+                    let admission = self.admit(&caller).await?;
                     send(
                         &run,
                         admission,
@@ -82,7 +82,7 @@ impl Coordinator {
         command: CommandId,
         size: TerminalSize,
     ) -> Result<()> {
-        let admission = self.admit(&caller.sandbox, &caller.run, &caller.agent).await?;
+        let admission = self.admit(&caller).await?;
         let request = Request::Resize { command: command.0, size };
         to_the_end(async move { send(&caller.run, admission, command, &request).await.map(drop) })
             .await
@@ -97,12 +97,12 @@ impl Coordinator {
         request: Request,
         stamp: Stamp,
     ) -> Result<Option<Replies>> {
-        let Caller { sandbox, run, agent } = caller;
+        let run = caller.run.clone();
         let claim = self.claim(run.scope(), stamp).await?;
         if claim.earlier.is_some() {
             return Ok(None);
         }
-        let (this, admission) = (self.clone(), self.admit(&sandbox, &run, &agent).await?);
+        let (this, admission) = (self.clone(), self.admit(&caller).await?);
         to_the_end(async move {
             // Nothing is journalled for a command that does not exist.
             let probe = Request::Attach { command: command.0, offset: u64::MAX, follow: false };

@@ -85,7 +85,7 @@ impl Events {
                 Ok(Some(Event::Output { stream, offset, data: data.into_vec() }))
             }
             Ok(Reply::Exit(exit)) => {
-                self.coordinator.record(&self.run, self.command, Some(result_of(exit))).await;
+                self.coordinator.record_end(&self.run, self.command, Some(result_of(exit))).await;
                 Ok(Some(Event::Exit(result_of(exit))))
             }
             Ok(Reply::Done) => Ok(None),

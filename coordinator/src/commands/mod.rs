@@ -32,6 +32,8 @@ pub struct Caller {
     pub sandbox: Arc<Sandbox>,
     pub run: Arc<Run>,
     pub agent: AgentId,
+    /// How often the agent had been taken over when this client got it. `None` for the daemon itself.
+    pub seat: Option<u64>,
 }
 
 /// A command, as the shim takes it and as the journal shows it.
@@ -60,20 +62,23 @@ impl Coordinator {
     }
 
     /// Passes the gate. A caller that hangs up while it waits there has started nothing.
-    async fn start_command(
+    pub(crate) async fn start_command(
         self: &Arc<Self>,
         caller: Caller,
         order: Order,
         claim: Claim,
     ) -> Result<(Events, Claim)> {
-        let Caller { sandbox, run, agent } = caller;
-        let (this, admission) = (self.clone(), self.admit(&sandbox, &run, &agent).await?);
+        let (this, admission) = (self.clone(), self.admit(&caller).await?);
+        let Caller { sandbox, run, agent, .. } = caller;
         to_the_end(async move {
             let (Order { mut spec, options, action }, defaults) =
                 (order, sandbox.spec.defaults.clone());
             (spec.base_environment, spec.base_directory) =
                 (defaults.environment, defaults.directory);
             spec.user = spec.user.or(defaults.user);
+            if !matches!(action, Action::Download { .. }) {
+                run.board.send_modify(|board| board.layers.acted(&agent));
+            }
             let has_secrets =
                 matches!(&action, Action::Exec { secrets, .. } if !secrets.is_empty());
             let command =
@@ -110,10 +115,10 @@ impl Coordinator {
             // A crash marks all its commands as lost, and a new daemon waits for them again.
             Err(_) => return,
         };
-        self.record(&run, command, result).await;
+        self.record_end(&run, command, result).await;
     }
 
-    async fn record(&self, run: &Run, command: CommandId, result: Option<CommandResult>) {
+    async fn record_end(&self, run: &Run, command: CommandId, result: Option<CommandResult>) {
         run.recorded.lock().unwrap_or_else(PoisonError::into_inner).remove(&command);
         match self.catalog.end_command(&run.lease, command, result).await {
             Ok(()) | Err(turnpoint_catalog::Error::Stale) => {}
@@ -137,7 +142,7 @@ async fn send(
     }
 }
 
-async fn ask(shim: &Shim, command: CommandId, request: &Request) -> Result<Replies> {
+pub(crate) async fn ask(shim: &Shim, command: CommandId, request: &Request) -> Result<Replies> {
     let mut replies = shim.request(request).await?;
     match replies.next().await? {
         Reply::Admitted => Ok(replies),

@@ -128,9 +128,8 @@ impl Upload {
                 return Err(reused(self.claim.ticket().map_or("", |ticket| &ticket.request_id)));
             }
             Course::Writing(output) if last || !data.is_empty() => {
-                let (Caller { sandbox, run, agent }, command) =
-                    (&self.caller, output.events.command);
-                let admission = self.coordinator.admit(sandbox, run, agent).await?;
+                let (Caller { sandbox, run, .. }, command) = (&self.caller, output.events.command);
+                let admission = self.coordinator.admit(&self.caller).await?;
                 let input = Input { command, data, close: last };
                 if sandbox.spec.record_input {
                     self.coordinator.catalog.append(&run.lease, input.entry(run), None).await?;

@@ -100,6 +100,12 @@ impl Coordinator {
         Ok(None)
     }
 
+    /// The head and its ancestors, as far as they have checkpoints.
+    pub(crate) async fn lineage(&self, sandbox: &Sandbox) -> Result<Vec<TurnNumber>> {
+        let head = sandbox.run().board.borrow().head;
+        Ok(self.tree(sandbox).await?.lineage(head))
+    }
+
     async fn tree(&self, sandbox: &Sandbox) -> Result<Tree> {
         let mut tree = Tree::default();
         for turn in self.catalog.turns(&sandbox.key).await? {

@@ -35,7 +35,7 @@ struct Chosen {
 }
 
 impl Choice {
-    const HEAD: Self = Self { turn: None, files_only: false };
+    pub const HEAD: Self = Self { turn: None, files_only: false };
 }
 
 impl Coordinator {
@@ -47,7 +47,11 @@ impl Coordinator {
         }
     }
 
-    async fn checkpoint_of(&self, sandbox: &Sandbox, turn: TurnNumber) -> Result<Manifest> {
+    pub(crate) async fn checkpoint_of(
+        &self,
+        sandbox: &Sandbox,
+        turn: TurnNumber,
+    ) -> Result<Manifest> {
         self.turn_with_checkpoint(sandbox, turn).await?;
         self.manifest(&sandbox.key, turn).await
     }
@@ -78,6 +82,10 @@ impl Coordinator {
         let run = sandbox.run();
         let Ok(instance) = run.running() else { return };
         let shim = instance.shim().clone();
+        if !commands.is_empty() {
+            tokio::spawn(self.clone().tend_agents(sandbox.clone(), run.clone()));
+        }
+        self.oversee(sandbox, &run);
         for command in commands {
             tokio::spawn(self.clone().record_result(run.clone(), shim.clone(), command));
         }

@@ -31,7 +31,7 @@ impl Coordinator {
             let Err(error) = self.try_to_recover(&sandbox, &run).await else { return };
             why = error.to_string();
             // Trying again cannot mend a damaged checkpoint, or give consent.
-            if matches!(error, Error::Refused(_) | Error::Damaged(_)) {
+            if matches!(error, Error::Refused(_) | Error::Damaged(_) | Error::Escalated(_)) {
                 break;
             }
         }
@@ -40,6 +40,9 @@ impl Coordinator {
             tracing::warn!(sandbox = %sandbox.name, why, "a sandbox stays crashed");
             if let Err(error) = self.catalog.append(&run.lease, stopped, None).await {
                 tracing::warn!(sandbox = %sandbox.name, %error, "that is not on record");
+            }
+            if !sandbox.spec.authority.required.is_empty() || !sandbox.spec.watches.is_empty() {
+                let _ = self.escalate(&sandbox, why.clone(), Vec::new(), None).await;
             }
             run.give_up(Some(why));
         }
@@ -54,16 +57,13 @@ impl Coordinator {
             return Ok(());
         }
         run.settled().await;
-        let choice = self.as_before(run).await?;
-        let recovered = async {
-            let chosen = self.choose(sandbox, choice).await?;
-            self.replace_instance(sandbox, &chosen, None).await.map(drop)
-        };
-        self.or_offer(sandbox, choice, recovered).await
+        sandbox.minutes.refuse_if_escalated()?;
+        let choice = self.authorise(sandbox, self.as_before(run).await?, "it crashed").await?;
+        self.impose(sandbox, choice).await
     }
 
     /// The head; without its processes, if that is how this run was made from it.
-    pub(super) async fn as_before(&self, run: &Run) -> Result<Choice> {
+    pub(crate) async fn as_before(&self, run: &Run) -> Result<Choice> {
         let rewinds = self.catalog.rewinds(&run.lease.key, Told::since(JournalPosition(0))).await?;
         let head = run.board.borrow().head;
         let files_only = rewinds.last().is_some_and(|last| last.files_only && last.turn == head);

@@ -68,6 +68,7 @@ impl Coordinator {
         }
         to_the_end(async move {
             let _lifecycle = sandbox.lock().await?;
+            sandbox.minutes.refuse_if_escalated()?;
             let old = sandbox.run();
             let choice = match is_undo {
                 true => Choice { turn: Some(this.before_last_restore(&sandbox).await?), ..choice },
@@ -86,7 +87,13 @@ impl Coordinator {
             old.settled().await;
             // Asking for a recovery that is due only hurries it.
             let is_due = choice == Choice::HEAD && old.is_recovering();
+            let is_recovery = choice == Choice::HEAD && !is_alive;
             let choice = if is_due { this.as_before(&old).await? } else { choice };
+            let choice = if is_recovery {
+                this.authorise(&sandbox, choice, "it crashed").await?
+            } else {
+                choice
+            };
             let restored = async {
                 let chosen = this.choose(&sandbox, choice).await?;
                 let agent_state = this.agent_state(&sandbox, &chosen.manifest, &agent).await?;
@@ -101,6 +108,19 @@ impl Coordinator {
             Ok(Restored { sandbox: sandbox.clone(), agent_state, loss, already: false })
         })
         .await
+    }
+
+    /// A restore that no agent asked for, so that each is told of it. Call with the sandbox locked.
+    pub(crate) async fn impose(
+        self: &Arc<Self>,
+        sandbox: &Arc<Sandbox>,
+        choice: Choice,
+    ) -> Result<()> {
+        let restored = async {
+            let chosen = self.choose(sandbox, choice).await?;
+            self.replace_instance(sandbox, &chosen, None).await.map(drop)
+        };
+        self.or_offer(sandbox, choice, restored).await
     }
 
     async fn before_last_restore(&self, sandbox: &Sandbox) -> Result<TurnNumber> {
@@ -172,7 +192,7 @@ impl Coordinator {
         state.ok_or_else(|| Error::NotFound(format!("the agent had given no state by turn {turn}")))
     }
 
-    pub(super) async fn agent_state(
+    pub(crate) async fn agent_state(
         self: &Arc<Self>,
         sandbox: &Sandbox,
         manifest: &Manifest,

@@ -41,12 +41,18 @@ pub struct LostCommand {
 
 impl Coordinator {
     /// Waits out a recovery, and fails if the agent has not acknowledged every restore.
-    pub(crate) async fn caller(&self, sandbox: Arc<Sandbox>, agent: AgentId) -> Result<Caller> {
+    pub(crate) async fn caller(
+        &self,
+        sandbox: Arc<Sandbox>,
+        (agent, seat): (AgentId, u64),
+    ) -> Result<Caller> {
+        sandbox.minutes.check_seat(&agent, Some(seat))?;
         // The run comes first. A restore after this is refused by the run, and one before it is in
         // the catalog.
         let run = sandbox.recovered().await;
+        sandbox.minutes.refuse_if_escalated()?;
         match self.untold(&sandbox.key, &agent).await? {
-            None => Ok(Caller { sandbox, run, agent }),
+            None => Ok(Caller { sandbox, run, agent, seat: Some(seat) }),
             Some(untold) => Err(Error::Rewound(self.loss(&sandbox, untold).await?.describe())),
         }
     }

@@ -12,25 +12,31 @@ use turnpoint_model::{Rule, Tenant};
 
 use super::remove::remove_expired;
 use crate::{
-    Coordinator, Error, Result,
+    Coordinator, Error, Options, Result,
+    proxy::Proxy,
     run::Run,
     sandbox::{Sandbox, plan},
     standbys::{self, Standbys},
-    turns::{AgentState, Board, Gate, Standing},
+    turns::{AgentState, Board, Gate, Standing, layers::Owed},
 };
 
 /// Short, since a sandbox can write a gigabyte in a second.
 const HEADROOM_PERIOD: Duration = Duration::from_millis(200);
 const RECOVERIES_AT_ONCE: usize = 8;
+const VALIDATIONS_AT_ONCE: usize = 4;
 const INTERRUPTED: &str = "the daemon stopped before it was saved";
 
 impl Coordinator {
     pub async fn start(
         engine: Engine,
         catalog: Box<dyn Catalog>,
-        standby_bytes: u64,
+        Options { standby_bytes, proxy, webhook }: Options,
     ) -> Result<Arc<Self>> {
+        let (proxy, listener) = Proxy::open(proxy, engine.store.state.path()).await?;
         let this = Arc::new(Self {
+            proxy,
+            webhook,
+            validation_slots: Semaphore::new(VALIDATIONS_AT_ONCE),
             engine,
             catalog,
             tenant: Tenant::default(),
@@ -49,6 +55,9 @@ impl Coordinator {
                 adopted
                     .map_err(|error| Error::Failed(format!("cannot take over {name}: {error}")))?,
             );
+        }
+        if let Some(listener) = listener {
+            tokio::spawn(this.clone().serve_proxy(listener));
         }
         tokio::spawn(keep_headroom(Arc::downgrade(&this)));
         tokio::spawn(remove_expired(Arc::downgrade(&this)));
@@ -76,7 +85,10 @@ impl Coordinator {
 
     async fn adopt(self: &Arc<Self>, record: SandboxRecord) -> Result<Arc<Sandbox>> {
         let lease = Lease { key: record.key.clone(), epoch: record.epoch };
-        let board = self.rebuild_board(&record, &lease).await?;
+        let mut turns = self.catalog.turns(&record.key).await?;
+        turns.retain(is_an_agents);
+        let (turn_count, board) =
+            (turns.len() as u64, self.rebuild_board(&record, &lease, turns).await?);
         let plan = plan(&record.key, record.instance, record.spec.clone());
         let instance = match record.running {
             true => self.engine(move |engine| engine.runtimes.of(&plan).adopt(&plan)).await,
@@ -92,6 +104,8 @@ impl Coordinator {
             run.fall_asleep();
         }
         let (was_running, sandbox) = (record.running, Sandbox::new(record, run.clone()));
+        sandbox.minutes.count_turns(turn_count);
+        self.take_up_minutes(&sandbox).await?;
         self.keep_tidy(&sandbox);
         self.open_ports(&sandbox, Vec::new()).await;
         let looking = sandbox.clone();
@@ -111,10 +125,11 @@ impl Coordinator {
         self: &Arc<Self>,
         record: &SandboxRecord,
         lease: &Lease,
+        mut turns: Vec<Turn>,
     ) -> Result<Board> {
         let mut board = Board::new(record.head);
-        let mut turns = self.catalog.turns(&record.key).await?;
-        turns.retain(|turn| turn.epoch == record.epoch && is_an_agents(turn));
+        board.layers = Owed::unseen();
+        turns.retain(|turn| turn.epoch == record.epoch);
         let durable = turns.iter().filter(|turn| matches!(turn.outcome, Outcome::Durable { .. }));
         // A checkpoint has the states of all turns up to its own, even of those that failed.
         let saved = durable.map(|turn| turn.number).max();

@@ -24,6 +24,7 @@ impl Coordinator {
     /// Wakes the sandbox if it has to, and keeps it awake.
     pub(crate) async fn visit(self: &Arc<Self>, sandbox: &Arc<Sandbox>) -> Result<Visit> {
         let visit = sandbox.visits.begin().await;
+        sandbox.minutes.refuse_if_escalated()?;
         if !sandbox.is_undrained.load(Ordering::SeqCst) {
             self.refuse_if_drained()?;
         }
@@ -47,7 +48,7 @@ impl Coordinator {
     }
 
     /// After a failure the sandbox runs on.
-    async fn put_to_sleep(self: &Arc<Self>, sandbox: &Sandbox) -> Result<()> {
+    pub(crate) async fn put_to_sleep(self: &Arc<Self>, sandbox: &Sandbox) -> Result<()> {
         let _lifecycle = sandbox.lock().await?;
         let (run, start) = (sandbox.run(), Instant::now());
         if run.is_asleep() {
@@ -104,7 +105,7 @@ impl Coordinator {
         if !sandbox.run().is_asleep() {
             return Ok(());
         }
-        self.refuse_if_drained()?;
+        self.refuse_if_drained().and(sandbox.minutes.refuse_if_escalated())?;
         let id = InstanceId::from(random());
         let Err(error) = self.wake_as(&sandbox, id).await else { return Ok(()) };
         self.discard(id).await;

@@ -25,7 +25,7 @@ pub struct Visit {
 pub type Alone = OwnedRwLockWriteGuard<()>;
 
 impl Visits {
-    pub(super) async fn begin(&self) -> Visit {
+    pub async fn begin(&self) -> Visit {
         Visit { _door: self.door.clone().read_owned().await, ended: self.ended.clone() }
     }
 

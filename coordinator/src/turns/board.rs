@@ -27,6 +27,7 @@ pub struct Board {
     pub wishes: BTreeMap<TurnNumber, Wish>,
     /// Failures that the catalog could not take, and still shows as pending.
     pub unrecorded: BTreeMap<TurnNumber, String>,
+    pub layers: super::layers::Owed,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +65,7 @@ impl Board {
             overdue: HashMap::new(),
             wishes: BTreeMap::new(),
             unrecorded: BTreeMap::new(),
+            layers: Default::default(),
         }
     }
 

@@ -10,7 +10,7 @@ use turnpoint_engine::Shim;
 use turnpoint_model::{AgentId, Entry, TurnNumber};
 
 use super::{Gate, Standing};
-use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox};
+use crate::{Coordinator, Error, Result, commands::Caller, run::Run, sandbox::Sandbox};
 
 pub struct Passage {
     /// The agent's last turn in this epoch.
@@ -29,13 +29,12 @@ impl Coordinator {
     /// Passes the gate. It is safe to cancel.
     pub(crate) async fn admit(
         self: &Arc<Self>,
-        sandbox: &Arc<Sandbox>,
-        run: &Arc<Run>,
-        agent: &AgentId,
+        Caller { sandbox, run, agent, seat }: &Caller,
     ) -> Result<Admission> {
         loop {
             self.pass_gate(sandbox, run, agent, false).await?;
             let order = run.order.clone().read_owned().await;
+            sandbox.minutes.check_seat(agent, *seat)?;
             // The agent may have ended another turn while a cut held the lock.
             if run.board.borrow().is_open(agent) {
                 return Ok(Admission { shim: run.running()?.shim().clone(), _order: order });

@@ -4,6 +4,7 @@ mod board;
 mod checkpoint;
 mod gate;
 mod habits;
+pub mod layers;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ pub use board::{AgentState, Board, Gate, Standing};
 pub use checkpoint::child_of;
 pub use gate::Admission;
 pub use habits::Habits;
+pub use layers::Given;
 use turnpoint_catalog::{Answer, Outcome, Turn};
 use turnpoint_model::{Changes, Rule, TurnNumber, Verdict, Wish};
 
@@ -23,8 +25,8 @@ impl Coordinator {
     /// Returns as soon as the turn has its number and holds its agent's gate.
     pub(crate) async fn end_turn(
         self: &Arc<Self>,
-        Caller { sandbox, run, agent }: Caller,
-        state: Option<AgentState>,
+        Caller { sandbox, run, agent, seat }: Caller,
+        Given { state, outline }: Given,
         wish: Wish,
         stamp: Stamp,
     ) -> Result<Turn> {
@@ -43,6 +45,11 @@ impl Coordinator {
         to_the_end(async move {
             let _lifecycle = sandbox.lock().await?;
             run.running()?;
+            sandbox.minutes.check_seat(&agent, seat)?;
+            this.check_layers(&sandbox, &run, &agent, (state.is_some(), outline.as_ref())).await?;
+            if let Some(outline) = &outline {
+                this.record(&sandbox, |known| Ok(known.news_among(&outline.references))).await?;
+            }
             let state_bytes =
                 state.iter().flat_map(|state| &state.bytes).map(|bytes| bytes.len()).sum();
             if let Some(limit) = run.board.borrow().limit_for(&agent, state_bytes) {
@@ -52,10 +59,14 @@ impl Coordinator {
             let turn = this.catalog.end_turn(&run.lease, &agent, digest, claim.ticket()).await?;
             let gate = Gate { turn: turn.number, standing: Standing::Pending };
             run.board.send_modify(|board| {
+                if state.is_some() {
+                    board.layers.gave(&agent, outline.map(|it| it.names).unwrap_or_default());
+                }
                 board.add(&agent, gate, state);
                 board.wishes.extend((wish != Wish::default()).then_some((turn.number, wish)));
             });
             sandbox.habits.left(&agent);
+            sandbox.minutes.count_turns(1);
             tokio::spawn(this.checkpoint(sandbox.clone(), run, agent, turn.number));
             Ok(turn)
         })

@@ -96,6 +96,11 @@ impl Instance for Container {
         activity::cpu_time(&self.cgroup.join("..")).context("read the sandbox's processor time")
     }
 
+    fn oom_kills(&self) -> Result<u64> {
+        activity::oom_kills(&self.cgroup.join(".."), self.init_pid)
+            .context("count the sandbox's kills")
+    }
+
     fn is_connected(&self) -> Result<bool> {
         activity::is_connected(self.init_pid).context("list the sandbox's connections")
     }

@@ -18,7 +18,7 @@ use turnpoint_wire::{
 };
 
 use self::{orders::Order, sandbox::Sandbox, vsock::Listener};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, activity};
 
 /// The running program, given this one argument, must run [`guest_main`] with no other thread.
 pub const GUEST_VERB: &str = "microvm-guest";
@@ -82,6 +82,12 @@ fn serve() -> Result<Infallible> {
             (Order::List, Some(sandbox)) => answer(&host, sandbox.list()),
             (Order::Preview(question), Some(sandbox)) => answer(&host, sandbox.preview(&question)),
             (Order::Fingerprint, Some(sandbox)) => answer(&host, sandbox.fingerprint()),
+            (Order::OomKills, _) => {
+                answer(
+                    &host,
+                    activity::oom_kills_in("/proc/vmstat".as_ref()).context("count its kills"),
+                );
+            }
             _ => answer::<()>(&host, Err(out_of_turn())),
         }
     }

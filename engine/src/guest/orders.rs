@@ -28,6 +28,8 @@ pub enum Order {
     Preview(Question),
     /// [`Sighting`]. Outside a cut, it freezes the sandbox until a release.
     Fingerprint,
+    /// `u64`: since it booted.
+    OomKills,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -108,6 +108,10 @@ impl Instance for MicroVm {
         activity::cpu_time(&self.cgroup).context("read the sandbox's processor time")
     }
 
+    fn oom_kills(&self) -> Result<u64> {
+        self.machine.ask(Order::OomKills, self.deadline)
+    }
+
     /// Firecracker is in its gateway's namespace, where the other end of each such connection is.
     fn is_connected(&self) -> Result<bool> {
         activity::is_connected(self.pid).context("list the sandbox's connections")

@@ -2,10 +2,11 @@
 //!
 //! It is static, so it works in any root tree, and has one thread, so it may run any code after a
 //! fork. It keeps nothing that outlasts its commands: with none alive, a fresh init is as good.
-//! A second copy, the deputy, does the same for restartable jobs.
+//! A second copy, the deputy, does the same for restartable jobs. A third may be the [`relay`].
 
 mod child;
 mod job;
+mod relay;
 mod serve;
 mod session;
 mod spawn;
@@ -26,6 +27,9 @@ use rustix::{process, stdio, thread};
 use turnpoint_wire::init::{DEPUTY_ARGUMENT, SOCKET_NAME};
 
 fn main() -> io::Result<()> {
+    if std::env::args_os().nth(1).is_some_and(|word| word == turnpoint_wire::relay::ARGUMENT) {
+        return relay::run();
+    }
     let is_deputy = std::env::args_os().nth(1).is_some_and(|word| word == DEPUTY_ARGUMENT);
     if !is_deputy && !process::getpid().is_init() {
         return Err(io::Error::other("this is the init of a Turnpoint sandbox, and runs as pid 1"));

@@ -10,6 +10,7 @@
 pub mod frame;
 pub mod init;
 pub mod machine;
+pub mod relay;
 pub mod shim;
 pub mod user;
 

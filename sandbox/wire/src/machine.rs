@@ -80,3 +80,7 @@ impl Message for () {
 impl Message for bool {
     const MAX_BYTES: usize = 1;
 }
+
+impl Message for u64 {
+    const MAX_BYTES: usize = 10;
+}

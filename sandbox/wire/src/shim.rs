@@ -219,6 +219,17 @@ pub struct JobOptions {
     pub restartable: bool,
     /// Its output may show them, so no checkpoint has that.
     pub has_secrets: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    #[default]
+    Command,
+    /// It calls a model through the relay.
+    Agent,
+    /// Its output is for the daemon alone, and is not kept.
+    Relay,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -239,6 +250,7 @@ pub struct JobStatus {
     pub terminal: bool,
     /// An upload or download, which a restore ends.
     pub transfer: bool,
+    pub role: Role,
     pub exit: Option<Exit>,
     pub output_bytes: u64,
 }

@@ -14,7 +14,9 @@ const REQUIREMENTS: &str = include_str!("../../../clients/python/requirements-de
 pub fn step() -> Step {
     Step {
         name: "python",
-        description: "grpcio, pytest, ruff, mypy and mini-swe-agent, from PyPI".into(),
+        description:
+            "grpcio, pytest, ruff, mypy, mini-swe-agent and the providers' clients, from PyPI"
+                .into(),
         destination: layout::python_environment(),
         packages: &["ca-certificates", "python3-venv"],
         recipe: vec![REQUIREMENTS.into()],

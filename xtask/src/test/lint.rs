@@ -32,7 +32,16 @@ pub fn run(layout: &Layout, long: bool, tally: &mut Tally) {
     tally.check("lint: mypy", python("clients/python", &["mypy"]));
     tally.check(
         "lint: mypy of the benchmarks",
-        python("benches", &["mypy", "--strict", "network/run.py", "workloads/every_third_turn.py"]),
+        python(
+            "benches",
+            &[
+                "mypy",
+                "--strict",
+                "network/run.py",
+                "proxy/latency.py",
+                "workloads/every_third_turn.py",
+            ],
+        ),
     );
 
     let format = probes::cargo(layout, "fmt").and_then(|mut cargo| cargo.arg("--check").run());

@@ -239,7 +239,7 @@ fn is_away(status: &Status) -> bool {
 fn failure(status: Status) -> Failure {
     match reason(&status) {
         "NOT_FOUND" => Failure::Missing(status.message().into()),
-        "INVALID" | "EXISTS" | "REFUSED" => Failure::Tool(status.message().into()),
+        "INVALID" | "EXISTS" | "REFUSED" | "CORRUPT" => Failure::Tool(status.message().into()),
         _ => Failure::Down(status),
     }
 }

@@ -1,9 +1,10 @@
+mod oversight;
 mod values;
 
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
 use turnpoint_proto::v1::{
-    Copy, CreateRequest, GetSandboxRequest, Limits, Mount, Network, Policy, Port,
+    Copy, CreateRequest, GetSandboxRequest, Limits, Mount, Network, Policy, Port, Sandbox,
 };
 
 use super::{Context, RequestId, Runtime, gc::Retention};
@@ -18,12 +19,19 @@ use crate::{progress::Spinner, units, view};
   turnpoint create box --rootfs debian.tar.zst --cpus 2 --memory 512M --pids 256
   turnpoint create box --image debian --runtime microvm --cpus 2 --memory 4G
   turnpoint create box --rootfs ./debian --ignore __pycache__ --ignore /root/.cache")]
+#[command(group = clap::ArgGroup::new("origin").args(["image", "rootfs"]).required(true))]
 pub struct Create {
     /// Up to 63 letters, digits, '.', '_' and '-', starting with a letter or digit
     name: String,
+    #[command(flatten)]
+    blueprint: Blueprint,
+}
+
+#[derive(clap::Args)]
+pub struct Blueprint {
     /// An image in a registry; or the path of an OCI layout or `docker save` archive, with any :TAG
     #[arg(long, value_name = "REF", value_parser = values::image)]
-    #[arg(required_unless_present = "rootfs", conflicts_with = "rootfs")]
+    #[arg(conflicts_with = "rootfs")]
     image: Option<String>,
     /// A directory, or a tar archive (plain, gzip, xz or zstd)
     #[arg(long, value_name = "DIR|TAR", value_parser = units::absolute)]
@@ -92,16 +100,34 @@ pub struct Create {
     #[arg(long)]
     record_input: bool,
     #[command(flatten)]
+    oversight: oversight::Oversight,
+    #[command(flatten)]
     request: RequestId,
 }
 
 impl Create {
     pub async fn run(self, context: &Context) -> Result<()> {
+        let sandbox = self.blueprint.create(&self.name, context).await?;
+        context.print(
+            &view::sandbox_json(&sandbox),
+            &format!("created {}{}", self.name, view::ports_note(&sandbox)),
+        )
+    }
+}
+
+impl Blueprint {
+    pub fn has_origin(&self) -> bool {
+        self.image.is_some() || self.rootfs.is_some()
+    }
+
+    pub async fn create(self, name: &str, context: &Context) -> Result<Sandbox> {
         let mut client = context.connect().await?;
         let mut watcher = client.clone();
-        let name = &self.name;
+        let (authority, watches) = self.oversight.given();
         let request = CreateRequest {
-            name: name.clone(),
+            name: name.into(),
+            authority: Some(authority),
+            watches,
             runtime: self.runtime.in_api().into(),
             rootfs: self.rootfs.unwrap_or_default(),
             docker_config: self
@@ -140,7 +166,7 @@ impl Create {
             request_id: self.request.id(),
         };
         let progress = async || {
-            let sandbox = watcher.get_sandbox(GetSandboxRequest { sandbox: name.clone() }).await;
+            let sandbox = watcher.get_sandbox(GetSandboxRequest { sandbox: name.into() }).await;
             let sandbox = sandbox.map(|answer| answer.into_inner()).unwrap_or_default();
             Some(match (sandbox.imported_files, sandbox.imported_bytes, sandbox.fetched_bytes) {
                 (0, _, fetched @ 1..) => {
@@ -153,10 +179,6 @@ impl Create {
                 _ => format!("creating {name}"),
             })
         };
-        let sandbox = Spinner::new().during(client.create(request), progress).await?.into_inner();
-        context.print(
-            &view::sandbox_json(&sandbox),
-            &format!("created {name}{}", view::ports_note(&sandbox)),
-        )
+        Ok(Spinner::new().during(client.create(request), progress).await?.into_inner())
     }
 }

@@ -5,36 +5,64 @@ from ._blocking import Sandbox
 from ._errors import (
     AlreadyExists,
     CommandFailed,
+    Corrupt,
     DaemonUnavailable,
     Drained,
+    Escalated,
+    Fenced,
     Invalid,
+    NewerSchema,
     NoSpace,
     NotDurable,
     NotFound,
     NotRunning,
+    OlderSchema,
     Refused,
     Rewound,
     TurnpointError,
 )
-from ._options import CommandOptions, CreateOptions, Mount
-from ._results import Info, LostCommand, Redone, Restored, Result, Turn
+from ._layers import Blob, Layers
+from ._migrations import Migrations
+from ._options import CommandOptions, CreateOptions, Mount, Watch
+from ._results import (
+    Escalation,
+    Evidence,
+    Info,
+    LostCommand,
+    Message,
+    Redone,
+    Restored,
+    Result,
+    Turn,
+)
 
 __all__ = [
     "AlreadyExists",
     "AsyncSandbox",
+    "Blob",
     "CommandFailed",
     "CommandOptions",
+    "Corrupt",
     "CreateOptions",
     "DaemonUnavailable",
     "Drained",
+    "Escalated",
+    "Escalation",
+    "Evidence",
+    "Fenced",
     "Info",
     "Invalid",
+    "Layers",
     "LostCommand",
+    "Message",
+    "Migrations",
     "Mount",
+    "NewerSchema",
     "NoSpace",
     "NotDurable",
     "NotFound",
     "NotRunning",
+    "OlderSchema",
     "OpenTurn",
     "Redone",
     "Refused",
@@ -44,4 +72,5 @@ __all__ = [
     "Sandbox",
     "Turn",
     "TurnpointError",
+    "Watch",
 ]

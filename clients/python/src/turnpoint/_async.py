@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import signal as signals
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Mapping,
+    Sequence,
+)
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,6 +23,7 @@ from typing_extensions import Unpack
 
 from ._commands import Follower, Listener
 from ._errors import CommandFailed, NotDurable, NotFound, NotRunning, Refused, Rewound, Untold
+from ._layers import Layers
 from ._options import (
     Address,
     Command,
@@ -27,6 +37,7 @@ from ._options import (
     new_id,
     number_of,
 )
+from ._oversight import Overseen
 from ._results import Info, Redone, Restored, Result, Turn
 from ._transfers import Transfers
 from ._transport import Concurrent, Transport
@@ -42,7 +53,7 @@ _MAX_STEPS = 1000
 class OpenTurn:
     """What `with sandbox.turn()` gives."""
 
-    state: bytes | None = None
+    state: bytes | Layers | None = None
     """Set this to have it saved with the turn, and handed back by a restore."""
     number: int | None = None
     """Set as the block ends."""
@@ -65,7 +76,7 @@ class Opening:
         await self._sandbox.__aexit__()
 
 
-class AsyncSandbox:
+class AsyncSandbox(Overseen):
     """One agent's handle on a sandbox.
 
     As a context manager, one that came from `create` or `fork` removes its sandbox at the end.
@@ -238,10 +249,20 @@ class AsyncSandbox:
             self._steps = {number: step for number, step in self._steps.items() if number > through}
         return Turn._of(answer.last) if answer.HasField("last") else None
 
-    async def end_turn(self, state: bytes | None = None, *, wait: bool = False) -> Turn:
-        """Starts the checkpoint. Call it just before the model; `state` is up to 64 MiB."""
+    async def end_turn(
+        self, state: bytes | Layers | None = None, *, wait: bool = False, drop: Sequence[str] = ()
+    ) -> Turn:
+        """Starts the checkpoint. Call it just before the model; `state` is up to 64 MiB.
+
+        `drop` names the layers that are left out on purpose.
+        """
         request = pb.EndTurnRequest(
-            sandbox=self.name, agent=self.agent, agent_state=state, request_id=new_id()
+            sandbox=self.name,
+            agent=self.agent,
+            agent_state=None if isinstance(state, Layers) else state,
+            layers=state._message() if isinstance(state, Layers) else None,
+            dropped=[drop] if isinstance(drop, str) else drop,
+            request_id=new_id(),
         )
         through = max(self._steps, default=0)
         turn = await self._told(self._transport.call("EndTurn", request, pb.Turn))
@@ -391,8 +412,9 @@ class AsyncSandbox:
             request_id=new_id(),
         )
         await self._transport.call("Fork", request, pb.RestoreResponse)
+        # Nobody has taken the fork over.
         transport = type(self._transport)({"state_dir": self._transport.folder})
-        return AsyncSandbox(transport, request.name, self.agent, owns=True)
+        return AsyncSandbox(transport, request.name, re.sub(r"~[0-9]+$", "", self.agent), owns=True)
 
     def _follower(self, command: int = 0) -> Follower:
         return Follower(self._transport, self.name, self.agent, command)

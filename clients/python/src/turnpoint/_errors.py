@@ -45,6 +45,26 @@ class Refused(TurnpointError):
     """A limit was reached, a login was turned down, or a restore might not be right."""
 
 
+class Corrupt(Refused):
+    """Something stored is not as it was written. No migration can mend that."""
+
+
+class OlderSchema(TurnpointError):
+    """A blob is sound, but was written by a schema that there is no migration from."""
+
+
+class NewerSchema(TurnpointError):
+    """A blob is sound, but was written by a later schema than its reader's."""
+
+
+class Fenced(TurnpointError):
+    """Another client has taken this agent over. Stop."""
+
+
+class Escalated(TurnpointError):
+    """The sandbox is parked until someone answers. The call had no effect; repeat it then."""
+
+
 class Rewound(TurnpointError):
     """The sandbox went back to an earlier turn, and the call that raised this had no effect.
 
@@ -97,6 +117,9 @@ _BY_REASON: dict[str, tuple[type[TurnpointError], str]] = {
     "DRAINED": (Drained, ""),
     "NO_SPACE": (NoSpace, ""),
     "REFUSED": (Refused, ""),
+    "CORRUPT": (Corrupt, ""),
+    "FENCED": (Fenced, ""),
+    "ESCALATED": (Escalated, ""),
     "REWOUND": (Untold, ""),
 }
 

@@ -27,6 +27,14 @@ class Mount:
     read_only: bool = False
 
 
+@dataclass(frozen=True)
+class Watch:
+    symptom: Literal["heartbeat", "command", "out_of_memory", "turns", "tokens", "retries"]
+    limit: float
+    """In seconds for a heartbeat or a command, and otherwise a count."""
+    remedy: Literal["retry", "restore", "go_back", "escalate"] = "escalate"
+
+
 class Address(TypedDict, total=False):
     state_dir: HostPath
     """The daemon's. The default is `TURNPOINT_STATE_DIR`, or /var/lib/turnpoint."""
@@ -64,6 +72,12 @@ class CreateOptions(Address, total=False):
     accept_files_only: bool
     gate_deadline: float
     fail_open: bool
+    require: Sequence[str]
+    validate: Mapping[str, str]
+    """From a kind of evidence to the shell script that gives it."""
+    validate_timeout: float
+    max_back: int
+    watches: Sequence[Watch]
 
 
 class CommandOptions(TypedDict, total=False):
@@ -129,11 +143,11 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
             for it in options.get("mounts", ())
         ],
         labels=options.get("labels"),
-        lifetime_ms=_ms(options.get("expire")),
-        sleep_after_ms=_ms(options.get("sleep_after")),
+        lifetime_ms=milliseconds(options.get("expire")),
+        sleep_after_ms=milliseconds(options.get("sleep_after")),
         retention=pb.Retention(
             max_checkpoints=options.get("max_checkpoints"),
-            max_age_ms=_ms(options.get("max_age")),
+            max_age_ms=milliseconds(options.get("max_age")),
             max_bytes=options.get("max_history_bytes"),
         ),
         limits=pb.Limits(
@@ -146,9 +160,16 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
         policy=pb.Policy(
             manual_recovery=options.get("manual_recovery", False),
             accept_files_only=options.get("accept_files_only", False),
-            gate_deadline_ms=_ms(options.get("gate_deadline")),
+            gate_deadline_ms=milliseconds(options.get("gate_deadline")),
             fail_open=options.get("fail_open", False),
         ),
+        authority=pb.Authority(
+            required=_many(options.get("require", ())),
+            validations=options.get("validate"),
+            validation_timeout_ms=milliseconds(options.get("validate_timeout")),
+            max_back=options.get("max_back"),
+        ),
+        watches=[_watch(it) for it in options.get("watches", ())],
         request_id=new_id(),
     )
 
@@ -163,7 +184,7 @@ def exec_request(command: Command, options: CommandOptions) -> pb.ExecRequest:
         secrets=options.get("secrets"),
         user=options.get("user"),
         session=options.get("session"),
-        timeout_ms=_ms(options.get("timeout")),
+        timeout_ms=milliseconds(options.get("timeout")),
     )
 
 
@@ -172,6 +193,16 @@ def _runtime(name: str) -> pb.Runtime:
     if name not in known:
         raise Invalid(f"there is no runtime {name!r}; use container or microvm")
     return known[name]
+
+
+def _watch(watch: Watch) -> pb.Watch:
+    is_time = watch.symptom in ("heartbeat", "command")
+    limit = milliseconds(watch.limit) if is_time else math.ceil(watch.limit)
+    symptom, remedy = f"SYMPTOM_{watch.symptom.upper()}", f"REMEDY_{watch.remedy.upper()}"
+    try:
+        return pb.Watch(symptom=symptom, limit=limit, remedy=remedy)
+    except ValueError as cause:
+        raise Invalid(f"cannot use {watch}: {cause}") from None
 
 
 def _many(items: Sequence[str]) -> Sequence[str]:
@@ -184,7 +215,7 @@ def _port(port: int, host: int | tuple[str, int]) -> pb.Port:
     return pb.Port(port=port, host_address=address, host_port=number)
 
 
-def _ms(seconds: float | None) -> int | None:
+def milliseconds(seconds: float | None) -> int | None:
     if seconds is not None and not 0 < seconds < 2**53:
         raise Invalid(f"a time is a number of seconds above 0, not {seconds}")
     return None if seconds is None else math.ceil(seconds * 1000)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Literal, cast
 
+from ._layers import Layers
 from .v1 import turnpoint_pb2 as pb
 
 Verdict = Literal["none", "filesystem", "process", "full"]
@@ -130,9 +131,17 @@ class Restored:
     """The processes of that turn were not brought back."""
     state: bytes | None = field(repr=False)
     """What this agent last gave to `end_turn`, as of that turn."""
+    layers: Layers | None
+    """The same, if that was in layers."""
+    stale: dict[str, str]
+    """Those of its references that have moved on, each with its current version."""
 
     @classmethod
     def _of(cls, answer: pb.RestoreResponse, state: bytes | None) -> Restored:
+        layers = None
+        if answer.HasField("layers"):
+            whole = answer.layers if state is None else pb.Layers.FromString(state)
+            layers, state = Layers._of(whole), None
         return cls(
             turn=answer.turn.turn,
             lost=[LostCommand(it.command, it.agent, it.summary, it.partly) for it in answer.lost],
@@ -141,6 +150,8 @@ class Restored:
             not_undone=[change.path for change in answer.not_undone],
             files_only=answer.files_only,
             state=state,
+            layers=layers,
+            stale=dict(answer.stale),
         )
 
 
@@ -154,3 +165,38 @@ class Redone:
     """By its old number, the new result of each that came from `exec`. It may differ."""
     skipped: list[LostCommand]
     """Those of other clients, those that run on by themselves, and any that the crash cut short."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    id: int
+    turn: int
+    kind: str
+    standing: str
+    """holds, failed, expired, revoked or stale."""
+    about_head: bool
+    """The sandbox's head is in the very state that this is about."""
+    note: str
+
+    @classmethod
+    def _of(cls, it: pb.Evidence) -> Evidence:
+        return cls(it.id, it.turn, it.kind, it.standing, it.about_head, it.note)
+
+
+@dataclass(frozen=True)
+class Escalation:
+    id: int
+    why: str
+    findings: list[str]
+    """What was found against each checkpoint, newest first."""
+
+
+@dataclass(frozen=True)
+class Message:
+    """An entry of the message log. Its text is untrusted."""
+
+    number: int
+    agent: str
+    turn: int
+    role: str
+    text: str

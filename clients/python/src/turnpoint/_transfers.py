@@ -44,7 +44,8 @@ class Transfers:
     async def agent_state(self, answer: pb.RestoreResponse) -> bytes | None:
         if answer.HasField("agent_state"):
             return answer.agent_state
-        if not answer.HasField("agent_state_bytes"):
+        has_data = any(blob.data for blob in answer.layers.blobs.values())
+        if has_data or not answer.HasField("agent_state_bytes"):
             return None
         state = io.BytesIO()
         request = pb.ReadAgentStateRequest(

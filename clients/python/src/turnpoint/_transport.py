@@ -25,7 +25,7 @@ from ._options import Address
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=Message)
 
-_SERVICE = "/turnpoint.v1.Turnpoint/"
+_PACKAGE = "/turnpoint.v1."
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -138,7 +138,8 @@ class Transport(ABC):
         def encode(message: Message) -> bytes:
             return message.SerializeToString()
 
-        return getattr(self.channel, kind)(_SERVICE + method, encode, answer.FromString)(request)
+        path = _PACKAGE + (method if "/" in method else f"Turnpoint/{method}")
+        return getattr(self.channel, kind)(path, encode, answer.FromString)(request)
 
     async def close(self) -> None:
         if not self.is_closed:

@@ -13,7 +13,7 @@ use turnpoint_model::{
 };
 use turnpoint_proto::v1;
 
-use super::{path, require};
+use super::{oversight, path, require};
 use crate::{Error, Result};
 
 const DEFAULT_PIDS: u32 = 4096;
@@ -71,6 +71,8 @@ pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
         record_input: request.record_input,
         retention: retention(request.retention.unwrap_or_default())?,
         sleep_after_ms: request.sleep_after_ms,
+        authority: oversight::authority(request.authority.unwrap_or_default())?,
+        watches: oversight::watches(request.watches)?,
         ..Spec::default()
     };
     if spec.runtime == RuntimeKind::Microvm {

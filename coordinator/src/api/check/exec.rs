@@ -30,6 +30,7 @@ pub fn order(request: v1::ExecRequest) -> Result<Order> {
         ..
     } = request;
     require(background || !restartable, || "only a background job can be restartable".into())?;
+    require(!request.is_agent || !restartable, || "an agent cannot be restartable".into())?;
     check_secrets(&secrets, restartable)?;
     require(argv.is_empty() || raw_argv.is_empty(), || {
         "give `argv` or `raw_argv`, not both".into()
@@ -83,6 +84,7 @@ pub fn order(request: v1::ExecRequest) -> Result<Order> {
             background,
             restartable,
             has_secrets: !secrets.is_empty(),
+            role: Default::default(),
         },
         spec: Command {
             directory,

@@ -2,11 +2,13 @@
 
 mod create;
 mod exec;
+mod oversight;
 
 use std::ops::RangeInclusive;
 
 pub use create::{blueprint, label_filter, retention};
 pub use exec::order;
+pub use oversight::{layers, note, references};
 use turnpoint_model::{AgentId, Name, Verdict, excerpt};
 use turnpoint_proto::{MAX_CHUNK_BYTES, v1};
 use turnpoint_wire::init::TerminalSize;
@@ -36,13 +38,20 @@ pub fn label(text: &str) -> Result<Option<Name>> {
 }
 
 pub fn agent(id: &str) -> Result<AgentId> {
+    seated(id).map(|(agent, _)| agent)
+}
+
+/// An id that came of a takeover ends with `~` and its seat.
+pub fn seated(id: &str) -> Result<(AgentId, u64)> {
     require(id.len() <= MAX_AGENT_BYTES, || {
         format!("an agent's id may have up to {MAX_AGENT_BYTES} bytes")
     })?;
     require(!id.contains(char::is_control), || {
         "an agent's id may not hold control characters".into()
     })?;
-    Ok(AgentId(id.to_owned()))
+    let seated = id.rsplit_once('~').and_then(|(agent, seat)| Some((agent, seat.parse().ok()?)));
+    let (agent, seat) = seated.unwrap_or((id, 0));
+    Ok((AgentId(agent.to_owned()), seat))
 }
 
 pub fn path(what: &str, path: String) -> Result<String> {

@@ -7,7 +7,7 @@ use tokio::{sync::watch, time::Instant};
 use turnpoint_wire::{
     frame::{self, Message},
     init::{Command, Program, ToInit},
-    shim::{Exit, JobOptions, JobStatus},
+    shim::{Exit, JobOptions, JobStatus, Role},
 };
 
 use super::output::Output;
@@ -65,7 +65,7 @@ impl Record {
     }
 
     pub fn to_store(&self) -> std::io::Result<Vec<u8>> {
-        if !self.options.has_secrets {
+        if !self.options.has_secrets && self.options.role != Role::Relay {
             return frame::encode(self);
         }
         let (options, output) = (self.options.clone(), self.output.emptied());
@@ -112,8 +112,9 @@ impl Job {
     pub fn regulate(&mut self) -> Option<bool> {
         let output = &mut self.record.output;
         let slowest = self.readers.values().copied().min().unwrap_or(u64::MAX);
-        output
-            .trim(if self.record.transfer && slowest < u64::MAX { 0 } else { KEPT_BYTES }, slowest);
+        let is_read_once =
+            self.record.transfer && slowest < u64::MAX || self.record.options.role == Role::Relay;
+        output.trim(if is_read_once { 0 } else { KEPT_BYTES }, slowest);
         output.trim(MOST_BYTES, u64::MAX);
         let limit = if self.paused { PAUSE_BYTES / 2 } else { PAUSE_BYTES };
         let pause = output.end().saturating_sub(slowest) > limit;
@@ -124,6 +125,7 @@ impl Job {
         JobStatus {
             command,
             transfer: self.record.transfer,
+            role: self.record.options.role,
             summary: self.record.options.summary.clone(),
             background: self.record.options.background,
             restartable: self.record.options.restartable,

@@ -56,6 +56,24 @@ class Stream(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STREAM_UNSPECIFIED: _ClassVar[Stream]
     STREAM_STDOUT: _ClassVar[Stream]
     STREAM_STDERR: _ClassVar[Stream]
+
+class Symptom(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SYMPTOM_UNSPECIFIED: _ClassVar[Symptom]
+    SYMPTOM_HEARTBEAT: _ClassVar[Symptom]
+    SYMPTOM_COMMAND: _ClassVar[Symptom]
+    SYMPTOM_OUT_OF_MEMORY: _ClassVar[Symptom]
+    SYMPTOM_TURNS: _ClassVar[Symptom]
+    SYMPTOM_TOKENS: _ClassVar[Symptom]
+    SYMPTOM_RETRIES: _ClassVar[Symptom]
+
+class Remedy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REMEDY_UNSPECIFIED: _ClassVar[Remedy]
+    REMEDY_RETRY: _ClassVar[Remedy]
+    REMEDY_RESTORE: _ClassVar[Remedy]
+    REMEDY_GO_BACK: _ClassVar[Remedy]
+    REMEDY_ESCALATE: _ClassVar[Remedy]
 RUNTIME_UNSPECIFIED: Runtime
 RUNTIME_CONTAINER: Runtime
 RUNTIME_MICROVM: Runtime
@@ -86,6 +104,18 @@ PROCESS_CHANGE_KIND_ENDED: ProcessChangeKind
 STREAM_UNSPECIFIED: Stream
 STREAM_STDOUT: Stream
 STREAM_STDERR: Stream
+SYMPTOM_UNSPECIFIED: Symptom
+SYMPTOM_HEARTBEAT: Symptom
+SYMPTOM_COMMAND: Symptom
+SYMPTOM_OUT_OF_MEMORY: Symptom
+SYMPTOM_TURNS: Symptom
+SYMPTOM_TOKENS: Symptom
+SYMPTOM_RETRIES: Symptom
+REMEDY_UNSPECIFIED: Remedy
+REMEDY_RETRY: Remedy
+REMEDY_RESTORE: Remedy
+REMEDY_GO_BACK: Remedy
+REMEDY_ESCALATE: Remedy
 
 class StatusRequest(_message.Message):
     __slots__ = ()
@@ -180,7 +210,7 @@ class Policy(_message.Message):
     def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime")
+    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime", "authority", "watches", "escalation", "tokens")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -211,6 +241,10 @@ class Sandbox(_message.Message):
     RETENTION_FIELD_NUMBER: _ClassVar[int]
     SLEEP_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITY_FIELD_NUMBER: _ClassVar[int]
+    WATCHES_FIELD_NUMBER: _ClassVar[int]
+    ESCALATION_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: SandboxState
     epoch: int
@@ -234,7 +268,11 @@ class Sandbox(_message.Message):
     retention: Retention
     sleep_after_ms: int
     runtime: Runtime
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ...) -> None: ...
+    authority: Authority
+    watches: _containers.RepeatedCompositeFieldContainer[Watch]
+    escalation: int
+    tokens: int
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., escalation: _Optional[int] = ..., tokens: _Optional[int] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("outbound", "allow", "deny", "ports")
@@ -277,7 +315,7 @@ class Mount(_message.Message):
     def __init__(self, host: _Optional[str] = ..., path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
 class CreateRequest(_message.Message):
-    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input", "retention", "sleep_after_ms", "runtime")
+    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input", "retention", "sleep_after_ms", "runtime", "authority", "watches")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -302,6 +340,8 @@ class CreateRequest(_message.Message):
     RETENTION_FIELD_NUMBER: _ClassVar[int]
     SLEEP_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITY_FIELD_NUMBER: _ClassVar[int]
+    WATCHES_FIELD_NUMBER: _ClassVar[int]
     name: str
     rootfs: str
     limits: Limits
@@ -319,7 +359,9 @@ class CreateRequest(_message.Message):
     retention: Retention
     sleep_after_ms: int
     runtime: Runtime
-    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ...) -> None: ...
+    authority: Authority
+    watches: _containers.RepeatedCompositeFieldContainer[Watch]
+    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ...) -> None: ...
 
 class GetSandboxRequest(_message.Message):
     __slots__ = ("sandbox",)
@@ -408,7 +450,14 @@ class ForkRequest(_message.Message):
     def __init__(self, sandbox: _Optional[str] = ..., name: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ..., label: _Optional[str] = ...) -> None: ...
 
 class RestoreResponse(_message.Message):
-    __slots__ = ("sandbox", "turn", "agent_state", "left_behind", "already_restored", "lost", "more_lost", "resumed", "files_only", "agent_state_bytes", "not_undone", "more_not_undone")
+    __slots__ = ("sandbox", "turn", "agent_state", "left_behind", "already_restored", "lost", "more_lost", "resumed", "files_only", "agent_state_bytes", "not_undone", "more_not_undone", "layers", "stale")
+    class StaleEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
     AGENT_STATE_FIELD_NUMBER: _ClassVar[int]
@@ -421,6 +470,8 @@ class RestoreResponse(_message.Message):
     AGENT_STATE_BYTES_FIELD_NUMBER: _ClassVar[int]
     NOT_UNDONE_FIELD_NUMBER: _ClassVar[int]
     MORE_NOT_UNDONE_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    STALE_FIELD_NUMBER: _ClassVar[int]
     sandbox: Sandbox
     turn: Turn
     agent_state: bytes
@@ -433,7 +484,9 @@ class RestoreResponse(_message.Message):
     agent_state_bytes: int
     not_undone: _containers.RepeatedCompositeFieldContainer[PathChange]
     more_not_undone: bool
-    def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., agent_state: _Optional[bytes] = ..., left_behind: _Optional[int] = ..., already_restored: bool = ..., lost: _Optional[_Iterable[_Union[LostCommand, _Mapping]]] = ..., more_lost: bool = ..., resumed: _Optional[_Iterable[int]] = ..., files_only: bool = ..., agent_state_bytes: _Optional[int] = ..., not_undone: _Optional[_Iterable[_Union[PathChange, _Mapping]]] = ..., more_not_undone: bool = ...) -> None: ...
+    layers: Layers
+    stale: _containers.ScalarMap[str, str]
+    def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., agent_state: _Optional[bytes] = ..., left_behind: _Optional[int] = ..., already_restored: bool = ..., lost: _Optional[_Iterable[_Union[LostCommand, _Mapping]]] = ..., more_lost: bool = ..., resumed: _Optional[_Iterable[int]] = ..., files_only: bool = ..., agent_state_bytes: _Optional[int] = ..., not_undone: _Optional[_Iterable[_Union[PathChange, _Mapping]]] = ..., more_not_undone: bool = ..., layers: _Optional[_Union[Layers, _Mapping]] = ..., stale: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class LostCommand(_message.Message):
     __slots__ = ("command", "agent", "summary", "partly")
@@ -564,7 +617,7 @@ class Turn(_message.Message):
     def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ..., file_bytes: _Optional[int] = ..., process_bytes: _Optional[int] = ..., oracle_ms: _Optional[float] = ..., oracle_frozen_ms: _Optional[float] = ..., queued_ms: _Optional[float] = ..., pinned: bool = ..., label: _Optional[str] = ..., collected: bool = ...) -> None: ...
 
 class EndTurnRequest(_message.Message):
-    __slots__ = ("sandbox", "agent", "agent_state", "request_id", "save", "fingerprint", "glance")
+    __slots__ = ("sandbox", "agent", "agent_state", "request_id", "save", "fingerprint", "glance", "layers", "dropped")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     AGENT_STATE_FIELD_NUMBER: _ClassVar[int]
@@ -572,6 +625,8 @@ class EndTurnRequest(_message.Message):
     SAVE_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     GLANCE_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     agent: str
     agent_state: bytes
@@ -579,7 +634,9 @@ class EndTurnRequest(_message.Message):
     save: Verdict
     fingerprint: bool
     glance: bool
-    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., agent_state: _Optional[bytes] = ..., request_id: _Optional[str] = ..., save: _Optional[_Union[Verdict, str]] = ..., fingerprint: bool = ..., glance: bool = ...) -> None: ...
+    layers: Layers
+    dropped: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., agent_state: _Optional[bytes] = ..., request_id: _Optional[str] = ..., save: _Optional[_Union[Verdict, str]] = ..., fingerprint: bool = ..., glance: bool = ..., layers: _Optional[_Union[Layers, _Mapping]] = ..., dropped: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class BeginTurnRequest(_message.Message):
     __slots__ = ("sandbox", "agent", "waive")
@@ -804,7 +861,7 @@ class TerminalSize(_message.Message):
     def __init__(self, rows: _Optional[int] = ..., columns: _Optional[int] = ...) -> None: ...
 
 class ExecRequest(_message.Message):
-    __slots__ = ("sandbox", "agent", "argv", "raw_argv", "directory", "environment", "user", "timeout_ms", "session", "background", "terminal", "open_input", "request_id", "restartable", "secrets")
+    __slots__ = ("sandbox", "agent", "argv", "raw_argv", "directory", "environment", "user", "timeout_ms", "session", "background", "terminal", "open_input", "request_id", "restartable", "secrets", "is_agent")
     class EnvironmentEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -834,6 +891,7 @@ class ExecRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
     SECRETS_FIELD_NUMBER: _ClassVar[int]
+    IS_AGENT_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     agent: str
     argv: _containers.RepeatedScalarFieldContainer[str]
@@ -849,7 +907,8 @@ class ExecRequest(_message.Message):
     request_id: str
     restartable: bool
     secrets: _containers.ScalarMap[str, str]
-    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., raw_argv: _Optional[_Iterable[bytes]] = ..., directory: _Optional[str] = ..., environment: _Optional[_Mapping[str, str]] = ..., user: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., session: _Optional[str] = ..., background: bool = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., open_input: bool = ..., request_id: _Optional[str] = ..., restartable: bool = ..., secrets: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    is_agent: bool
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., raw_argv: _Optional[_Iterable[bytes]] = ..., directory: _Optional[str] = ..., environment: _Optional[_Mapping[str, str]] = ..., user: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., session: _Optional[str] = ..., background: bool = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., open_input: bool = ..., request_id: _Optional[str] = ..., restartable: bool = ..., secrets: _Optional[_Mapping[str, str]] = ..., is_agent: bool = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ("stream", "offset", "data")
@@ -962,7 +1021,7 @@ class ListJobsRequest(_message.Message):
     def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("command", "summary", "background", "terminal", "exit", "output_bytes", "restartable")
+    __slots__ = ("command", "summary", "background", "terminal", "exit", "output_bytes", "restartable", "is_agent")
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     BACKGROUND_FIELD_NUMBER: _ClassVar[int]
@@ -970,6 +1029,7 @@ class Job(_message.Message):
     EXIT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
     RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
+    IS_AGENT_FIELD_NUMBER: _ClassVar[int]
     command: int
     summary: str
     background: bool
@@ -977,7 +1037,8 @@ class Job(_message.Message):
     exit: Exit
     output_bytes: int
     restartable: bool
-    def __init__(self, command: _Optional[int] = ..., summary: _Optional[str] = ..., background: bool = ..., terminal: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., output_bytes: _Optional[int] = ..., restartable: bool = ...) -> None: ...
+    is_agent: bool
+    def __init__(self, command: _Optional[int] = ..., summary: _Optional[str] = ..., background: bool = ..., terminal: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., output_bytes: _Optional[int] = ..., restartable: bool = ..., is_agent: bool = ...) -> None: ...
 
 class ListJobsResponse(_message.Message):
     __slots__ = ("jobs",)
@@ -1052,3 +1113,307 @@ class DownloadResponse(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class Layers(_message.Message):
+    __slots__ = ("blobs", "references")
+    class BlobsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Blob
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+    class ReferencesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    BLOBS_FIELD_NUMBER: _ClassVar[int]
+    REFERENCES_FIELD_NUMBER: _ClassVar[int]
+    blobs: _containers.MessageMap[str, Blob]
+    references: _containers.ScalarMap[str, str]
+    def __init__(self, blobs: _Optional[_Mapping[str, Blob]] = ..., references: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Blob(_message.Message):
+    __slots__ = ("schema", "data")
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    schema: int
+    data: bytes
+    def __init__(self, schema: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Authority(_message.Message):
+    __slots__ = ("required", "validations", "validation_timeout_ms", "max_back")
+    class ValidationsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    VALIDATIONS_FIELD_NUMBER: _ClassVar[int]
+    VALIDATION_TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    MAX_BACK_FIELD_NUMBER: _ClassVar[int]
+    required: _containers.RepeatedScalarFieldContainer[str]
+    validations: _containers.ScalarMap[str, str]
+    validation_timeout_ms: int
+    max_back: int
+    def __init__(self, required: _Optional[_Iterable[str]] = ..., validations: _Optional[_Mapping[str, str]] = ..., validation_timeout_ms: _Optional[int] = ..., max_back: _Optional[int] = ...) -> None: ...
+
+class Watch(_message.Message):
+    __slots__ = ("symptom", "limit", "remedy")
+    SYMPTOM_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    REMEDY_FIELD_NUMBER: _ClassVar[int]
+    symptom: Symptom
+    limit: int
+    remedy: Remedy
+    def __init__(self, symptom: _Optional[_Union[Symptom, str]] = ..., limit: _Optional[int] = ..., remedy: _Optional[_Union[Remedy, str]] = ...) -> None: ...
+
+class Done(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetProxyRequest(_message.Message):
+    __slots__ = ("sandbox", "agent")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ...) -> None: ...
+
+class GetProxyResponse(_message.Message):
+    __slots__ = ("variables",)
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    variables: _containers.ScalarMap[str, str]
+    def __init__(self, variables: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ReadMessagesRequest(_message.Message):
+    __slots__ = ("sandbox", "after", "search")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    after: int
+    search: str
+    def __init__(self, sandbox: _Optional[str] = ..., after: _Optional[int] = ..., search: _Optional[str] = ...) -> None: ...
+
+class LoggedMessage(_message.Message):
+    __slots__ = ("role", "text", "number", "agent", "turn")
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    role: str
+    text: str
+    number: int
+    agent: str
+    turn: int
+    def __init__(self, role: _Optional[str] = ..., text: _Optional[str] = ..., number: _Optional[int] = ..., agent: _Optional[str] = ..., turn: _Optional[int] = ...) -> None: ...
+
+class ReadMessagesResponse(_message.Message):
+    __slots__ = ("messages", "notes")
+    class NotesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    messages: _containers.RepeatedCompositeFieldContainer[LoggedMessage]
+    notes: _containers.ScalarMap[str, str]
+    def __init__(self, messages: _Optional[_Iterable[_Union[LoggedMessage, _Mapping]]] = ..., notes: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class LogMessagesRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "messages")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    messages: _containers.RepeatedCompositeFieldContainer[LoggedMessage]
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[LoggedMessage, _Mapping]]] = ...) -> None: ...
+
+class PinNoteRequest(_message.Message):
+    __slots__ = ("sandbox", "name", "text")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    name: str
+    text: str
+    def __init__(self, sandbox: _Optional[str] = ..., name: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+
+class SetReferencesRequest(_message.Message):
+    __slots__ = ("sandbox", "references")
+    class ReferencesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    REFERENCES_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    references: _containers.ScalarMap[str, str]
+    def __init__(self, sandbox: _Optional[str] = ..., references: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class GiveEvidenceRequest(_message.Message):
+    __slots__ = ("sandbox", "turn", "kind", "failed", "files", "references", "lifetime_ms", "note")
+    class ReferencesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    REFERENCES_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    turn: int
+    kind: str
+    failed: bool
+    files: bool
+    references: _containers.ScalarMap[str, str]
+    lifetime_ms: int
+    note: str
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., kind: _Optional[str] = ..., failed: bool = ..., files: bool = ..., references: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., note: _Optional[str] = ...) -> None: ...
+
+class Evidence(_message.Message):
+    __slots__ = ("id", "turn", "kind", "files", "references", "expires_unix_ms", "note", "standing", "about_head")
+    class ReferencesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    REFERENCES_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    STANDING_FIELD_NUMBER: _ClassVar[int]
+    ABOUT_HEAD_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    turn: int
+    kind: str
+    files: bool
+    references: _containers.ScalarMap[str, str]
+    expires_unix_ms: int
+    note: str
+    standing: str
+    about_head: bool
+    def __init__(self, id: _Optional[int] = ..., turn: _Optional[int] = ..., kind: _Optional[str] = ..., files: bool = ..., references: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., note: _Optional[str] = ..., standing: _Optional[str] = ..., about_head: bool = ...) -> None: ...
+
+class RevokeEvidenceRequest(_message.Message):
+    __slots__ = ("sandbox", "id")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    id: int
+    def __init__(self, sandbox: _Optional[str] = ..., id: _Optional[int] = ...) -> None: ...
+
+class ListEvidenceRequest(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
+
+class ListEvidenceResponse(_message.Message):
+    __slots__ = ("evidence",)
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    evidence: _containers.RepeatedCompositeFieldContainer[Evidence]
+    def __init__(self, evidence: _Optional[_Iterable[_Union[Evidence, _Mapping]]] = ...) -> None: ...
+
+class HeartbeatRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "last")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    last: bool
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., last: bool = ...) -> None: ...
+
+class TakeOverRequest(_message.Message):
+    __slots__ = ("sandbox", "agent")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ...) -> None: ...
+
+class TakeOverResponse(_message.Message):
+    __slots__ = ("agent",)
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    def __init__(self, agent: _Optional[str] = ...) -> None: ...
+
+class Escalation(_message.Message):
+    __slots__ = ("sandbox", "id", "unix_ms", "why", "head", "findings", "resolution")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    RESOLUTION_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    id: int
+    unix_ms: int
+    why: str
+    head: int
+    findings: _containers.RepeatedScalarFieldContainer[str]
+    resolution: str
+    def __init__(self, sandbox: _Optional[str] = ..., id: _Optional[int] = ..., unix_ms: _Optional[int] = ..., why: _Optional[str] = ..., head: _Optional[int] = ..., findings: _Optional[_Iterable[str]] = ..., resolution: _Optional[str] = ...) -> None: ...
+
+class ListEscalationsRequest(_message.Message):
+    __slots__ = ("sandbox", "include_resolved")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_RESOLVED_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    include_resolved: bool
+    def __init__(self, sandbox: _Optional[str] = ..., include_resolved: bool = ...) -> None: ...
+
+class ListEscalationsResponse(_message.Message):
+    __slots__ = ("escalations",)
+    ESCALATIONS_FIELD_NUMBER: _ClassVar[int]
+    escalations: _containers.RepeatedCompositeFieldContainer[Escalation]
+    def __init__(self, escalations: _Optional[_Iterable[_Union[Escalation, _Mapping]]] = ...) -> None: ...
+
+class ResolveRequest(_message.Message):
+    __slots__ = ("sandbox", "id", "turn", "files_only", "note")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    id: int
+    turn: int
+    files_only: bool
+    note: str
+    def __init__(self, sandbox: _Optional[str] = ..., id: _Optional[int] = ..., turn: _Optional[int] = ..., files_only: bool = ..., note: _Optional[str] = ...) -> None: ...

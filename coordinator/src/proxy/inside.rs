@@ -1,0 +1,137 @@
+//! Agents that run inside their sandbox. They are never told of a restore, since they go back with it.
+
+use std::sync::Arc;
+
+use turnpoint_model::{Action, AgentId, CommandId, Word};
+use turnpoint_proto::INSIDE_AGENT;
+use turnpoint_wire::{
+    ByteBuf,
+    init::{Command, Program},
+    relay,
+    shim::{JobOptions, JobStatus, Reply, Request, Role},
+};
+
+use crate::{
+    Coordinator, Result,
+    commands::{self, Caller, Events, Order},
+    requests::{Claim, Stamp},
+    run::Run,
+    sandbox::Sandbox,
+    to_the_end,
+};
+
+impl Coordinator {
+    pub(crate) async fn exec_agent(
+        self: &Arc<Self>,
+        caller: Caller,
+        mut order: Order,
+        stamp: Stamp,
+    ) -> Result<Events> {
+        let (this, inside) = (self.clone(), inside(&caller.sandbox, &caller.run));
+        let starter = caller.clone();
+        to_the_end(async move { this.link_up(&starter, true).await }).await?;
+        // The caller's own variables come last, and so win.
+        let variables = self.proxy.upstream.variables(&format!("http://{}", relay::ADDRESS));
+        order.spec.environment.splice(..0, variables);
+        order.options.role = Role::Agent;
+        let events = self.exec(caller, order, stamp).await?;
+        tokio::spawn(self.clone().see_off(inside, events.command));
+        Ok(events)
+    }
+
+    /// Takes up any that an instance came with.
+    pub(crate) async fn tend_agents(self: Arc<Self>, sandbox: Arc<Sandbox>, run: Arc<Run>) {
+        let caller = inside(&sandbox, &run);
+        let tended = async {
+            for agent in running(&run, Role::Agent).await? {
+                tokio::spawn(self.clone().see_off(caller.clone(), CommandId(agent.command)));
+            }
+            self.link_up(&caller, false).await
+        };
+        if let (Err(error), Ok(_)) = (tended.await, run.running()) {
+            tracing::warn!(sandbox = %sandbox.name, %error, "an agent inside cannot reach its model");
+        }
+    }
+
+    /// Listens to the relay. If there is none and it `may_start` one, it does.
+    async fn link_up(self: &Arc<Self>, caller: &Caller, may_start: bool) -> Result<()> {
+        let mut has_link = caller.run.has_link.lock().await;
+        if *has_link {
+            return Ok(());
+        }
+        let (command, offset) = match running(&caller.run, Role::Relay).await?.pop() {
+            Some(relay) => (CommandId(relay.command), relay.output_bytes),
+            None if may_start => (
+                self.start_command(caller.clone(), relay_order(), Claim::default())
+                    .await?
+                    .0
+                    .command,
+                0,
+            ),
+            None => return Ok(()),
+        };
+        self.open_link(inside(&caller.sandbox, &caller.run), command, offset).await?;
+        *has_link = true;
+        Ok(())
+    }
+
+    /// Keeps the sandbox awake while an agent runs, and saves what it did last.
+    async fn see_off(self: Arc<Self>, caller: Caller, command: CommandId) {
+        let Caller { sandbox, run, agent, .. } = &caller;
+        let saved = async {
+            let _visit = sandbox.visits.begin().await;
+            sandbox.pulse.beat(agent);
+            let mut replies =
+                run.running()?.shim().request(&Request::Wait { command: command.0 }).await?;
+            if let Reply::Exit(_) = replies.next().await? {
+                if running(run, Role::Agent).await?.is_empty() {
+                    sandbox.pulse.stop(agent);
+                }
+                self.end_turn_and_wait(&caller, true).await?;
+            }
+            Result::Ok(())
+        };
+        // The next instance has the agent too, and is tended in its turn.
+        let _ = saved.await;
+    }
+}
+
+fn inside(sandbox: &Arc<Sandbox>, run: &Arc<Run>) -> Caller {
+    Caller {
+        sandbox: sandbox.clone(),
+        run: run.clone(),
+        agent: AgentId(INSIDE_AGENT.into()),
+        seat: None,
+    }
+}
+
+async fn running(run: &Run, role: Role) -> Result<Vec<JobStatus>> {
+    let jobs = commands::jobs(run.running()?.shim()).await?;
+    Ok(jobs.into_iter().filter(|job| job.role == role && job.exit.is_none()).collect())
+}
+
+fn relay_order() -> Order {
+    let (directory, user) = (Some("/".to_owned()), Some("0".to_owned()));
+    let action = Action::Exec {
+        argv: relay::COMMAND.map(|word| Word::Text(word.into())).into(),
+        directory: directory.clone(),
+        environment: Default::default(),
+        secrets: Vec::new(),
+        user: user.clone(),
+        session: None,
+        timeout_ms: None,
+        background: true,
+        terminal: false,
+    };
+    let program = Program::Argv(relay::COMMAND.map(ByteBuf::from).into());
+    Order {
+        spec: Command { directory, user, open_input: true, ..Command::new(program) },
+        options: JobOptions {
+            summary: action.summary(),
+            background: true,
+            role: Role::Relay,
+            ..JobOptions::default()
+        },
+        action,
+    }
+}

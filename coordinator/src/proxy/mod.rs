@@ -1,0 +1,226 @@
+//! The LLM proxy. A request ends the turn, and whatever in its reply would let the agent act waits for the gate.
+
+mod calls;
+mod inside;
+mod link;
+mod outside;
+
+use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
+
+pub use calls::Calls;
+use tokio::{net::TcpListener, sync::mpsc};
+use turnpoint_llm::{Call, End, Head, Request, Tape, Upstream};
+use turnpoint_model::{CallId, Wish};
+use turnpoint_wire::relay::MAX_PIECE_BYTES;
+
+use self::{calls::Hold, outside::Door};
+use crate::{Coordinator, Error, Result, commands::Caller, requests::Stamp, turns::Given};
+
+/// The least and the most time between two tries at a checkpoint, for an agent inside.
+const PERIODS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(60));
+const BUFFERED_PIECES: usize = 8;
+
+pub struct Options {
+    /// For agents on the host. Those inside a sandbox need none.
+    pub address: Option<SocketAddr>,
+    pub upstream: Upstream,
+    /// Patterns for the models whose calls end no turn.
+    pub helpers: Vec<String>,
+}
+
+pub struct Proxy {
+    pub upstream: Upstream,
+    helpers: Vec<String>,
+    door: Option<Door>,
+}
+
+/// Of a reply, on its way to an agent.
+enum Piece {
+    Head(Option<CallId>, Head),
+    Body { offset: usize, data: Vec<u8> },
+    End(End),
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Outside,
+    /// With the call whose reply it has part of, and how much.
+    Inside(Option<(CallId, usize)>),
+}
+
+impl Proxy {
+    pub async fn open(
+        Options { address, upstream, helpers }: Options,
+        state_dir: &Path,
+    ) -> Result<(Self, Option<TcpListener>)> {
+        let (door, listener) = match address {
+            Some(address) => Door::open(address, state_dir).await.map(Some)?.unzip(),
+            None => (None, None),
+        };
+        Ok((Self { upstream, helpers, door }, listener))
+    }
+}
+
+impl Coordinator {
+    /// Sends all of a reply, or an error's. It stops soon after `out` is closed.
+    async fn converse(
+        self: &Arc<Self>,
+        caller: Caller,
+        request: Request,
+        place: Place,
+        out: &mpsc::Sender<Piece>,
+    ) {
+        let mut sent =
+            if let Place::Inside(Some((_, offset))) = place { Some(offset) } else { None };
+        if let Err(error) = self.answer(&caller, request, place, &mut sent, out).await {
+            tracing::debug!(sandbox = %caller.sandbox.name, %error, "a call to a model was not answered");
+            match sent {
+                None => refuse(&error, out).await,
+                Some(_) => drop(out.send(Piece::End(End::Broken)).await),
+            }
+        }
+    }
+
+    /// `sent` is how much of the body has been, once the head has.
+    async fn answer(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: Request,
+        place: Place,
+        sent: &mut Option<usize>,
+        out: &mpsc::Sender<Piece>,
+    ) -> Result<()> {
+        let Caller { sandbox, run, agent, .. } = caller;
+        let call = tokio::task::block_in_place(|| Call::read(request)).map_err(Error::NotFound)?;
+        let ends_turn =
+            call.is_chat && !call.is_for_a_helper(&self.proxy.helpers) && sent.is_none();
+        run.running()?;
+        if ends_turn {
+            // Nothing is paid for a turn that would be refused.
+            self.check_layers(sandbox, run, agent, (false, None)).await?;
+            sandbox.pulse.beat(agent);
+        }
+        let hold = match place {
+            Place::Inside(Some((id, _))) => self.rejoin(caller, id, out).await?,
+            _ => self.join_or_send(caller, call, out).await?,
+        };
+        let is_inside = matches!(place, Place::Inside(_));
+        let gate = async {
+            if ends_turn { self.end_turn_and_wait(caller, is_inside).await } else { Ok(()) }
+        };
+        let end = play(&hold, gate, is_inside, sent, out).await?;
+        let finish = async || drop(out.send(Piece::End(end)).await);
+        // The next cut must find the delivery on record. An agent outside is in no cut, and need not wait.
+        if !is_inside {
+            finish().await;
+        }
+        if hold.is_stored().await {
+            self.catalog.deliver(&run.lease, hold.id, hold.is_replay).await?;
+        }
+        if is_inside {
+            finish().await;
+        }
+        if ends_turn {
+            sandbox.pulse.beat(agent);
+        }
+        Ok(())
+    }
+
+    /// An agent inside cannot be told of a failed checkpoint, so it waits until one succeeds.
+    async fn end_turn_and_wait(self: &Arc<Self>, caller: &Caller, is_inside: bool) -> Result<()> {
+        let Caller { sandbox, run, agent, .. } = caller;
+        let turn = self
+            .end_turn(caller.clone(), Given::default(), Wish::default(), Stamp::none())
+            .await?
+            .number;
+        let mut wait = PERIODS.0;
+        loop {
+            // Its subagents may keep on ending later turns, which this one need not wait for.
+            let overtaken = run
+                .wait_for(|it| it.head >= turn && it.gate(agent).is_some_and(|it| it.turn != turn));
+            let passed = tokio::select! {
+                biased;
+                passed = self.pass_gate(sandbox, run, agent, false) => passed.map(drop),
+                () = overtaken => Ok(()),
+            };
+            match passed {
+                Err(Error::NotDurable(..) | Error::Overdue(..)) if is_inside => {
+                    tokio::time::sleep(wait).await
+                }
+                passed => return passed.and(sandbox.minutes.check_seat(agent, caller.seat)),
+            }
+            wait = PERIODS.1.min(2 * wait);
+        }
+    }
+}
+
+/// Passes on the head and the body as soon as each byte may go. An agent inside gets nothing before its
+/// checkpoint, and nothing to act on before the reply is stored.
+async fn play(
+    hold: &Hold,
+    gate: impl Future<Output = Result<()>>,
+    is_inside: bool,
+    sent: &mut Option<usize>,
+    out: &mpsc::Sender<Piece>,
+) -> Result<End> {
+    let (mut gate, mut tape) = (std::pin::pin!(gate), hold.tape.subscribe());
+    let (mut is_open, mut is_settled) = (false, !is_inside);
+    loop {
+        let next = next_piece(
+            &tape.borrow_and_update(),
+            hold.id,
+            *sent,
+            (is_open || !is_inside, is_open && is_settled),
+        );
+        let piece = match next {
+            Some(Piece::End(end)) => return Ok(end),
+            Some(piece) => piece,
+            None => {
+                tokio::select! {
+                    biased;
+                    passed = &mut gate, if !is_open => is_open = passed.map(|()| true)?,
+                    _ = hold.is_stored(), if !is_settled => is_settled = true,
+                    _ = tape.changed() => {}
+                }
+                continue;
+            }
+        };
+        let length = if let Piece::Body { data, .. } = &piece { data.len() } else { 0 };
+        *sent = Some(sent.unwrap_or(0) + length);
+        out.send(piece).await.map_err(|_| Error::Refused("the agent hung up".into()))?;
+    }
+}
+
+fn next_piece(
+    tape: &Tape,
+    id: CallId,
+    sent: Option<usize>,
+    (may_read, may_act): (bool, bool),
+) -> Option<Piece> {
+    let limit = if may_act { tape.body.len() } else { tape.free.filter(|_| may_read)? };
+    match sent {
+        None => Some(Piece::Head(Some(id), tape.head.clone()?)),
+        Some(offset) if offset < limit => Some(Piece::Body {
+            offset,
+            data: tape.body[offset..limit.min(offset + MAX_PIECE_BYTES)].into(),
+        }),
+        Some(_) => tape.end.filter(|_| may_act).map(Piece::End),
+    }
+}
+
+async fn refuse(error: &Error, out: &mpsc::Sender<Piece>) {
+    let status = match error {
+        Error::Invalid(_) => 400,
+        Error::NotFound(_) => 404,
+        Error::NotDurable(..) | Error::Overdue(..) | Error::Drained | Error::NoSpace(_) => 503,
+        Error::Failed(_) => 500,
+        _ => 409,
+    };
+    let Tape { head, body, .. } = Tape::refusal(status, error.kind().1, &error.to_string());
+    let head = head.map(|head| Piece::Head(None, head));
+    for piece in
+        head.into_iter().chain([Piece::Body { offset: 0, data: body }, Piece::End(End::Whole)])
+    {
+        let _ = out.send(piece).await;
+    }
+}
