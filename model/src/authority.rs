@@ -73,15 +73,11 @@ impl Subject {
 impl Oversight {
     pub fn validity(&self, id: u64, now_unix_ms: u64) -> Validity {
         let evidence = &self.evidence[&id];
-        let stale = evidence
-            .references
-            .iter()
-            .find(|(name, version)| self.moved_from(name, version).is_some());
-        match stale {
+        match self.lapsed.get(&id) {
             _ if self.revoked.contains(&id) => Validity::Revoked,
             _ if !evidence.passed => Validity::Failed,
             _ if evidence.expires_unix_ms.is_some_and(|at| at <= now_unix_ms) => Validity::Expired,
-            Some((name, _)) => Validity::Stale(name.clone()),
+            Some(name) => Validity::Stale(name.clone()),
             None => Validity::Holds,
         }
     }
@@ -160,6 +156,8 @@ mod tests {
             (Entry::EvidenceRevoked { id: 3 }, 0, ""),
             (moved("2"), 0, "evidence 2, of scan, is for an older version of mail"),
             (Entry::EvidenceRevoked { id: 2 }, 0, "evidence 3, of scan, was revoked"),
+            (given(4, this, true), 0, "evidence 4, of scan, is for an older version of mail"),
+            (moved("1"), 0, "evidence 4, of scan, is for an older version of mail"),
         ] {
             oversight.apply(&entry);
             let objection = oversight.objection(std::slice::from_ref(&kind), &[this], now);

@@ -10,6 +10,8 @@ use crate::{AgentId, Entry, Evidence, Name, Remedy, Symptom, TurnNumber, Watch};
 pub struct Oversight {
     pub evidence: BTreeMap<u64, Evidence>,
     pub revoked: BTreeSet<u64>,
+    /// Evidence that rests on a version which was once not current, with that thing's name.
+    pub lapsed: BTreeMap<u64, String>,
     /// The current version of each outside thing.
     pub references: BTreeMap<String, String>,
     /// Each name with a version that it has had.
@@ -46,9 +48,27 @@ struct Tally {
 impl Oversight {
     pub fn apply(&mut self, entry: &Entry) {
         match entry.clone() {
-            Entry::EvidenceGiven { id, evidence } => drop(self.evidence.insert(id, evidence)),
+            Entry::EvidenceGiven { id, evidence } => {
+                for (name, version) in &evidence.references {
+                    if self.references.entry(name.clone()).or_insert(version.clone()) != version {
+                        self.lapsed.insert(id, name.clone());
+                    }
+                }
+                self.seen.extend(
+                    evidence
+                        .references
+                        .clone()
+                        .into_iter()
+                        .filter(|it| self.references[&it.0] == it.1),
+                );
+                self.evidence.insert(id, evidence);
+            }
             Entry::EvidenceRevoked { id } => drop(self.revoked.insert(id)),
             Entry::ReferenceMoved { name, version } => {
+                let rests_on_another =
+                    |it: &Evidence| it.references.get(&name).is_some_and(|it| *it != version);
+                let lapsed = self.evidence.iter().filter(|it| rests_on_another(it.1));
+                self.lapsed.extend(lapsed.map(|(&id, _)| (id, name.clone())));
                 self.references.insert(name.clone(), version.clone());
                 self.seen.insert((name, version));
             }

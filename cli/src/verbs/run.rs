@@ -14,6 +14,7 @@ use turnpoint_proto::{
 use super::{Context, create::Blueprint, exec};
 use crate::{command::Relay, failure, output, output::Closed, units};
 
+const NEW: &str = "A new sandbox";
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
 
 /// Run an agent inside a sandbox, where a crash takes it back to its last call to the model
@@ -28,7 +29,7 @@ With --image or --rootfs it makes the sandbox, and the options of `create` apply
 follows the agent that is there. It exits with the agent's code once its last turn is saved, or with
 125 if turnpoint itself failed. Ctrl-C leaves the agent running; `turnpoint signal` ends it.")]
 #[command(group = clap::ArgGroup::new("origin").args(["image", "rootfs"]))]
-#[command(mut_group("Blueprint", |options| options.requires("origin")))]
+#[command(mut_args(|it| if it.get_help_heading() == Some(NEW) { it.requires("origin") } else { it }))]
 pub struct Run {
     /// The sandbox [default: a new name]
     name: Option<String>,
@@ -50,11 +51,11 @@ pub struct Run {
     /// Fence any other client that follows it
     #[arg(long)]
     take_over: bool,
-    #[command(flatten, next_help_heading = "A new sandbox")]
-    blueprint: Blueprint,
     /// The agent's program and arguments
     #[arg(last = true, value_name = "AGENT")]
     argv: Vec<OsString>,
+    #[command(flatten, next_help_heading = NEW)]
+    blueprint: Blueprint,
 }
 
 /// Sees an agent through crashes, rewinds and restarts of the daemon.

@@ -50,6 +50,12 @@ impl Coordinator {
 
     /// Succeeds too if the sandbox has been restored or removed meanwhile.
     async fn try_to_recover(self: &Arc<Self>, sandbox: &Arc<Sandbox>, run: &Run) -> Result<()> {
+        if !sandbox.spec.authority.validations.is_empty() {
+            // This may take minutes, for which it must hold up no other sandbox.
+            run.settled().await;
+            let head = run.board.borrow().head;
+            self.validate(sandbox, head).await;
+        }
         let _slot = self.recovery_slots.acquire().await;
         let _lifecycle = sandbox.lock().await;
         // One that crashed as it fell asleep had been saved by then.

@@ -27,9 +27,7 @@ impl Coordinator {
                 )));
             }
             id = known.evidence.len() as u64 + 1;
-            let mut entries = known.news_among(&evidence.references);
-            entries.push(Entry::EvidenceGiven { id, evidence });
-            Ok(entries)
+            Ok(vec![Entry::EvidenceGiven { id, evidence }])
         })
         .await?;
         Ok(id)

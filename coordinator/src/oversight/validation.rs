@@ -35,7 +35,7 @@ impl Coordinator {
     }
 
     /// One that cannot be run gives no evidence, so the checkpoint is not used.
-    pub(super) async fn validate(self: &Arc<Self>, sandbox: &Arc<Sandbox>, turn: TurnNumber) {
+    pub(crate) async fn validate(self: &Arc<Self>, sandbox: &Arc<Sandbox>, turn: TurnNumber) {
         let (this, sandbox) = (self.clone(), sandbox.clone());
         let validated = to_the_end(async move {
             let _alone = sandbox.minutes.validating.lock().await;

@@ -8,6 +8,7 @@ use std::{
 
 use tokio::{sync::watch, time::sleep};
 use turnpoint_model::{AgentId, CommandId, Entry, MAX_REMEDIES, Remedy, Symptom, Watch};
+use turnpoint_proto::INSIDE_AGENT;
 use turnpoint_wire::shim::{Request, Role};
 
 use crate::{Coordinator, Error, Result, commands, run::Run, sandbox::Sandbox, to_the_end};
@@ -28,7 +29,8 @@ struct Seen {
 }
 
 enum Culprit {
-    Agent(AgentId),
+    /// With its last beat.
+    Agent(AgentId, Instant),
     Command(CommandId),
     Count,
 }
@@ -39,6 +41,13 @@ impl Pulse {
             if beats.len() < MAX_AGENTS || beats.contains_key(agent) {
                 beats.insert(agent.clone(), Instant::now());
             }
+        });
+    }
+
+    /// Only if it is expected.
+    pub fn refresh(&self, agent: &AgentId) {
+        self.0.send_modify(|beats| {
+            beats.get_mut(agent).into_iter().for_each(|it| *it = Instant::now())
         });
     }
 
@@ -105,13 +114,20 @@ impl Coordinator {
         start: Instant,
     ) -> Result<Option<Culprit>> {
         let (instance, limit) = (run.running()?, Duration::from_millis(watch.limit));
+        let silent = |is_watched: fn(&AgentId) -> bool| {
+            let mut beats = sandbox.pulse.0.borrow().clone().into_iter();
+            let late = beats.find(|(agent, beat)| {
+                is_watched(agent)
+                    && start.max(*beat).elapsed() > limit
+                    && !sandbox.calls.is_waiting(agent)
+            });
+            late.map(|(agent, beat)| Culprit::Agent(agent, beat))
+        };
         match watch.symptom {
-            Symptom::Heartbeat => {
-                let beats = sandbox.pulse.0.borrow();
-                let mut late = beats.iter().filter(|(_, beat)| start.max(**beat).elapsed() > limit);
-                Ok(late
-                    .find(|(agent, _)| !sandbox.calls.is_waiting(agent))
-                    .map(|it| Culprit::Agent(it.0.clone())))
+            Symptom::Heartbeat => Ok(silent(|_| true)),
+            // The tools of an agent inside are its own children, and run between its calls.
+            Symptom::Command if let Some(inside) = silent(|it| it.0 == INSIDE_AGENT) => {
+                Ok(Some(inside))
             }
             Symptom::Command => {
                 let jobs = commands::jobs(instance.shim()).await?.into_iter();
@@ -150,14 +166,18 @@ impl Coordinator {
             let known = sandbox.minutes.known.borrow();
             (known.is_past(&watch), known.spent(symptom), known.remedies(symptom))
         };
-        // Another call may have dealt with it meanwhile.
-        if !Arc::ptr_eq(&run, &sandbox.run()) || matches!(culprit, Culprit::Count) && !is_past {
+        let is_over = match &culprit {
+            Culprit::Agent(agent, beat) => sandbox.pulse.0.borrow().get(agent) != Some(beat),
+            Culprit::Command(_) => false,
+            Culprit::Count => !is_past,
+        };
+        if is_over || !Arc::ptr_eq(&run, &sandbox.run()) {
             return Ok(());
         }
         let remedy = if remedies < MAX_REMEDIES { watch.remedy } else { Remedy::Escalate };
         why.extend((remedy != watch.remedy).then(|| format!(", after {MAX_REMEDIES} remedies")));
         let tripped = Entry::WatchTripped { symptom, spent, remedy, why: why.clone() };
-        if let Culprit::Agent(agent) = &culprit {
+        if let Culprit::Agent(agent, _) = &culprit {
             sandbox.pulse.beat(agent);
         }
         if remedy == Remedy::Escalate {

@@ -12,7 +12,8 @@ use turnpoint_model::{AgentId, CallId, Digest, Entry};
 use super::Piece;
 use crate::{Coordinator, Error, Result, commands::Caller, run::Run, sandbox::Sandbox};
 
-const MAX_CALLS: usize = 256;
+const MAX_CALLS: usize = 128;
+const MAX_REQUESTS_BYTES: usize = 256 << 20;
 
 /// Those that are under way, or being passed on.
 #[derive(Default)]
@@ -26,7 +27,16 @@ struct Slot {
     tape: watch::Sender<Tape>,
     /// Once it is over, whether its reply is in the catalog.
     stored: watch::Sender<Option<bool>>,
-    holder: Option<(Arc<Run>, mpsc::Sender<Piece>)>,
+    /// Of its request.
+    bytes: usize,
+    holder: Option<Holder>,
+}
+
+struct Holder {
+    run: Arc<Run>,
+    out: mpsc::Sender<Piece>,
+    /// It has had the whole reply, though the catalog may not say so yet.
+    has_all: bool,
 }
 
 /// The right to pass a reply on.
@@ -36,12 +46,13 @@ pub(super) struct Hold {
     pub is_replay: bool,
     stored: watch::Sender<Option<bool>>,
     sandbox: Arc<Sandbox>,
+    agent: AgentId,
     out: mpsc::Sender<Piece>,
 }
 
 impl Calls {
     pub fn is_waiting(&self, agent: &AgentId) -> bool {
-        self.slots().iter().any(|it| it.agent == *agent && it.is_held())
+        self.slots().iter().any(|it| it.agent == *agent && it.holder.is_some())
     }
 
     fn slots(&self) -> MutexGuard<'_, Vec<Slot>> {
@@ -63,16 +74,19 @@ impl Slot {
             request,
             tape: watch::Sender::new(tape),
             stored,
+            bytes: 0,
             holder: None,
         }
     }
 
     fn is_held(&self) -> bool {
-        self.holder.as_ref().is_some_and(|(run, out)| run.running().is_ok() && !out.is_closed())
+        self.holder
+            .as_ref()
+            .is_some_and(|it| it.run.running().is_ok() && (it.has_all || !it.out.is_closed()))
     }
 
     fn hold(&mut self, caller: &Caller, out: &mpsc::Sender<Piece>, is_replay: bool) -> Hold {
-        self.holder = Some((caller.run.clone(), out.clone()));
+        self.holder = Some(Holder { run: caller.run.clone(), out: out.clone(), has_all: false });
         let (tape, stored) = (self.tape.clone(), self.stored.clone());
         Hold {
             id: self.id,
@@ -80,12 +94,19 @@ impl Slot {
             is_replay,
             stored,
             sandbox: caller.sandbox.clone(),
+            agent: caller.agent.clone(),
             out: out.clone(),
         }
     }
 }
 
 impl Hold {
+    pub fn has_all(&self) {
+        let mut slots = self.sandbox.calls.slots();
+        let holders = slots.iter_mut().filter(|it| it.id == self.id).flat_map(|it| &mut it.holder);
+        holders.filter(|it| it.out.same_channel(&self.out)).for_each(|it| it.has_all = true);
+    }
+
     /// Waits until the call is over.
     pub async fn is_stored(&self) -> bool {
         self.stored.subscribe().wait_for(Option::is_some).await.is_ok_and(|it| *it == Some(true))
@@ -94,8 +115,9 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
+        self.sandbox.pulse.refresh(&self.agent);
         for slot in self.sandbox.calls.slots().iter_mut().filter(|it| it.id == self.id) {
-            slot.holder.take_if(|(_, out)| out.same_channel(&self.out));
+            slot.holder.take_if(|it| it.out.same_channel(&self.out));
         }
         self.sandbox.calls.trim();
     }
@@ -133,10 +155,9 @@ impl Coordinator {
             }
         }
         let mut slots = sandbox.calls.slots();
-        if slots.len() >= MAX_CALLS {
-            return Err(Error::Refused(format!("{MAX_CALLS} calls to models are under way")));
-        }
-        let mut slot = Slot::new(random().into(), agent, request, None);
+        refuse_if_full(slots.len(), slots.iter().map(|it| it.bytes).sum::<usize>() + call.bytes())?;
+        let mut slot =
+            Slot { bytes: call.bytes(), ..Slot::new(random().into(), agent, request, None) };
         let (hold, ends) =
             (slot.hold(caller, out, false), (slot.tape.clone(), slot.stored.clone()));
         slots.push(slot);
@@ -228,5 +249,14 @@ impl Coordinator {
         }
         stored.send_replace(Some(is_answer && recorded.is_ok()));
         sandbox.calls.trim();
+    }
+}
+
+pub(super) fn refuse_if_full(calls: usize, bytes: usize) -> Result<()> {
+    match calls < MAX_CALLS && bytes <= MAX_REQUESTS_BYTES {
+        true => Ok(()),
+        false => {
+            Err(Error::NoSpace("too many of the sandbox's calls to models are under way".into()))
+        }
     }
 }

@@ -11,6 +11,7 @@ use turnpoint_wire::{
     shim::{JobOptions, JobStatus, Reply, Request, Role},
 };
 
+use super::PERIODS;
 use crate::{
     Coordinator, Result,
     commands::{self, Caller, Events, Order},
@@ -29,7 +30,7 @@ impl Coordinator {
     ) -> Result<Events> {
         let (this, inside) = (self.clone(), inside(&caller.sandbox, &caller.run));
         let starter = caller.clone();
-        to_the_end(async move { this.link_up(&starter, true).await }).await?;
+        to_the_end(async move { this.link_up(&starter).await }).await?;
         // The caller's own variables come last, and so win.
         let variables = self.proxy.upstream.variables(&format!("http://{}", relay::ADDRESS));
         order.spec.environment.splice(..0, variables);
@@ -41,38 +42,46 @@ impl Coordinator {
 
     /// Takes up any that an instance came with.
     pub(crate) async fn tend_agents(self: Arc<Self>, sandbox: Arc<Sandbox>, run: Arc<Run>) {
-        let caller = inside(&sandbox, &run);
-        let tended = async {
-            for agent in running(&run, Role::Agent).await? {
-                tokio::spawn(self.clone().see_off(caller.clone(), CommandId(agent.command)));
-            }
-            self.link_up(&caller, false).await
-        };
-        if let (Err(error), Ok(_)) = (tended.await, run.running()) {
-            tracing::warn!(sandbox = %sandbox.name, %error, "an agent inside cannot reach its model");
+        for agent in running(&run, Role::Agent).await.unwrap_or_default() {
+            tokio::spawn(self.clone().see_off(inside(&sandbox, &run), CommandId(agent.command)));
         }
     }
 
-    /// Listens to the relay. If there is none and it `may_start` one, it does.
-    async fn link_up(self: &Arc<Self>, caller: &Caller, may_start: bool) -> Result<()> {
+    /// Listens to the relay, and starts one if there is none.
+    async fn link_up(self: &Arc<Self>, caller: &Caller) -> Result<()> {
         let mut has_link = caller.run.has_link.lock().await;
         if *has_link {
             return Ok(());
         }
         let (command, offset) = match running(&caller.run, Role::Relay).await?.pop() {
             Some(relay) => (CommandId(relay.command), relay.output_bytes),
-            None if may_start => (
+            None => (
                 self.start_command(caller.clone(), relay_order(), Claim::default())
                     .await?
                     .0
                     .command,
                 0,
             ),
-            None => return Ok(()),
         };
         self.open_link(inside(&caller.sandbox, &caller.run), command, offset).await?;
         *has_link = true;
         Ok(())
+    }
+
+    /// The relay may be killed like any other process.
+    async fn stay_linked(self: Arc<Self>, caller: Caller) {
+        let mut wait = PERIODS.0;
+        loop {
+            let (this, linker) = (self.clone(), caller.clone());
+            wait = match to_the_end(async move { this.link_up(&linker).await }).await {
+                Ok(()) => PERIODS.0,
+                Err(error) => {
+                    tracing::debug!(sandbox = %caller.sandbox.name, %error, "an agent inside has no relay");
+                    PERIODS.1.min(2 * wait)
+                }
+            };
+            tokio::time::sleep(wait).await;
+        }
     }
 
     /// Keeps the sandbox awake while an agent runs, and saves what it did last.
@@ -83,7 +92,10 @@ impl Coordinator {
             sandbox.pulse.beat(agent);
             let mut replies =
                 run.running()?.shim().request(&Request::Wait { command: command.0 }).await?;
-            if let Reply::Exit(_) = replies.next().await? {
+            let linking = tokio::spawn(self.clone().stay_linked(caller.clone()));
+            let ended = replies.next().await;
+            linking.abort();
+            if let Reply::Exit(_) = ended? {
                 if running(run, Role::Agent).await?.is_empty() {
                     sandbox.pulse.stop(agent);
                 }

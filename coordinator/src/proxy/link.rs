@@ -18,7 +18,7 @@ use turnpoint_wire::{
     shim,
 };
 
-use super::{BUFFERED_PIECES, Piece, Place, refuse};
+use super::{BUFFERED_PIECES, Piece, Place, calls::refuse_if_full, refuse};
 use crate::{
     Coordinator, Error, Result,
     commands::{self, Caller, Event, Events},
@@ -26,9 +26,6 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(300);
-/// Past either, the relay is not read until a call has ended.
-const MAX_CALLS: usize = 128;
-const MAX_HELD_BYTES: usize = 256 << 20;
 
 struct Reader {
     events: Events,
@@ -74,28 +71,24 @@ impl Coordinator {
         // These pass replies on. Dropping one tells its call that the agent has gone.
         let (mut passing, mut open) = (JoinSet::new(), HashMap::<u64, (AbortHandle, usize)>::new());
         loop {
+            let message = reader.next().await?;
             while passing.try_join_next().is_some() {}
             open.retain(|_, (task, _)| !task.is_finished());
-            if open.len() >= MAX_CALLS
-                || open.values().map(|it| it.1).sum::<usize>() > MAX_HELD_BYTES
-            {
-                passing.join_next().await;
-                continue;
-            }
-            match reader.next().await? {
+            match message {
                 FromRelay::HungUp { number } => {
                     open.remove(&number).into_iter().for_each(|it| it.0.abort())
                 }
                 FromRelay::Asked { number, head, body, progress } => {
-                    let ((out, pieces), bytes) = (mpsc::channel(BUFFERED_PIECES), body.len());
+                    let held = open.values().map(|it| it.1).sum::<usize>() + body.len();
+                    let request = refuse_if_full(open.len(), held)
+                        .and_then(|()| parse(&head, body.into_vec()));
+                    let ((out, pieces), bytes) = (
+                        mpsc::channel(BUFFERED_PIECES),
+                        request.as_ref().map_or(0, |it| it.body.len()),
+                    );
                     let task = passing.spawn(pass_on(caller.run.clone(), relay, number, pieces));
                     open.insert(number, (task, bytes)).into_iter().for_each(|it| it.0.abort());
-                    tokio::spawn(self.clone().take_call(
-                        caller.clone(),
-                        parse(&head, body.into_vec()),
-                        progress,
-                        out,
-                    ));
+                    tokio::spawn(self.clone().take_call(caller.clone(), request, progress, out));
                 }
             }
         }
@@ -115,6 +108,10 @@ impl Coordinator {
             Ok(progress) => progress,
             Err(_) => return drop(out.send(Piece::End(End::Broken)).await),
         };
+        let request = match request {
+            Ok(request) => request,
+            Err(error) => return refuse(&error, &out).await,
+        };
         // It waits in its checkpoint while the sandbox is parked.
         while progress.is_none() && self.enforce_budgets(&caller.sandbox).await.is_err() {
             tokio::select! {
@@ -122,10 +119,7 @@ impl Coordinator {
                 () = tokio::time::sleep(Duration::from_millis(200)) => {}
             }
         }
-        match request {
-            Ok(request) => self.converse(caller, request, Place::Inside(progress), &out).await,
-            Err(error) => refuse(&error, &out).await,
-        }
+        self.converse(caller, request, Place::Inside(progress), &out).await;
     }
 }
 
@@ -189,6 +183,10 @@ async fn pass_on(
             },
             Piece::Body { offset, data } => {
                 ToRelay::Body { number, offset: offset as u64, data: data.into() }
+            }
+            Piece::Receipt(receipt) => {
+                let _ = receipt.send(());
+                continue;
             }
             Piece::End(end) => ToRelay::End { number, is_whole: end == End::Whole },
         };

@@ -8,15 +8,20 @@ mod outside;
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 pub use calls::Calls;
-use tokio::{net::TcpListener, sync::mpsc};
+use tokio::{
+    net::TcpListener,
+    sync::{mpsc, oneshot},
+};
 use turnpoint_llm::{Call, End, Head, Request, Tape, Upstream};
 use turnpoint_model::{CallId, Wish};
 use turnpoint_wire::relay::MAX_PIECE_BYTES;
 
 use self::{calls::Hold, outside::Door};
-use crate::{Coordinator, Error, Result, commands::Caller, requests::Stamp, turns::Given};
+use crate::{
+    Coordinator, Error, Result, commands::Caller, requests::Stamp, to_the_end, turns::Given,
+};
 
-/// The least and the most time between two tries at a checkpoint, for an agent inside.
+/// The least and the most time between two tries at what an agent inside needs.
 const PERIODS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(60));
 const BUFFERED_PIECES: usize = 8;
 
@@ -37,7 +42,12 @@ pub struct Proxy {
 /// Of a reply, on its way to an agent.
 enum Piece {
     Head(Option<CallId>, Head),
-    Body { offset: usize, data: Vec<u8> },
+    Body {
+        offset: usize,
+        data: Vec<u8>,
+    },
+    /// Answered once all before it is in the sandbox.
+    Receipt(oneshot::Sender<()>),
     End(End),
 }
 
@@ -101,17 +111,28 @@ impl Coordinator {
             sandbox.pulse.beat(agent);
         }
         let hold = match place {
-            Place::Inside(Some((id, _))) => self.rejoin(caller, id, out).await?,
+            Place::Inside(Some((id, _))) => {
+                drop(call);
+                self.rejoin(caller, id, out).await?
+            }
             _ => self.join_or_send(caller, call, out).await?,
         };
         let is_inside = matches!(place, Place::Inside(_));
-        let gate = async {
-            if ends_turn { self.end_turn_and_wait(caller, is_inside).await } else { Ok(()) }
-        };
+        // It takes locks, so it must not stall with a slow reader.
+        let (this, ender) = (self.clone(), caller.clone());
+        let gate = to_the_end(async move {
+            if ends_turn { this.end_turn_and_wait(&ender, is_inside).await } else { Ok(()) }
+        });
         let end = play(&hold, gate, is_inside, sent, out).await?;
         let finish = async || drop(out.send(Piece::End(end)).await);
-        // The next cut must find the delivery on record. An agent outside is in no cut, and need not wait.
-        if !is_inside {
+        // Inside, a cut before the record must find the relay with this reply, and one after its end must
+        // find the record. An agent outside is in no cut, and need not wait.
+        if is_inside {
+            let (receipt, taken) = oneshot::channel();
+            if out.send(Piece::Receipt(receipt)).await.is_err() || taken.await.is_err() {
+                run.running()?;
+            }
+        } else {
             finish().await;
         }
         if hold.is_stored().await {
@@ -119,9 +140,6 @@ impl Coordinator {
         }
         if is_inside {
             finish().await;
-        }
-        if ends_turn {
-            sandbox.pulse.beat(agent);
         }
         Ok(())
     }
@@ -164,16 +182,17 @@ async fn play(
     out: &mpsc::Sender<Piece>,
 ) -> Result<End> {
     let (mut gate, mut tape) = (std::pin::pin!(gate), hold.tape.subscribe());
-    let (mut is_open, mut is_settled) = (false, !is_inside);
+    let (mut is_open, mut is_settled, mut has_all) = (false, !is_inside, false);
+    let hung_up = || Error::Refused("the agent hung up".into());
     loop {
-        let next = next_piece(
-            &tape.borrow_and_update(),
-            hold.id,
-            *sent,
-            (is_open || !is_inside, is_open && is_settled),
-        );
+        let (next, last) = {
+            let (tape, may) =
+                (tape.borrow_and_update(), (is_open || !is_inside, is_open && is_settled));
+            let is_final = may.1 && (tape.has_last_event || tape.end.is_some());
+            (next_piece(&tape, hold.id, *sent, may), is_final.then_some(tape.body.len()))
+        };
         let piece = match next {
-            Some(Piece::End(end)) => return Ok(end),
+            Some(Piece::End(end)) => return Ok(end).inspect(|_| hold.has_all()),
             Some(piece) => piece,
             None => {
                 tokio::select! {
@@ -181,13 +200,18 @@ async fn play(
                     passed = &mut gate, if !is_open => is_open = passed.map(|()| true)?,
                     _ = hold.is_stored(), if !is_settled => is_settled = true,
                     _ = tape.changed() => {}
+                    () = out.closed(), if !has_all => return Err(hung_up()),
                 }
                 continue;
             }
         };
         let length = if let Piece::Body { data, .. } = &piece { data.len() } else { 0 };
         *sent = Some(sent.unwrap_or(0) + length);
-        out.send(piece).await.map_err(|_| Error::Refused("the agent hung up".into()))?;
+        if *sent == last && !out.is_closed() {
+            has_all = true;
+            hold.has_all();
+        }
+        out.send(piece).await.or_else(|_| if has_all { Ok(()) } else { Err(hung_up()) })?;
     }
 }
 

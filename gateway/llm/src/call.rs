@@ -105,6 +105,10 @@ impl Call {
         })
     }
 
+    pub fn bytes(&self) -> usize {
+        self.request.body.len()
+    }
+
     /// A pattern's `*` stands for any text.
     pub fn is_for_a_helper(&self, patterns: &[String]) -> bool {
         self.request.header("turnpoint-helper").is_some()

@@ -13,6 +13,7 @@ pub struct Reading {
     /// Where the first event starts that is not known to be mere text.
     first_deed: Option<usize>,
     pub has_error: bool,
+    pub has_ended: bool,
     pub text: String,
     tokens: [u64; 2],
 }
@@ -50,11 +51,14 @@ impl Reading {
     fn take_event(&mut self, event: &[u8]) -> bool {
         let lines = event.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
         let data = Vec::from_iter(lines.filter_map(|it| it.strip_prefix(b"data:"))).join(&b'\n');
+        self.has_ended |= data.trim_ascii() == b"[DONE]";
         let Ok(event) = serde_json::from_slice::<Value>(&data) else { return data.is_empty() };
         for holder in [&event, &event["message"], &event["response"]] {
             self.count(&holder["usage"]);
         }
         let kind = event["type"].as_str().unwrap_or_default();
+        self.has_ended |=
+            matches!(kind, "message_stop" | "response.completed" | "response.incomplete");
         self.has_error |= !event["error"].is_null() || matches!(kind, "error" | "response.failed");
         if let Some(choices) = event["choices"].as_array() {
             return Vec::from_iter(choices.iter().map(|it| self.take_choice(it)))

@@ -27,6 +27,8 @@ pub struct Tape {
     pub body: Vec<u8>,
     /// For a stream: how much of it no agent could act on.
     pub free: Option<usize>,
+    /// It has an event after which a client may hang up.
+    pub has_last_event: bool,
     pub end: Option<End>,
 }
 
@@ -49,7 +51,12 @@ impl Tape {
             [("content-type", "application/json".into()), ("x-should-retry", may_pass.to_string())];
         let headers = headers.map(|(name, value)| (name.into(), value)).into();
         let body = json!({"type": "error", "error": error}).to_string().into();
-        Self { head: Some(Head { status, headers }), body, free: None, end: Some(End::Whole) }
+        Self {
+            head: Some(Head { status, headers }),
+            body,
+            end: Some(End::Whole),
+            ..Self::default()
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -70,7 +77,7 @@ impl Tape {
         let (head, body) = plain.split_at(plain.iter().position(|&byte| byte == b'\n')? + 1);
         let mut head = serde_json::from_slice::<Head>(head).ok()?;
         head.headers.push(("turnpoint-replayed".into(), "true".into()));
-        Some(Self { head: Some(head), body: body.into(), free: None, end: Some(End::Whole) })
+        Some(Self { head: Some(head), body: body.into(), end: Some(End::Whole), ..Self::default() })
     }
 }
 

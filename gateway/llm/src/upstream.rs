@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use crate::{Call, End, Head, Tape, call::Maker, events::Reading, retry};
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
+const BYTES_A_TOKEN: usize = 4;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 /// Between any two pieces of a reply. A model may think for long before the first.
 const READ_PATIENCE: Duration = Duration::from_secs(1800);
@@ -106,7 +107,7 @@ impl Upstream {
             }
             match sent {
                 Ok((head, response)) => {
-                    return Outcome { retries, ..record(head, response, tape).await };
+                    return Outcome { retries, ..record(call, head, response, tape).await };
                 }
                 Err(error) => {
                     break refuse(&format!("cannot reach the provider: {}", cause(error)));
@@ -164,7 +165,12 @@ impl Upstream {
     }
 }
 
-async fn record(head: Head, mut response: Response, tape: &watch::Sender<Tape>) -> Outcome {
+async fn record(
+    call: &Call,
+    head: Head,
+    mut response: Response,
+    tape: &watch::Sender<Tape>,
+) -> Outcome {
     let (is_success, mut reading) = (head.is_success(), Reading::default());
     let is_stream = is_success
         && head.text("content-type").is_some_and(|it| it.starts_with("text/event-stream"));
@@ -175,6 +181,7 @@ async fn record(head: Head, mut response: Response, tape: &watch::Sender<Tape>) 
                 tape.send_modify(|tape| {
                     tape.body.extend(piece);
                     tape.free = is_stream.then(|| reading.advance(&tape.body));
+                    tape.has_last_event = reading.has_ended;
                 });
             }
             Ok(None) => break End::Whole,
@@ -186,7 +193,14 @@ async fn record(head: Head, mut response: Response, tape: &watch::Sender<Tape>) 
         reading.take_whole(&tape.borrow().body);
     }
     let is_answer = is_success && end == End::Whole && !reading.has_error;
-    Outcome { retries: 0, tokens: reading.tokens(), text: is_answer.then_some(reading.text) }
+    // A stream reports its cost only if its request asks.
+    let tokens = match reading.tokens() {
+        0 if is_success && call.is_chat => {
+            (call.bytes() + reading.text.len()).div_ceil(BYTES_A_TOKEN) as u64
+        }
+        reported => reported,
+    };
+    Outcome { retries: 0, tokens, text: is_answer.then_some(reading.text) }
 }
 
 fn is_passed(name: &str) -> bool {

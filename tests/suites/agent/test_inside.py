@@ -50,6 +50,33 @@ def test_a_parked_agent_goes_on_from_its_call_after_a_restart(daemon, provider):
     assert daemon.run("run", "box", "--memory", "1G", "--", "true").returncode == 125
 
 
+def test_an_agent_outlives_its_relay_and_a_flood_of_calls_and_a_hung_tool(daemon, provider):
+    agent = """if True:
+        import json, os, subprocess, time, urllib.request
+        from concurrent.futures import ThreadPoolExecutor
+        def ask(text):
+            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+            body = json.dumps({"model": "tiny-1", "text": str(text) * 30_000}).encode()
+            while True:
+                try:
+                    return json.load(urllib.request.urlopen(url, body))["id"]
+                except OSError:
+                    time.sleep(0.1)
+        subprocess.run("kill -9 $(grep -l 'rela[y]$' -z /proc/*/cmdline | cut -d/ -f3)", shell=True)
+        print(len(list(ThreadPoolExecutor(150).map(ask, range(150)))))
+    """
+    provider.script = lambda _: {"hold": True}
+    new = ["--rootfs", setting("IMAGE_ROOTFS"), "--runtime", RUNTIME]
+    run = daemon.start("run", "box", *new, "--", "python3", "-c", agent)
+    wait_until(lambda: len(provider.seen) == 128)
+    provider.release.set()
+    assert (run.communicate()[0], len(provider.seen)) == ("150\n", 150)
+    assert [it["exit"]["code"] for it in daemon.json("jobs", "box") if it["exit"]] == [137, 0]
+
+    daemon.json("run", "hung", *new, "--watch", "command=300ms", "-d", "--", "sleep", "999")
+    assert "ran for over" in wait_until(daemon.open("hung").escalation).why
+
+
 def test_mini_swe_agent_is_killed_at_random_and_ends_the_same(daemon, provider):
     kills, steps = (50, 40) if IS_LONG else (8, 8)
     commands = [

@@ -94,6 +94,14 @@ def test_a_reply_that_was_paid_for_is_given_again_after_a_restore(daemon, box, p
     assert b"answer 5" in second.read() and len(provider.seen) == 5
 
 
+def test_a_sample_is_new_though_its_client_hangs_up_at_the_last_event(box, provider):
+    base = base_of(box)
+    for number in range(1, 21):
+        with post(base, stream=True) as reply:
+            assert f"answer {number}".encode() in reply.readline()
+            assert b"data: [DONE]\n" in iter(reply)
+
+
 def test_an_address_opens_only_its_own_sandbox_and_inference(daemon, box, provider):
     base, other = base_of(box), daemon.sandbox()
     token = base.split("/")[4]
