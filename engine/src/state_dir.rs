@@ -42,8 +42,18 @@ const CATALOG: [&str; 3] = ["catalog.db", "catalog.db-wal", "catalog.db-shm"];
 const RESERVE: &str = "catalog.reserve";
 const RESERVE_BYTES: u64 = 16 << 20;
 /// In a directory without the mark, these are somebody else's, and must not be purged.
-const RESERVED: [&str; 9] =
-    [IMAGES, BLOBS, LAYERS, GUESTS, INSTANCES, CATALOG[0], "pool", "pool.img", "pool.zfs"];
+const RESERVED: [&str; 10] = [
+    IMAGES,
+    BLOBS,
+    LAYERS,
+    GUESTS,
+    INSTANCES,
+    CATALOG[0],
+    "pool",
+    "pool.img",
+    "pool.zfs",
+    "proxy.key",
+];
 
 pub struct StateDir {
     path: PathBuf,

@@ -35,6 +35,20 @@ def test_an_agent_comes_back_in_the_middle_of_a_reply(daemon, provider):
     assert run.communicate()[0] == "answer 1 4\nanswer 2 4\nanswer 3 4\n"
     assert run.returncode == 7
     assert [it["headers"]["authorization"] for it in provider.seen] == [f"Bearer {KEY}"] * 3
+    # The first reply came at once, and none of it is in that call's checkpoint.
+    assert box.fork(turn=1, files_only=True).exec("test -e /lines").code == 1
+
+
+def test_an_agent_waits_out_a_restart_of_the_daemon(daemon, provider):
+    provider.script = lambda _: {"hold": True}
+    new = ["--rootfs", setting("IMAGE_ROOTFS"), "--runtime", RUNTIME]
+    call = "curl -sf -d {} $OPENAI_BASE_URL/chat/completions"
+    run = daemon.start("run", "box", *new, "--", "sh", "-c", call)
+    wait_until(lambda: provider.seen)
+    daemon.restart()
+    wait_until(lambda: len(provider.seen) == 2)
+    provider.release.set()
+    assert "answer 2" in run.communicate()[0] and run.returncode == 0
 
 
 def test_a_parked_agent_goes_on_from_its_call_after_a_restart(daemon, provider):
