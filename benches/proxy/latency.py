@@ -5,6 +5,7 @@ import argparse
 import asyncio
 import json
 import os
+import random
 import socket
 import statistics
 import subprocess
@@ -48,7 +49,8 @@ async def provide(listener: socket.socket, seconds: float) -> None:
     await (await asyncio.start_server(answer, sock=listener, backlog=1024)).serve_forever()
 
 
-async def stream(base: str, number: int) -> float:
+async def stream(base: str, number: int, delay: float) -> float:
+    await asyncio.sleep(delay)
     url, messages = urlsplit(base), [{"role": "user", "content": f"{number} {PROMPT}"}]
     body = json.dumps({"model": "scripted", "stream": True, "messages": messages})
     head = f"POST {url.path}/chat/completions HTTP/1.1\r\nhost: {url.netloc}\r\nconnection: close"
@@ -63,8 +65,9 @@ async def stream(base: str, number: int) -> float:
     return took
 
 
-async def at_once(bases: list[str], number: int) -> list[float]:
-    return await asyncio.gather(*(stream(base, number) for base in bases))
+async def at_once(bases: list[str], number: int, spread: float) -> list[float]:
+    delays = random.Random(number)
+    return await asyncio.gather(*(stream(it, number, delays.uniform(0, spread)) for it in bases))
 
 
 def measure(command: list[str], upstream: str, options: argparse.Namespace) -> list[list[float]]:
@@ -79,8 +82,8 @@ def measure(command: list[str], upstream: str, options: argparse.Namespace) -> l
     for number in range(options.rounds):
         for name in names:
             run("exec", name, "--", "sh", "-c", f"echo {number} >/changed")
-        times[0] += asyncio.run(at_once([upstream] * len(names), number))
-        times[1] += asyncio.run(at_once(bases, number))
+        times[0] += asyncio.run(at_once([upstream] * len(names), number, options.spread))
+        times[1] += asyncio.run(at_once(bases, number, options.spread))
     verdicts = [turn["verdict"] for turn in json.loads(run("log", names[-1], "--json"))[1:]]
     if verdicts != ["filesystem"] * options.rounds:
         sys.exit(f"the calls did not end the turns that they should: {verdicts}")
@@ -93,6 +96,7 @@ def main() -> int:
     parser.add_argument("--rootfs", default="/var/cache/turnpoint-dev/image-root")
     parser.add_argument("--streams", type=int, default=64)
     parser.add_argument("--seconds", type=float, default=2.0)
+    parser.add_argument("--spread", type=float, default=1.0, help="seconds over which they start")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, OpenFlags, ffi};
+use rusqlite::{Connection, OpenFlags, config::DbConfig, ffi};
 use rusqlite_migration::{M, MigrationDefinitionError::DatabaseTooFarAhead, Migrations};
 
 use super::Sqlite;
@@ -21,7 +21,7 @@ const CACHED_STATEMENTS: usize = 128;
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         let mut writer = Connection::open(path)?;
-        writer.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+        cache_statements(&writer)?;
         writer.pragma_update(None, "journal_mode", "WAL")?;
         // Anything less could lose the last commits when the power fails.
         writer.pragma_update(None, "synchronous", "FULL")?;
@@ -40,8 +40,13 @@ impl Sqlite {
 pub fn reader(path: &Path) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let reader = Connection::open_with_flags(path, flags)?;
-    reader.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-    Ok(reader)
+    cache_statements(&reader).map(|()| reader)
+}
+
+fn cache_statements(connection: &Connection) -> Result<()> {
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    // Or SQLite would plan one anew whenever its values change.
+    Ok(connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map(drop)?)
 }
 
 impl From<rusqlite::Error> for Error {

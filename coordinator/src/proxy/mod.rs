@@ -10,7 +10,8 @@ use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 pub use calls::Calls;
 use tokio::{
     net::TcpListener,
-    sync::{mpsc, oneshot},
+    sync::{mpsc, oneshot, watch},
+    time::timeout,
 };
 use turnpoint_llm::{Call, End, Head, Request, Tape, Upstream};
 use turnpoint_model::{CallId, Wish};
@@ -23,6 +24,11 @@ use crate::{
 
 /// The least and the most time between two tries at what an agent inside needs.
 const PERIODS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(60));
+/// A checkpoint has all of the model's time, and would slow other requests on their way there. So it starts
+/// once none has come for the first of these, or after the second.
+const RIGHT_OF_WAY: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(100));
+/// Reading a smaller request takes less time than moving other tasks off its thread.
+const LARGE_BYTES: usize = 256 << 10;
 const BUFFERED_PIECES: usize = 8;
 
 pub struct Options {
@@ -37,6 +43,8 @@ pub struct Proxy {
     pub upstream: Upstream,
     helpers: Vec<String>,
     door: Option<Door>,
+    /// Told of each request.
+    traffic: watch::Sender<()>,
 }
 
 /// Of a reply, on its way to an agent.
@@ -67,7 +75,13 @@ impl Proxy {
             Some(address) => Door::open(address, state_dir).await.map(Some)?.unzip(),
             None => (None, None),
         };
-        Ok((Self { upstream, helpers, door }, listener))
+        Ok((Self { upstream, helpers, door, traffic: Default::default() }, listener))
+    }
+
+    async fn give_way(&self) {
+        let mut traffic = self.traffic.subscribe();
+        let lull = async { while timeout(RIGHT_OF_WAY.0, traffic.changed()).await.is_ok() {} };
+        let _ = timeout(RIGHT_OF_WAY.1, lull).await;
     }
 }
 
@@ -101,7 +115,12 @@ impl Coordinator {
         out: &mpsc::Sender<Piece>,
     ) -> Result<()> {
         let Caller { sandbox, run, agent, .. } = caller;
-        let call = tokio::task::block_in_place(|| Call::read(request)).map_err(Error::NotFound)?;
+        self.proxy.traffic.send_replace(());
+        let call = match request.body.len() {
+            ..LARGE_BYTES => Call::read(request),
+            _ => tokio::task::block_in_place(|| Call::read(request)),
+        };
+        let call = call.map_err(Error::NotFound)?;
         let ends_turn =
             call.is_chat && !call.is_for_a_helper(&self.proxy.helpers) && sent.is_none();
         run.running()?;
@@ -121,7 +140,11 @@ impl Coordinator {
         // It takes locks, so it must not stall with a slow reader.
         let (this, ender) = (self.clone(), caller.clone());
         let gate = to_the_end(async move {
-            if ends_turn { this.end_turn_and_wait(&ender, is_inside).await } else { Ok(()) }
+            if !ends_turn {
+                return Ok(());
+            }
+            this.proxy.give_way().await;
+            this.end_turn_and_wait(&ender, is_inside).await
         });
         let end = play(&hold, gate, is_inside, sent, out).await?;
         let finish = async || drop(out.send(Piece::End(end)).await);
