@@ -227,7 +227,7 @@ fn pause(sandbox: &Sandbox) {
 
 fn a_daemon_that_dies_during_a_pause_loses_nothing() {
     let sandbox = keeping(&Daemon::start(&[]), &["--memory", "256M"]);
-    ask(&sandbox, "y=7");
+    ask(&sandbox, "z=7");
     set(&sandbox, 1);
     pause(&sandbox);
     sandbox.daemon.restart();
@@ -235,7 +235,7 @@ fn a_daemon_that_dies_during_a_pause_loses_nothing() {
     sandbox.turn();
     assert_eq!(sandbox.listed()["epoch"], 1);
     kill_firecracker(&sandbox);
-    assert_eq!([state(&sandbox), ask(&sandbox, "echo $y")], ["2 2", "7"]);
+    assert_eq!([state(&sandbox), ask(&sandbox, "echo $z")], ["2 2", "7"]);
 }
 
 fn a_published_port_outlasts_firecracker_and_input_during_a_pause_is_saved() {
