@@ -271,6 +271,6 @@ def test_the_async_class_does_the_same(rootfs, tmp_path):
 
 def test_both_classes_have_the_same_methods():
     def methods(kind):
-        return {name for name in vars(kind) if not name.startswith("_")}
+        return {name for name in dir(kind) if not name.startswith("_")}
 
     assert methods(Sandbox) == methods(AsyncSandbox)
