@@ -186,8 +186,9 @@ impl Turnpoint for Service {
     ) -> Answer<Self::ReadAgentStateStream> {
         let v1::ReadAgentStateRequest { sandbox, agent, turn } = request.into_inner();
         let (sandbox, agent) = (self.0.registry.find(&sandbox)?, check::agent(&agent)?);
-        let state = self.0.state_at(&sandbox, TurnNumber(turn), &agent).await?;
-        Ok(Response::new(streams::pieces(layers::unmarked(&state).into())))
+        let mut state = self.0.state_at(&sandbox, TurnNumber(turn), &agent).await?;
+        state.drain(..state.len() - layers::unmarked(&state).len());
+        Ok(Response::new(streams::pieces(state)))
     }
 
     async fn fork(&self, request: Request<v1::ForkRequest>) -> Answer<v1::RestoreResponse> {

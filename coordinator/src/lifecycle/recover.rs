@@ -69,7 +69,7 @@ impl Coordinator {
     }
 
     /// The head; without its processes, if that is how this run was made from it.
-    pub(crate) async fn as_before(&self, run: &Run) -> Result<Choice> {
+    pub(super) async fn as_before(&self, run: &Run) -> Result<Choice> {
         let rewinds = self.catalog.rewinds(&run.lease.key, Told::since(JournalPosition(0))).await?;
         let head = run.board.borrow().head;
         let files_only = rewinds.last().is_some_and(|last| last.files_only && last.turn == head);

@@ -64,20 +64,35 @@ impl Coordinator {
             Some(manifest) if manifest.turn == head => Route::Head,
             Some(_) => Route::Earlier,
         };
-        let turn = source.map(|it| it.turn);
-        let decided = Entry::Decided { route, turn, why: why.into(), findings: findings.clone() };
-        if turn.is_none() {
+        let Some(Manifest { turn, .. }) = source else {
+            let decided =
+                Entry::Decided { route, turn: None, why: why.into(), findings: findings.clone() };
             let why = format!("{why}, and no checkpoint may be used");
             self.escalate(sandbox, why, findings, Some(decided)).await?;
             sandbox.minutes.refuse_if_escalated()?;
             return Err(Error::superseded());
-        }
+        };
+        self.settle_on(sandbox, turn, route, why.into(), findings).await?;
+        Ok(Choice { turn: Some(turn), files_only: false })
+    }
+
+    /// Journals where the run is about to go on from. Call with the sandbox locked.
+    pub(super) async fn settle_on(
+        &self,
+        sandbox: &Sandbox,
+        turn: TurnNumber,
+        route: Route,
+        why: String,
+        findings: Vec<String>,
+    ) -> Result<()> {
+        let head = sandbox.run().board.borrow().head;
+        let decided = Entry::Decided { route, turn: Some(turn), why, findings };
         self.record(sandbox, |_| Ok(vec![decided])).await?;
-        if turn != Some(head) {
+        if turn != head {
             // The same answers would lead the same way again.
             self.catalog.retire_replies(&sandbox.key).await?;
         }
-        Ok(Choice { turn, files_only: false })
+        Ok(())
     }
 
     /// Goes back from the head. `is_bounded` keeps it to the sandbox's limit.

@@ -153,13 +153,7 @@ impl Coordinator {
             true => Route::Head,
             false => Route::Earlier,
         };
-        self.record(sandbox, |_| {
-            Ok(vec![Entry::Decided { route, turn: Some(turn), why, findings }])
-        })
-        .await?;
-        if turn != head {
-            self.catalog.retire_replies(&sandbox.key).await?;
-        }
+        self.settle_on(sandbox, turn, route, why, findings).await?;
         self.impose(sandbox, Choice { turn: Some(turn), ..choice }).await.map(|()| turn.0)
     }
 }

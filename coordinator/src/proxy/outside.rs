@@ -23,8 +23,9 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{net::TcpListener, sync::mpsc};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use turnpoint_engine::random;
-use turnpoint_llm::{End, MAX_REQUEST_BYTES, Request};
+use turnpoint_llm::{End, Request};
 use turnpoint_model::AgentId;
+use turnpoint_wire::relay::MAX_BODY_BYTES;
 
 use super::{BUFFERED_PIECES, Piece, Place, refuse};
 use crate::{Coordinator, Error, Result, sandbox::Sandbox};
@@ -157,10 +158,10 @@ impl Coordinator {
             Error::NotFound("this is no sandbox's address; `turnpoint proxy` prints those".into())
         })?;
         let too_large = || Error::Invalid("the request is over 64 MiB, or was cut short".into());
-        if body.size_hint().lower() > MAX_REQUEST_BYTES as u64 {
+        if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(too_large());
         }
-        let body = Limited::new(body, MAX_REQUEST_BYTES)
+        let body = Limited::new(body, MAX_BODY_BYTES)
             .collect()
             .await
             .map_err(|_| too_large())?

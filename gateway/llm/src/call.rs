@@ -5,8 +5,6 @@ use turnpoint_model::{Digest, Message, excerpt};
 
 use crate::messages;
 
-pub const MAX_REQUEST_BYTES: usize = 64 << 20;
-
 /// Posts that a host's key may pay for, though they end no turn.
 const SIDE_CALLS: [&str; 6] = [
     "completions",

@@ -8,7 +8,7 @@ mod retry;
 mod tape;
 mod upstream;
 
-pub use call::{Call, MAX_REQUEST_BYTES, Request};
+pub use call::{Call, Request};
 pub use reqwest::Url;
 pub use tape::{End, Head, Tape};
 pub use upstream::{Outcome, Provider, Upstream};
