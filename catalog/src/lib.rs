@@ -9,8 +9,9 @@ use async_trait::async_trait;
 pub use records::*;
 pub use sqlite::Sqlite;
 use turnpoint_model::{
-    Action, AgentId, CallId, Changes, CommandId, CommandResult, Digest, Entry, InstanceId,
-    JournalPosition, Kept, Manifest, ManifestError, Message, Name, Parts, Tenant, TurnNumber,
+    Action, AgentId, CallId, Changes, CommandId, CommandResult, Digest, EffectId, Entry,
+    InstanceId, JournalPosition, Kept, Manifest, ManifestError, Message, Name, Parts, Tenant,
+    TurnNumber,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -175,14 +176,24 @@ pub trait Sleeping {
     async fn wake(&self, lease: &Lease, instance: InstanceId) -> Result<()>;
 }
 
-/// What no restore rolls back, and so needs no lease.
+/// What no restore rolls back.
 #[async_trait]
 pub trait Overseeing {
-    /// Appends entries that [`Self::lasting`] gives back.
-    async fn record(&self, key: &Key, entries: &[Entry]) -> Result<()>;
+    /// Appends entries that [`Self::lasting`] gives back, but for `Sent`. Returns the position before them.
+    async fn record(&self, key: &Key, entries: &[Entry], beside: Beside)
+    -> Result<JournalPosition>;
 
     /// Oldest first.
-    async fn lasting(&self, key: &Key) -> Result<Vec<Entry>>;
+    async fn lasting(&self, key: &Key) -> Result<Vec<(JournalPosition, Entry)>>;
+
+    /// Empty if it has none.
+    async fn result(&self, key: &Key, effect: EffectId) -> Result<Vec<u8>>;
+
+    /// See [`Beside::logged`].
+    async fn logged(&self, key: &Key, instance: InstanceId) -> Result<u64>;
+
+    /// The journal's entries for the ends of turns, oldest first.
+    async fn turn_ends(&self, key: &Key) -> Result<Vec<JournalRecord>>;
 
     /// Its entry is a lasting one. Messages whose places the log has are left out, but for the last.
     async fn add_reply(&self, key: &Key, reply: Reply, entry: &Entry) -> Result<()>;

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use turnpoint_model::{
-    AgentId, CallId, Changes, CommandId, Cost, Digest, Entry, Epoch, InstanceId, JournalPosition,
-    Jump, Manifest, Message, Name, Rule, SandboxId, Spec, Tenant, TurnNumber,
+    AgentId, CallId, Changes, CommandId, Cost, Digest, EffectId, Entry, Epoch, InstanceId,
+    JournalPosition, Jump, Manifest, Message, Name, Rule, SandboxId, Spec, Tenant, TurnNumber,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +46,8 @@ pub struct Birth {
     pub entry: Entry,
     /// Commands that are running from the start, as in a fork.
     pub resumed: Vec<CommandId>,
+    /// A fork's source, whose results it gets, and the lasting entries that follow `entry`.
+    pub legacy: Option<(SandboxId, Vec<Entry>)>,
 }
 
 pub struct Restoration {
@@ -61,6 +63,18 @@ pub struct Restoration {
     pub by: Option<AgentId>,
     /// It would have happened unasked.
     pub is_recovery: bool,
+    /// Lasting entries, which come just before its own.
+    pub effects: Vec<Entry>,
+}
+
+/// What goes into the same transaction as some lasting entries.
+#[derive(Default)]
+pub struct Beside {
+    /// It fails with `Stale` under any other.
+    pub epoch: Option<Epoch>,
+    pub result: Option<(EffectId, Vec<u8>)>,
+    /// How much of that instance's gateway's log they account for.
+    pub logged: Option<(InstanceId, u64)>,
 }
 
 /// A restore that has happened.

@@ -38,6 +38,7 @@ impl Fixture {
 
     async fn restore(&self, epoch: u64) {
         let restoration = Restoration {
+            effects: Vec::new(),
             is_recovery: false,
             turn: TurnNumber(0),
             instance: [9; 12].into(),
@@ -82,6 +83,7 @@ fn checkpoint(turn: u64, parent: Option<u64>) -> Checkpoint {
 fn birth(id: u8, name: &str) -> Birth {
     let limits = Limits { disk_bytes: None, cpus: None, memory_bytes: None, pids: 64 };
     Birth {
+        legacy: None,
         sandbox: SandboxRecord {
             key: key(id),
             name: name.parse().unwrap(),

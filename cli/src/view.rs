@@ -140,7 +140,9 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
             "gate_deadline_ms": policy.gate_deadline_ms,
             "fail_open": policy.fail_open,
             "accept_inexact": policy.accept_inexact,
+            "deny_fork_effects": policy.deny_fork_effects,
         },
+        "effects_denied": sandbox.effects_denied,
         "requires": sandbox.authority.as_ref().map(|it| &it.required),
         "watches": Vec::from_iter(sandbox.watches.iter().map(|it| {
             let word = |name: &str| name.split_once('_').map(|it| it.1.to_lowercase());
@@ -166,11 +168,11 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
     })
 }
 
-pub fn network_json(Network { outbound, allow, deny, ports }: &Network) -> Value {
+pub fn network_json(Network { outbound, allow, deny, ports, guard, intercept }: &Network) -> Value {
     let ports = ports.iter().map(|Port { port, host_address, host_port }| {
         json!({"port": port, "host_address": host_address, "host_port": host_port})
     });
-    json!({"outbound": outbound, "allow": allow, "deny": deny, "ports": Vec::from_iter(ports)})
+    json!({"outbound": outbound, "allow": allow, "deny": deny, "guard": guard, "intercept": intercept, "ports": Vec::from_iter(ports)})
 }
 
 pub fn ports(sandbox: &Sandbox) -> Vec<String> {

@@ -3,6 +3,7 @@
 
 mod api;
 mod commands;
+mod effects;
 mod error;
 mod lifecycle;
 mod network;
@@ -51,6 +52,7 @@ pub struct Coordinator {
     recovery_slots: Semaphore,
     validation_slots: Semaphore,
     proxy: Proxy,
+    breakers: effects::Breakers,
     webhook: Option<turnpoint_llm::Url>,
 }
 

@@ -14,7 +14,7 @@ use turnpoint_catalog::{Lease, Scope};
 use turnpoint_engine::Instance;
 use turnpoint_model::{CommandId, InstanceId, Manifest, TurnNumber};
 
-use crate::{Error, Result, turns::Board};
+use crate::{Error, Result, effects::Outflow, turns::Board};
 
 pub struct Run {
     pub lease: Lease,
@@ -30,6 +30,7 @@ pub struct Run {
     /// Shared by a call from the gate until the shim has it; exclusive to a cut.
     pub order: Arc<RwLock<()>>,
     pub board: watch::Sender<Board>,
+    pub outflow: Outflow,
     /// It spares the next turn a read of its parent.
     pub last_committed: Mutex<Option<Manifest>>,
     /// Running commands whose input goes in the journal. One that this daemon did not start in this
@@ -66,6 +67,7 @@ impl Run {
             parked: AtomicBool::new(false),
             has_link: Mutex::default(),
             order: Arc::default(),
+            outflow: Outflow::default(),
             last_committed: Mutex::default(),
             recorded: Default::default(),
             board: watch::Sender::new(board),
@@ -84,6 +86,7 @@ impl Run {
             parked: AtomicBool::new(false),
             has_link: Mutex::default(),
             order: Arc::default(),
+            outflow: Outflow::default(),
             last_committed: Mutex::default(),
             recorded: recorded.into(),
             board: self.board.clone(),

@@ -37,6 +37,10 @@ pub struct Sandbox {
     pub minutes: Minutes,
     pub calls: Calls,
     pub pulse: Pulse,
+    /// Held from the ruling on a guarded request until its outcome is on record.
+    pub guarding: Mutex<()>,
+    /// Held by the one task that runs its compensations.
+    pub compensating: Mutex<()>,
     /// Shared by whatever uses its checkpoints without the lifecycle lock, such as a fork until it has
     /// named the parts that it borrows. Exclusive to their removal.
     pub lending: RwLock<()>,
@@ -68,6 +72,8 @@ impl Sandbox {
             minutes: Minutes::default(),
             calls: Calls::default(),
             pulse: Pulse::default(),
+            guarding: Mutex::default(),
+            compensating: Mutex::default(),
             lending: RwLock::default(),
             untidy: Arc::default(),
             retiring: Arc::default(),

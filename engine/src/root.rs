@@ -167,6 +167,9 @@ fn furnish(root: &Furnisher, recipe: &Recipe, spec: &mut Spec) -> Furnished<()> 
     if spec.network.is_some() {
         root.write_in_etc("resolv.conf", &format!("nameserver {GATEWAY_ADDRESS}\n"))?;
     }
+    if let Some(signer) = spec.network.as_ref().and_then(|it| it.signer.as_ref()) {
+        trust(root, &signer.certificate, &mut spec.defaults.environment)?;
+    }
     let hosts = root.read("/etc/hosts");
     if !hosts.split_whitespace().any(|word| word == spec.hostname) {
         root.write_in_etc(
@@ -203,4 +206,37 @@ fn furnish(root: &Furnisher, recipe: &Recipe, spec: &mut Spec) -> Furnished<()> 
         )));
     }
     spec.defaults.directory.iter().try_for_each(|it| root.make_directory(it, spec.owner).map(drop))
+}
+
+/// Adds a certificate to a copy of the tree's bundle, which an upgrade of its packages leaves alone.
+fn trust(
+    root: &Furnisher,
+    certificate: &str,
+    environment: &mut Vec<(String, String)>,
+) -> Furnished<()> {
+    const NAME: &str = "turnpoint-certificates.pem";
+    const BUNDLES: [&str; 3] = [
+        "/etc/ssl/certs/ca-certificates.crt",
+        "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/cert.pem",
+    ];
+    const VARIABLES: [&str; 7] = [
+        "SSL_CERT_FILE",
+        "CURL_CA_BUNDLE",
+        "GIT_SSL_CAINFO",
+        "REQUESTS_CA_BUNDLE",
+        "PIP_CERT",
+        "AWS_CA_BUNDLE",
+        "NODE_EXTRA_CA_CERTS",
+    ];
+    let is_named = |it: &(String, String)| VARIABLES.contains(&&*it.0);
+    let mut named = Vec::from_iter(environment.extract_if(.., |it| is_named(it)).map(|it| it.1));
+    named.sort();
+    named.dedup();
+    let on_host = BUNDLES.iter().filter_map(|it| std::fs::read_to_string(it).ok());
+    let usual = BUNDLES.iter().map(|it| root.read(it)).chain(on_host).find(|it| !it.is_empty());
+    let parts =
+        usual.into_iter().chain(named.iter().map(|it| root.read(it))).chain([certificate.into()]);
+    environment.extend(VARIABLES.map(|name| (name.into(), format!("/etc/{NAME}"))));
+    root.write_in_etc(NAME, &Vec::from_iter(parts).join("\n"))
 }

@@ -25,8 +25,17 @@ impl Plan {
 
     pub(crate) fn network(&self, resolvers: &[SocketAddr]) -> Option<Network> {
         let network = self.spec.network.clone()?;
-        let (outbound, allow, deny) = (network.outbound, network.allow, network.deny);
-        Some(Network { outbound, allow, deny, resolvers: resolvers.into() })
+        let turnpoint_model::Network { outbound, allow, deny, guard, intercept, .. } = network;
+        let signer = network.signer.map(|it| (it.certificate, it.key));
+        Some(Network {
+            outbound,
+            allow,
+            deny,
+            guard,
+            intercept,
+            signer,
+            resolvers: resolvers.into(),
+        })
     }
 }
 

@@ -129,6 +129,9 @@ impl Dialogue {
             .arg0("turnpoint")
             .arg(verb)
             .env_clear()
+            .envs(
+                std::env::vars_os().filter(|it| it.0 == "SSL_CERT_FILE" || it.0 == "SSL_CERT_DIR"),
+            )
             .current_dir("/")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())

@@ -12,7 +12,7 @@
 //! blobs/SANDBOX/DIGEST     agents' states, sessions and jobs
 //! layers/TENANT/DIGEST     the cache of OCI layers
 //! guests/                  microVMs that have only booted, and the memory that others map
-//! instances/INSTANCE/      a shim's socket and logs
+//! instances/INSTANCE/      a shim's sockets and logs
 //! ```
 
 use std::{
@@ -121,7 +121,7 @@ impl StateDir {
         self.path.join(BLOBS).join(sandbox.to_string())
     }
 
-    pub(crate) fn instance(&self, instance: InstanceId) -> PathBuf {
+    pub fn instance(&self, instance: InstanceId) -> PathBuf {
         self.path.join(INSTANCES).join(instance.to_string())
     }
 

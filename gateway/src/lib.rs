@@ -10,35 +10,48 @@
 //! No packet crosses to the host's namespace, which gets no link, route or firewall rule: only the
 //! bytes of connections that the gateway has ended and begun again. All that it needs of a sandbox is
 //! a link: a veth pair for a container, or a tap device for a microVM.
+//!
+//! What may change the world is logged before it leaves, and requests to guarded endpoints go by way
+//! of the daemon.
 
+mod carry;
 mod dns;
+mod guard;
+mod http;
+mod log;
 mod names;
 mod netlink;
 mod relay;
 mod resolver;
 mod rules;
 mod tap;
+mod tls;
 mod wiring;
 
 use std::{
     collections::VecDeque,
     io,
     net::{Ipv4Addr, SocketAddr, SocketAddrV4},
+    path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
+pub use guard::{Failure as Unanswered, GUARD_SOCKET, Guards, Plea, Response, Verdict};
+pub use log::{Logbook, Note};
 pub use netlink::LINK_NAME;
 pub use rules::{BadRule, Rules};
+pub use tls::new_signer;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream, UdpSocket},
     runtime::Handle,
     sync::Semaphore,
     time::timeout,
 };
+use turnpoint_wire::shim::Network;
 pub use wiring::{Wiring, hand_over_link, raise_loopback};
 
-use crate::{names::Names, resolver::Resolver, rules::Denial};
+use crate::{log::Log, names::Names, resolver::Resolver, rules::Denial, tls::Forger};
 
 /// From the range that RFC 7335 sets aside for links that end inside one machine.
 pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 1);
@@ -55,6 +68,11 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Gateway {
     rules: Rules,
+    guards: Guards,
+    forger: Option<Forger>,
+    log: Log,
+    /// Its instance's, where the daemon listens for guarded requests.
+    directory: std::fs::File,
     resolver: Resolver,
     names: Mutex<Names>,
     /// When it last looked up the allowed names by itself.
@@ -74,12 +92,8 @@ pub struct Failure {
 }
 
 impl Gateway {
-    /// Serves on a thread of its own, until the process ends. With no `resolvers` it asks the host's.
-    pub fn start(
-        wiring: Wiring,
-        rules: Rules,
-        resolvers: Vec<SocketAddr>,
-    ) -> io::Result<Arc<Self>> {
+    /// Serves on a thread of its own, until the process ends.
+    pub fn start(wiring: Wiring, network: &Network, directory: &Path) -> io::Result<Arc<Self>> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (listener, questions) = {
             let _context = runtime.enter();
@@ -87,8 +101,13 @@ impl Gateway {
             (listener, UdpSocket::from_std(wiring.questions.try_clone()?)?)
         };
         let gateway = Arc::new(Self {
-            rules,
-            resolver: Resolver(resolvers),
+            rules: Rules::new(network.outbound, &network.allow, &network.deny)
+                .map_err(io::Error::other)?,
+            guards: Guards::new(&network.guard, &network.intercept).map_err(io::Error::other)?,
+            forger: network.signer.as_ref().map(|(_, key)| Forger::new(key)).transpose()?,
+            log: Log::create(directory)?,
+            directory: std::fs::File::open(directory)?,
+            resolver: Resolver(network.resolvers.clone()),
             names: Mutex::default(),
             refreshed: Default::default(),
             failures: Mutex::default(),
@@ -148,13 +167,9 @@ impl Gateway {
                     Err(_) => Err(too_many()),
                 };
                 match outside {
-                    Ok(outside) => relay::both_ways(inside, outside).await,
+                    Ok(outside) => this.carry(inside, outside, to).await,
                     Err(why) => {
-                        let name = lock(&this.names).of(*to.ip()).pop();
-                        this.note(
-                            name.map_or(to.to_string(), |name| format!("{to} ({name})")),
-                            why,
-                        );
+                        this.note(this.name_of(to), why);
                         relay::reset(&inside);
                     }
                 }
@@ -162,7 +177,7 @@ impl Gateway {
         }
     }
 
-    /// Every connection that leaves a sandbox is made here.
+    /// Every connection that leaves a sandbox is judged here.
     async fn let_out(self: &Arc<Self>, to: SocketAddrV4) -> io::Result<TcpStream> {
         let is_host = netlink::is_local(*to.ip())?;
         let judge = || self.rules.may_connect(to, &lock(&self.names).of(*to.ip()), is_host);
@@ -172,6 +187,11 @@ impl Gateway {
         }
         judge().map_err(io::Error::other)?;
         timeout(CONNECT_PATIENCE, TcpStream::connect(to)).await?
+    }
+
+    fn name_of(&self, to: SocketAddrV4) -> String {
+        let name = lock(&self.names).of(*to.ip()).pop();
+        name.map_or(to.to_string(), |name| format!("{to} ({name})"))
     }
 
     fn note(&self, target: String, why: impl ToString) {

@@ -8,7 +8,7 @@ use std::{
 use ipnet::Ipv4Net;
 use turnpoint_model::excerpt;
 
-const MAX_RULES: usize = 10_000;
+pub(crate) const MAX_RULES: usize = 10_000;
 const MAX_NAME_BYTES: usize = 253;
 
 /// Closed unless an address rule that lies inside the range opens them.
@@ -37,10 +37,10 @@ pub struct Rules {
     deny: Vec<Rule>,
 }
 
-struct Rule {
-    text: String,
+pub(crate) struct Rule {
+    pub text: String,
     place: Place,
-    port: Option<u16>,
+    pub port: Option<u16>,
 }
 
 enum Place {
@@ -60,6 +60,10 @@ pub enum BadRule {
     Malformed(String),
     #[error("a sandbox may have up to {MAX_RULES} network rules")]
     TooMany,
+    #[error(
+        "\"{0}\" is no endpoint to guard: use http:// or https://, a host, and any :port and /path"
+    )]
+    Guard(String),
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -147,7 +151,7 @@ impl Rule {
         }
     }
 
-    fn covers(&self, to: SocketAddrV4, names: &[String]) -> bool {
+    pub fn covers(&self, to: SocketAddrV4, names: &[String]) -> bool {
         self.port.is_none_or(|port| port == to.port())
             && match &self.place {
                 Place::Anywhere => true,

@@ -28,6 +28,8 @@ counter! {
     Epoch,
     /// Never repeats in a sandbox.
     CommandId,
+    /// Something that a sandbox did to the world, or set out to.
+    EffectId,
     /// An entry's place in a sandbox's journal, from 1.
     JournalPosition,
     /// Names a file within a tree, and stays the same in its snapshots and clones.

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AgentId, CallId, CommandId, Escalation, Evidence, Name, Remedy, Route, Symptom, TurnNumber,
-    Verdict, excerpt,
+    AgentId, Approval, CallId, CommandId, Decision, Digest, Effect, EffectId, EffectRoute, Epoch,
+    Escalation, Evidence, Intent, Name, Remedy, Route, Symptom, Traffic, TurnNumber, Verdict,
+    excerpt,
 };
 
 /// Stored as a JSON object whose `kind` is the variant's name.
@@ -160,6 +161,78 @@ pub enum Entry {
     EscalationResolved {
         id: u64,
         answer: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        decision: Option<Decision>,
+    },
+    /// The request that it had held has gone the way that was decided.
+    DecisionUsed {
+        id: u64,
+    },
+    /// It is on record before anything is done. An idempotent one may begin again.
+    EffectBegan {
+        effect: EffectId,
+        unix_ms: u64,
+        intent: Box<Intent>,
+    },
+    /// Any result is stored beside the journal.
+    EffectEnded {
+        effect: EffectId,
+        happened: bool,
+    },
+    EffectDoubted {
+        effect: EffectId,
+        why: String,
+        escalates: bool,
+    },
+    /// The sandbox, or the agent, has its result.
+    EffectDelivered {
+        effect: EffectId,
+    },
+    /// This key, with that fingerprint, was judged to be a retry of it.
+    EffectAliased {
+        effect: EffectId,
+        key: String,
+        fingerprint: Digest,
+    },
+    /// From the sandbox that this one was forked from.
+    EffectInherited {
+        effect: EffectId,
+        record: Box<Effect>,
+    },
+    EffectsAccepted {
+        effects: Vec<EffectId>,
+    },
+    /// A restore or a fork went to a state that knows nothing of these.
+    WentPast {
+        effects: Vec<EffectId>,
+        route: EffectRoute,
+    },
+    CompensationOrdered {
+        effects: Vec<EffectId>,
+    },
+    CompensationStarted {
+        effect: EffectId,
+        epoch: Epoch,
+    },
+    CompensationFailed {
+        effect: EffectId,
+        why: String,
+        is_last: bool,
+    },
+    Compensated {
+        effect: EffectId,
+    },
+    BreakerOpened {
+        group: String,
+    },
+    ApprovalGiven {
+        id: String,
+        approval: Approval,
+    },
+    /// Traffic that may have changed something, and was neither declared nor guarded.
+    Sent {
+        unix_ms: u64,
+        traffic: Traffic,
     },
 }
 

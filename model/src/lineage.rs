@@ -32,9 +32,33 @@ pub fn undone(jumps: &[Jump], told: JournalPosition) -> Vec<Range<u64>> {
     ranges.filter(|range| !range.is_empty()).collect()
 }
 
+/// Whether the state at a cut came by way of the entry at `position`.
+pub fn descends(jumps: &[Jump], mut cut: JournalPosition, position: JournalPosition) -> bool {
+    while let Some(jump) = jumps[..jumps.partition_point(|jump| jump.position <= cut)].last()
+        && position < jump.position
+    {
+        cut = jump.cut.min(JournalPosition(jump.position.0 - 1));
+    }
+    position <= cut
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cut_descends_from_its_own_branch_alone() {
+        let jumps = [(5, 2), (8, 4), (10, 7)].map(|(position, cut)| Jump {
+            position: JournalPosition(position),
+            cut: JournalPosition(cut),
+        });
+        for (cut, expected) in
+            [(4, &[1, 2, 3, 4][..]), (9, &[1, 2, 3, 4, 8, 9]), (11, &[1, 2, 5, 6, 7, 10, 11])]
+        {
+            let is_kept = |&it: &u64| descends(&jumps, JournalPosition(cut), JournalPosition(it));
+            assert_eq!(Vec::from_iter((1..13).filter(is_kept)), expected, "{cut}");
+        }
+    }
 
     #[test]
     fn only_what_was_known_and_is_gone_is_undone() {

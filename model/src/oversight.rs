@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, Entry, Evidence, Name, Remedy, Symptom, TurnNumber, Watch};
+use crate::{
+    AgentId, Decision, Entry, Evidence, JournalPosition, Ledger, Name, Question, Remedy, Symptom,
+    TurnNumber, Watch,
+};
 
 #[derive(Debug, Default)]
 pub struct Oversight {
@@ -18,18 +21,25 @@ pub struct Oversight {
     seen: BTreeSet<(String, String)>,
     pub notes: BTreeMap<Name, String>,
     pub escalations: BTreeMap<u64, Escalation>,
+    pub ledger: Ledger,
     /// How often each agent has been taken over.
     seats: BTreeMap<AgentId, u64>,
     tallies: BTreeMap<Symptom, Tally>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Escalation {
     pub unix_ms: u64,
     pub why: String,
     pub head: TurnNumber,
-    /// What was found against each checkpoint, newest first.
+    /// What was found against each checkpoint, newest first; or the effects that it is about.
     pub findings: Vec<String>,
+    /// With none, it parks the sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<Question>,
+    /// Until it has been used.
+    #[serde(skip)]
+    pub decision: Option<Decision>,
     #[serde(skip)]
     pub is_announced: bool,
     #[serde(skip)]
@@ -46,6 +56,12 @@ struct Tally {
 }
 
 impl Oversight {
+    pub fn apply_at(&mut self, position: JournalPosition, entry: &Entry) {
+        self.ledger.apply(position, entry);
+        self.apply(entry);
+    }
+
+    /// For an entry that is not about effects.
     pub fn apply(&mut self, entry: &Entry) {
         match entry.clone() {
             Entry::EvidenceGiven { id, evidence } => {
@@ -92,8 +108,13 @@ impl Oversight {
             Entry::EscalationAnnounced { id } => {
                 self.escalations.entry(id).and_modify(|it| it.is_announced = true);
             }
-            Entry::EscalationResolved { id, answer } => {
-                self.escalations.entry(id).and_modify(|it| it.resolution = Some(answer));
+            Entry::EscalationResolved { id, answer, decision } => {
+                let resolve =
+                    |it: &mut Escalation| (it.resolution, it.decision) = (Some(answer), decision);
+                self.escalations.entry(id).and_modify(resolve);
+            }
+            Entry::DecisionUsed { id } => {
+                self.escalations.entry(id).and_modify(|it| it.decision = None);
             }
             _ => {}
         }
@@ -111,9 +132,9 @@ impl Oversight {
         new.map(|(name, version)| Entry::ReferenceMoved { name, version }).collect()
     }
 
-    /// Only the last can be.
+    /// The one that the sandbox is parked for.
     pub fn open_escalation(&self) -> Option<(u64, &Escalation)> {
-        let (&id, last) = self.escalations.last_key_value()?;
+        let (&id, last) = self.escalations.iter().rfind(|it| it.1.question.is_none())?;
         last.resolution.is_none().then_some((id, last))
     }
 

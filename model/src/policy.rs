@@ -22,6 +22,8 @@ pub struct Policy {
     pub fail_open: bool,
     /// Consent to a caller's saving less than a turn needs.
     pub accept_inexact: bool,
+    /// Its forks may have no new declared or guarded effect.
+    pub deny_fork_effects: bool,
 }
 
 impl Default for Policy {
@@ -32,6 +34,7 @@ impl Default for Policy {
             gate_deadline_ms: 300_000,
             fail_open: false,
             accept_inexact: false,
+            deny_fork_effects: false,
         }
     }
 }

@@ -34,6 +34,8 @@ pub struct Spec {
     pub sleep_after_ms: Option<u64>,
     pub authority: Authority,
     pub watches: Vec<Watch>,
+    /// It may have no new declared or guarded effect.
+    pub effects_denied: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +75,26 @@ pub struct Network {
     pub allow: Vec<String>,
     pub deny: Vec<String>,
     pub ports: Vec<Port>,
+    #[serde(default)]
+    pub guard: Vec<String>,
+    #[serde(default)]
+    pub intercept: Vec<String>,
+    /// Only if HTTPS is intercepted.
+    #[serde(default)]
+    pub signer: Option<Signer>,
+}
+
+/// A certificate authority that only one sandbox and its forks trust. Both are PEM.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Signer {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl std::fmt::Debug for Signer {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("Signer")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

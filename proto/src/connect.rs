@@ -15,6 +15,7 @@ use crate::{MAX_MESSAGE_BYTES, v1::turnpoint_client::TurnpointClient};
 pub const SOCKET_NAME: &str = "turnpoint.sock";
 
 pub type Overseer = crate::v1::oversight_client::OversightClient<Channel>;
+pub type Bookkeeper = crate::v1::effects_client::EffectsClient<Channel>;
 pub type Client = TurnpointClient<Channel>;
 
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +35,10 @@ pub async fn connect(state_dir: &Path) -> Result<Client, ConnectError> {
 
 pub async fn connect_overseer(state_dir: &Path) -> Result<Overseer, ConnectError> {
     Ok(Overseer::new(channel(state_dir).await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+pub async fn connect_bookkeeper(state_dir: &Path) -> Result<Bookkeeper, ConnectError> {
+    Ok(Bookkeeper::new(channel(state_dir).await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
 }
 
 async fn channel(state_dir: &Path) -> Result<Channel, ConnectError> {

@@ -2,7 +2,10 @@
 
 mod connect;
 
-pub use connect::{Client, ConnectError, Overseer, SOCKET_NAME, connect, connect_overseer};
+pub use connect::{
+    Bookkeeper, Client, ConnectError, Overseer, SOCKET_NAME, connect, connect_bookkeeper,
+    connect_overseer,
+};
 
 pub mod v1 {
     #![allow(clippy::allow_attributes_without_reason, reason = "generated code")]

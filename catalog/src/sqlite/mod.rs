@@ -61,7 +61,7 @@ impl Catalog for Sqlite {
     }
 
     async fn create_sandbox(&self, birth: Birth, ticket: Option<&Ticket>) -> Result<()> {
-        let Birth { sandbox, checkpoint, entry, resumed } = birth;
+        let Birth { sandbox, checkpoint, entry, resumed, legacy } = birth;
         self.change(&sandbox.key, |mut change| {
             let last_command = checkpoint.manifest.state.jobs.iter().map(|job| job.command.0).max();
             let insert = change
@@ -79,6 +79,11 @@ impl Catalog for Sqlite {
             change.add_checkpoint(&checkpoint)?;
             change.add_commands(&resumed)?;
             change.append(&entry)?;
+            if let Some((source, entries)) = legacy {
+                entries.iter().try_for_each(|entry| change.append_as(entry, true))?;
+                let copy = "INSERT INTO results SELECT tenant, ?2, effect, result FROM results WHERE tenant = ?1 AND sandbox = ?3";
+                change.run(change.sql(copy).bind(source.to_string()))?;
+            }
             change.commit_with(ticket, Answer::Sandbox(sandbox.key.id))
         })
         .await
@@ -143,6 +148,7 @@ impl Catalog for Sqlite {
             files_only,
             by,
             is_recovery,
+            effects,
         } = restoration;
         self.change_under(lease, |mut change| {
             let mut left_behind = None;
@@ -170,6 +176,7 @@ impl Catalog for Sqlite {
                 Some(agent) => change.told(agent)?,
                 None => change.last_position()?,
             };
+            effects.iter().try_for_each(|entry| change.append_as(entry, true))?;
             change.append(&Entry::Restored { turn, left_behind, by: by.clone() })?;
             let insert = change.sql(
                 "INSERT INTO rewinds SELECT tenant, sandbox, last_position, ?3, ?4, ?5, ?6, ?7, ?8

@@ -1,33 +1,76 @@
-//! The journal's lasting entries, models' replies, and the message log.
+//! The journal's lasting entries, effects' results, models' replies, and the message log.
 
 use async_trait::async_trait;
-use turnpoint_model::{AgentId, CallId, Digest, Entry, Message, TurnNumber};
+use turnpoint_model::{
+    AgentId, CallId, Digest, EffectId, Entry, InstanceId, JournalPosition, Message, TurnNumber,
+};
 
 use super::{
     Sqlite,
     change::Change,
-    rows::{about, int, json, parsed},
+    rows::{about, int, journal_record, parsed},
 };
-use crate::{Key, Lease, Logged, Overseeing, Reply, Result};
+use crate::{Beside, JournalRecord, Key, Lease, Logged, Overseeing, Reply, Result};
 
 const PAGE_BYTES: usize = 1 << 20;
 
 #[async_trait]
 impl Overseeing for Sqlite {
-    async fn record(&self, key: &Key, entries: &[Entry]) -> Result<()> {
+    async fn record(
+        &self,
+        key: &Key,
+        entries: &[Entry],
+        beside: Beside,
+    ) -> Result<JournalPosition> {
         self.change(key, |mut change| {
+            if let Some(epoch) = beside.epoch {
+                change = change.under(epoch)?;
+            }
             // This fails if the sandbox is gone.
-            change.last_position()?;
-            entries.iter().try_for_each(|entry| change.append_as(entry, true))?;
-            change.commit()
+            let before = change.last_position()?;
+            for entry in entries {
+                change.append_as(entry, !matches!(entry, Entry::Sent { .. }))?;
+            }
+            if let Some((effect, result)) = beside.result {
+                let insert = change.sql("INSERT OR REPLACE INTO results VALUES (?1, ?2, ?3, ?4)");
+                change.run(insert.bind(int(effect.0)).bind(result))?;
+            }
+            if let Some((instance, bytes)) = beside.logged {
+                let insert =
+                    change.sql("INSERT OR REPLACE INTO gateway_logs VALUES (?1, ?2, ?3, ?4)");
+                change.run(insert.bind(instance.to_string()).bind(int(bytes)))?;
+            }
+            change.commit().map(|()| before)
         })
         .await
     }
 
-    async fn lasting(&self, key: &Key) -> Result<Vec<Entry>> {
-        let sql = "SELECT entry FROM journal INDEXED BY lasting_entries
+    async fn result(&self, key: &Key, effect: EffectId) -> Result<Vec<u8>> {
+        let sql = "SELECT result FROM results WHERE tenant = ?1 AND sandbox = ?2 AND effect = ?3";
+        self.read_many(about(key, sql).bind(int(effect.0)))?
+            .pop()
+            .map_or(Ok(Vec::new()), |row| row.first())
+    }
+
+    async fn logged(&self, key: &Key, instance: InstanceId) -> Result<u64> {
+        let sql =
+            "SELECT bytes FROM gateway_logs WHERE tenant = ?1 AND sandbox = ?2 AND instance = ?3";
+        self.read_one(about(key, sql).bind(instance.to_string()))?.map_or(Ok(0), |row| row.first())
+    }
+
+    async fn turn_ends(&self, key: &Key) -> Result<Vec<JournalRecord>> {
+        let sql = "SELECT * FROM journal WHERE tenant = ?1 AND sandbox = ?2
+                   AND entry ->> 'kind' = 'turn_ended' ORDER BY position";
+        self.read_many(about(key, sql))?.iter().map(journal_record).collect()
+    }
+
+    async fn lasting(&self, key: &Key) -> Result<Vec<(JournalPosition, Entry)>> {
+        let sql = "SELECT * FROM journal INDEXED BY lasting_entries
                    WHERE tenant = ?1 AND sandbox = ?2 AND lasting ORDER BY position";
-        self.read_many(about(key, sql))?.iter().map(|row| json(row, "entry")).collect()
+        self.read_many(about(key, sql))?
+            .iter()
+            .map(|row| journal_record(row).map(|it| (it.position, it.entry)))
+            .collect()
     }
 
     async fn add_reply(&self, key: &Key, reply: Reply, entry: &Entry) -> Result<()> {

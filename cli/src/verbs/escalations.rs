@@ -1,13 +1,13 @@
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 use turnpoint_proto::v1::{
-    Escalation, ListEscalationsRequest, ListEvidenceRequest, ResolveRequest,
+    Decision, Escalation, ListEscalationsRequest, ListEvidenceRequest, ResolveRequest,
 };
 
 use super::{Context, evidence};
 use crate::{output, progress::spin, units::show_time};
 
-/// List, show or resolve the questions that parked sandboxes are waiting on
+/// List, show or resolve the questions that sandboxes and their effects are waiting on
 #[derive(clap::Args)]
 #[command(
     args_conflicts_with_subcommands = true,
@@ -15,7 +15,8 @@ use crate::{output, progress::spin, units::show_time};
   turnpoint escalations
   turnpoint escalations show box/1
   turnpoint escalations resolve box/1 --note 'Another budget is fine'
-  turnpoint escalations resolve box/2 --to 7"
+  turnpoint escalations resolve box/2 --to 7
+  turnpoint escalations resolve box/3 done --result ch_123"
 )]
 pub struct Escalations {
     /// List those that are resolved too
@@ -32,10 +33,19 @@ enum Action {
         #[arg(value_name = "SANDBOX/ID", value_parser = name)]
         which: (String, u64),
     },
-    /// Let the run go on: from where it was parked, or after a crash from where its evidence now allows
+    /// Give a decision on effects; or let a run go on, from where it was parked or its evidence now allows
     Resolve {
         #[arg(value_name = "SANDBOX/ID", value_parser = name)]
         which: (String, u64),
+        /// For one about effects: done or not-done; same, send or refuse; retry, done or accept
+        #[arg(value_parser = decision, conflicts_with = "to")]
+        decision: Option<Decision>,
+        /// With done, for an effect in doubt: what a repeat of it is given
+        #[arg(long, value_name = "TEXT", requires = "decision")]
+        result: Option<String>,
+        /// With same: the effect that the held request is a retry of [default: the oldest]
+        #[arg(long, value_name = "ID", requires = "decision")]
+        effect: Option<u64>,
         /// Go on from this turn, whatever its evidence
         #[arg(long, value_name = "TURN")]
         to: Option<u64>,
@@ -94,15 +104,32 @@ impl Escalations {
                     one.why
                 ))?;
                 one.findings.iter().try_for_each(|it| output::line(&format!("  {it}")))?;
+                if !one.choices.is_empty() {
+                    output::line(&format!(
+                        "choices: {}",
+                        choices(one).join(", ").replace('_', "-")
+                    ))?;
+                }
                 one.resolution.iter().try_for_each(|it| output::line(&format!("answer: {it}")))?;
                 if evidence.is_empty() { Ok(()) } else { evidence::table(&evidence) }
             }
-            Some(Action::Resolve { which: (sandbox, id), to: turn, files_only, note }) => {
+            Some(Action::Resolve {
+                which: (sandbox, id),
+                to: turn,
+                files_only,
+                note,
+                decision,
+                result,
+                effect,
+            }) => {
                 let request = ResolveRequest {
                     sandbox,
                     id,
                     turn,
                     files_only,
+                    decision: decision.unwrap_or_default().into(),
+                    result: result.unwrap_or_default().into(),
+                    effect,
                     note: note.unwrap_or_default(),
                 };
                 let one = spin("resuming", client.resolve(request)).await?.into_inner();
@@ -121,8 +148,21 @@ fn name(text: &str) -> Result<(String, u64)> {
     parts.context("use an id that `turnpoint escalations` lists, such as box/1")
 }
 
-fn as_json(
-    Escalation { sandbox, id, unix_ms, why, head, findings, resolution }: &Escalation,
-) -> Value {
-    json!({"sandbox": sandbox, "id": id, "unix_ms": unix_ms, "why": why, "head": head, "findings": findings, "resolution": resolution})
+fn decision(text: &str) -> Result<Decision> {
+    let named =
+        Decision::from_str_name(&format!("DECISION_{}", text.replace('-', "_").to_uppercase()));
+    named.context("use one of the choices that `turnpoint escalations show` lists")
+}
+
+fn choices(escalation: &Escalation) -> Vec<String> {
+    escalation
+        .choices()
+        .map(|it| it.as_str_name().trim_start_matches("DECISION_").to_lowercase())
+        .collect()
+}
+
+fn as_json(escalation: &Escalation) -> Value {
+    let Escalation { sandbox, id, unix_ms, why, head, findings, resolution, effects, .. } =
+        escalation;
+    json!({"sandbox": sandbox, "id": id, "unix_ms": unix_ms, "why": why, "head": head, "findings": findings, "resolution": resolution, "choices": choices(escalation), "effects": effects})
 }

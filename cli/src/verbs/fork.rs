@@ -10,6 +10,7 @@ use turnpoint_proto::{
 
 use super::{
     Agent, Context, RequestId, TurnName,
+    effects::Route,
     restore::{StateOut, files_only_note, restored_json, warn_if_inexact},
 };
 use crate::{failure, output, progress::spin, view};
@@ -41,6 +42,12 @@ pub struct Fork {
     /// Start with the files alone; needed for a turn whose processes could not be saved
     #[arg(long)]
     files_only: bool,
+    /// What to do about the declared and guarded effects that came after that turn
+    #[arg(long, value_enum, value_name = "ROUTE")]
+    effects: Option<Route>,
+    /// Allow it, and its own forks, no new declared or guarded effect
+    #[arg(long)]
+    deny_effects: bool,
     #[command(flatten)]
     state: StateOut,
     #[command(flatten)]
@@ -68,6 +75,8 @@ impl Fork {
             request_id: self.request.id(),
             files_only: self.files_only,
             name: String::new(),
+            effects: Route::in_api(self.effects),
+            deny_effects: self.deny_effects,
         };
         let mut made = spin(&format!("forking {name}"), self.make_all(&client, request)).await;
         if self.count.is_none() && made[0].1.is_err() {

@@ -1,5 +1,6 @@
 //! The verbs that are clients of the API, a file each.
 
+mod approve;
 mod attach;
 mod bench;
 mod cp;
@@ -7,6 +8,7 @@ mod create;
 mod diff;
 mod download;
 mod drain;
+mod effects;
 mod escalations;
 mod evidence;
 mod exec;
@@ -42,7 +44,7 @@ use std::{path::PathBuf, process::ExitCode, str::FromStr};
 use anyhow::Result;
 use serde::Serialize;
 use turnpoint_proto::{
-    Client, Overseer,
+    Bookkeeper, Client, Overseer,
     v1::{ListSandboxesRequest, SandboxState},
 };
 
@@ -85,6 +87,8 @@ pub enum Verb {
     Evidence(evidence::Evidence),
     Heartbeat(heartbeat::Heartbeat),
     Takeover(takeover::Takeover),
+    Effects(effects::Effects),
+    Approve(approve::Approve),
     Escalations(escalations::Escalations),
     Replay(replay::Replay),
     Bench(bench::Bench),
@@ -104,6 +108,8 @@ impl Verb {
             Self::Evidence(verb) => verb.run(context).await?,
             Self::Heartbeat(verb) => verb.run(context).await?,
             Self::Takeover(verb) => verb.run(context).await?,
+            Self::Effects(verb) => verb.run(context).await?,
+            Self::Approve(verb) => verb.run(context).await?,
             Self::Escalations(verb) => verb.run(context).await?,
             Self::Status(verb) => verb.run(context).await?,
             Self::Create(verb) => verb.run(context).await?,
@@ -149,6 +155,10 @@ impl Context {
 
     async fn oversee(&self) -> Result<Overseer> {
         Ok(turnpoint_proto::connect_overseer(&self.state_dir).await?)
+    }
+
+    async fn keep_books(&self) -> Result<Bookkeeper> {
+        Ok(turnpoint_proto::connect_bookkeeper(&self.state_dir).await?)
     }
 
     /// Prints a result that is one line for people.

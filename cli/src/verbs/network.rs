@@ -37,9 +37,13 @@ impl Network {
             (true, []) => vec!["every public address".into()],
             (true, rules) => rules.into(),
         };
-        for (title, items) in
-            [("allowed", open), ("denied", network.deny.clone()), ("ports", view::ports(&sandbox))]
-        {
+        for (title, items) in [
+            ("allowed", open),
+            ("denied", network.deny.clone()),
+            ("guarded", network.guard.clone()),
+            ("intercepted", network.intercept.clone()),
+            ("ports", view::ports(&sandbox)),
+        ] {
             if !items.is_empty() {
                 output::line(&format!("{title}: {}", items.join(", ")))?;
             }

@@ -4,10 +4,13 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use turnpoint_proto::{
     Client,
-    v1::{LostCommand, ReadAgentStateRequest, RestoreRequest, RestoreResponse},
+    v1::{EffectsRequest, LostCommand, ReadAgentStateRequest, RestoreRequest, RestoreResponse},
 };
 
-use super::{Agent, Context, RequestId, TurnName};
+use super::{
+    Agent, Context, RequestId, TurnName,
+    effects::{self, Route},
+};
 use crate::{local_file::LocalFile, output, progress::spin, view};
 
 /// Bring a sandbox back at its head or an earlier turn, or acknowledge that it is back
@@ -15,6 +18,7 @@ use crate::{local_file::LocalFile, output, progress::spin, view};
 #[command(after_help = "Examples:
   turnpoint restore box
   turnpoint restore box --to 3 --state-out conversation.json
+  turnpoint restore box --to 3 --effects compensate
   turnpoint restore box --undo")]
 pub struct Restore {
     /// The sandbox
@@ -28,6 +32,9 @@ pub struct Restore {
     /// Start with the files alone; needed for a turn whose processes could not be saved
     #[arg(long)]
     files_only: bool,
+    /// What to do about the declared and guarded effects that this goes back past
+    #[arg(long, value_enum, value_name = "ROUTE")]
+    effects: Option<Route>,
     #[command(flatten)]
     state: StateOut,
     #[command(flatten)]
@@ -46,6 +53,7 @@ impl Restore {
             turn,
             label,
             undo: self.undo,
+            effects: Route::in_api(self.effects),
             agent: self.agent.id(),
             request_id: self.request.id(),
             files_only: self.files_only,
@@ -87,10 +95,24 @@ impl Restore {
             .chain(kept)
             .chain(more_kept)
             .chain(
+                restored
+                    .effects
+                    .iter()
+                    .map(effects::line)
+                    .chain(restored.sent.clone())
+                    .map(|it| format!("  not undone: {it}")),
+            )
+            .chain(
                 restored.stale.iter().map(|(name, now)| format!("  stale: {name} is now at {now}")),
             )
             .filter(|_| !context.json)
-            .try_for_each(|line| output::line(&line))
+            .try_for_each(|line| output::line(&line))?;
+        if self.effects == Some(Route::Compensate) {
+            let request =
+                EffectsRequest { sandbox: name, agent: self.agent.id(), effects: Vec::new() };
+            effects::compensate(context, request).await?;
+        }
+        Ok(())
     }
 }
 
@@ -162,6 +184,8 @@ pub fn restored_json(restored: &RestoreResponse) -> Value {
             json!({"schemas": schemas, "references": it.references})
         }),
         "stale": restored.stale,
+        "effects": Vec::from_iter(restored.effects.iter().map(effects::as_json)),
+        "sent": restored.sent,
         "left_behind": restored.left_behind,
         "already_restored": restored.already_restored,
         "lost": Vec::from_iter(restored.lost.iter().map(|lost| {

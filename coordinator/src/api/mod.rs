@@ -2,6 +2,7 @@
 
 mod authority;
 mod check;
+mod effects;
 mod oversight;
 mod service;
 mod streams;
@@ -14,9 +15,13 @@ use tokio::net::UnixListener;
 use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
 use turnpoint_proto::{
     DESCRIPTORS, MAX_MESSAGE_BYTES, SOCKET_NAME,
-    v1::{oversight_server::OversightServer, turnpoint_server::TurnpointServer},
+    v1::{
+        effects_server::EffectsServer, oversight_server::OversightServer,
+        turnpoint_server::TurnpointServer,
+    },
 };
 
+pub(crate) use self::check::order;
 use self::{authority::Mended, service::Service};
 use crate::{Coordinator, Error, Result};
 
@@ -36,6 +41,10 @@ pub async fn serve(coordinator: Arc<Coordinator>, stop: impl Future<Output = ()>
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let server = tonic::transport::Server::builder()
+        .add_service(
+            EffectsServer::new(Service(coordinator.clone()))
+                .max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
         .add_service(
             OversightServer::new(Service(coordinator.clone()))
                 .max_decoding_message_size(MAX_MESSAGE_BYTES),

@@ -11,10 +11,15 @@ use turnpoint_model::{
 use turnpoint_proto::v1::{self, oversight_server::Oversight};
 
 use super::{
-    check,
+    check, effects,
     service::{Answer, Service},
 };
-use crate::{Error, Result, lifecycle::Choice, registry::Slot, sandbox::Sandbox};
+use crate::{
+    Error, Result,
+    lifecycle::{Choice, MAX_LISTED},
+    registry::Slot,
+    sandbox::Sandbox,
+};
 
 const MAX_NOTES: usize = 256;
 
@@ -49,7 +54,7 @@ impl Service {
         Ok(Response::new(self.shown(sandbox, Some(id)).await?.pop().unwrap_or_default()))
     }
 
-    fn find(&self, sandbox: &str) -> Result<Arc<Sandbox>> {
+    pub fn find(&self, sandbox: &str) -> Result<Arc<Sandbox>> {
         self.0.registry.find(sandbox)
     }
 }
@@ -223,10 +228,32 @@ impl Oversight for Service {
     }
 
     async fn resolve(&self, request: Request<v1::ResolveRequest>) -> Answer<v1::Escalation> {
-        let v1::ResolveRequest { sandbox, id, turn, files_only, note } = request.into_inner();
+        let v1::ResolveRequest { sandbox, id, turn, files_only, note, decision, result, effect } =
+            request.into_inner();
         let (sandbox, choice) =
             (self.find(&sandbox)?, Choice { turn: turn.map(TurnNumber), files_only });
-        self.0.resolve(sandbox.clone(), id, choice, check::note(note)?).await?;
+        let (note, result) = (check::note(note)?, check::result(result)?);
+        let question =
+            sandbox.minutes.known.borrow().escalations.get(&id).map(|it| it.question.clone());
+        match question {
+            Some(Some(_)) if choice != Choice::HEAD => {
+                return Err(Error::Invalid(format!(
+                    "escalation {id} is about effects, and takes no turn"
+                ))
+                .into());
+            }
+            Some(Some(question)) => {
+                let decision = check::decision(&question, decision, effect)?;
+                self.0.decide_on(sandbox.clone(), id, decision, result, note).await?;
+            }
+            Some(None) if decision != 0 => {
+                return Err(Error::Invalid(format!(
+                    "escalation {id} is not about effects, and takes no decision"
+                ))
+                .into());
+            }
+            _ => self.0.resolve(sandbox.clone(), id, choice, note).await?,
+        }
         Ok(Response::new(
             escalations(&sandbox).into_iter().find(|it| it.id == id).unwrap_or_default(),
         ))
@@ -235,8 +262,19 @@ impl Oversight for Service {
 
 fn escalations(sandbox: &Sandbox) -> Vec<v1::Escalation> {
     let all = sandbox.minutes.known.borrow().escalations.clone();
-    let shown =
-        |(id, Escalation { unix_ms, why, head, findings, resolution, .. })| v1::Escalation {
+    let shown = |(id, Escalation { unix_ms, why, head, findings, resolution, question, .. })| {
+        v1::Escalation {
+            choices: question
+                .iter()
+                .flat_map(|it| it.choices())
+                .map(|it| effects::decision(it).into())
+                .collect(),
+            effects: question
+                .iter()
+                .flat_map(|it| it.effects())
+                .take(MAX_LISTED)
+                .map(|it| it.0)
+                .collect(),
             sandbox: sandbox.name.to_string(),
             id,
             unix_ms,
@@ -244,6 +282,7 @@ fn escalations(sandbox: &Sandbox) -> Vec<v1::Escalation> {
             head: head.0,
             findings,
             resolution,
-        };
+        }
+    };
     all.into_iter().map(shown).collect()
 }

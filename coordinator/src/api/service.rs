@@ -30,7 +30,7 @@ pub struct Service(pub Arc<Coordinator>);
 pub type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
-    async fn caller(&self, sandbox: &str, agent: &str) -> crate::Result<(Caller, Visit)> {
+    pub async fn caller(&self, sandbox: &str, agent: &str) -> crate::Result<(Caller, Visit)> {
         let (agent, sandbox) = (check::seated(agent)?, self.0.registry.find(sandbox)?);
         sandbox.minutes.check_seat(&agent.0, Some(agent.1))?;
         let visit = self.0.visit(&sandbox).await?;
@@ -160,7 +160,19 @@ impl Turnpoint for Service {
             return Err(Error::Invalid("an undo takes no turn or label".into()).into());
         }
         let choice = Choice { turn, files_only: request.files_only };
-        self.restored(self.0.restore(sandbox, choice, request.undo, agent, stamp).await?).await
+        self.restored(
+            self.0
+                .restore(
+                    sandbox,
+                    choice,
+                    request.undo,
+                    check::route(request.effects)?,
+                    agent,
+                    stamp,
+                )
+                .await?,
+        )
+        .await
     }
 
     async fn acknowledge(
@@ -197,7 +209,9 @@ impl Turnpoint for Service {
         let (name, agent) = (check::name(&request.name)?, check::agent(&request.agent)?);
         let turn = self.named(&request.sandbox, request.turn, &request.label).await?;
         let choice = Choice { turn, files_only: request.files_only };
-        self.restored(self.0.fork(request.sandbox, name, choice, agent, stamp).await?).await
+        let effects = (check::route_of_a_fork(request.effects)?, request.deny_effects);
+        self.restored(self.0.fork(request.sandbox, name, choice, effects, agent, stamp).await?)
+            .await
     }
 
     async fn remove(&self, request: Request<v1::RemoveRequest>) -> Answer<v1::RemoveResponse> {
@@ -350,6 +364,8 @@ impl Turnpoint for Service {
     ) -> Answer<v1::ReadJournalResponse> {
         let request = request.into_inner();
         let sandbox = self.0.registry.find(&request.sandbox)?;
+        // What is on record can be read even if no more can be written.
+        let _ = self.0.collect_notes(&sandbox, &sandbox.run()).await;
         let page = self
             .0
             .catalog

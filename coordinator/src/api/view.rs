@@ -21,7 +21,7 @@ use turnpoint_wire::{
 use crate::{
     Error,
     commands::{Event, result_of},
-    lifecycle::{Health, LostCommand, Restored},
+    lifecycle::{Health, LostCommand, MAX_LISTED, Restored},
     registry::Slot,
     sandbox::Sandbox,
     turns::layers,
@@ -55,8 +55,14 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         }
         Err(_) => (v1::SandboxState::Crashed, String::new()),
     };
-    let Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open, accept_inexact } =
-        sandbox.spec.policy;
+    let Policy {
+        manual_recovery,
+        accept_files_only,
+        gate_deadline_ms,
+        fail_open,
+        accept_inexact,
+        deny_fork_effects,
+    } = sandbox.spec.policy;
     let gate_deadline_ms = Some(gate_deadline_ms);
     let (image, image_id) = sandbox.spec.origin.clone().unwrap_or_default();
     let Retention { max_checkpoints, max_age_ms, max_bytes } = sandbox.spec.retention;
@@ -66,6 +72,7 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         authority: Some(authority(&sandbox.spec.authority)),
         watches: sandbox.spec.watches.iter().map(watch).collect(),
         escalation: known.open_escalation().map(|(id, _)| id),
+        effects_denied: sandbox.spec.effects_denied,
         tokens: known.spent(Symptom::Tokens),
         name: sandbox.name.to_string(),
         state: state.into(),
@@ -76,6 +83,7 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
             gate_deadline_ms,
             fail_open,
             accept_inexact,
+            deny_fork_effects,
         }),
         epoch: run.lease.epoch.0,
         head: run.board.borrow().head.0,
@@ -133,13 +141,13 @@ fn watch(&Watch { symptom, limit, remedy }: &Watch) -> v1::Watch {
     v1::Watch { symptom: symptom.into(), limit, remedy: remedy.into() }
 }
 
-fn network(Network { outbound, allow, deny, ports }: Network) -> v1::Network {
+fn network(Network { outbound, allow, deny, ports, guard, intercept, .. }: Network) -> v1::Network {
     let ports = ports.into_iter().map(|Port { host, sandbox }| v1::Port {
         port: sandbox.into(),
         host_address: host.ip().to_string(),
         host_port: host.port().into(),
     });
-    v1::Network { outbound, allow, deny, ports: ports.collect() }
+    v1::Network { outbound, allow, deny, ports: ports.collect(), guard, intercept }
 }
 
 fn limits(Limits { cpus, memory_bytes, pids, disk_bytes }: Limits) -> v1::Limits {
@@ -167,7 +175,17 @@ pub fn restored(restored: Restored, to: Turn) -> v1::RestoreResponse {
         ))
     };
     let stale = layers.iter().flat_map(|it| &it.references).filter_map(moved).collect();
+    let effects = {
+        let ledger = &restored.sandbox.minutes.known.borrow().ledger;
+        loss.effects
+            .iter()
+            .take(MAX_LISTED)
+            .map(|id| super::effects::shown(*id, &ledger.effects[id]))
+            .collect()
+    };
     v1::RestoreResponse {
+        effects,
+        sent: loss.sent,
         turn: Some(turn(to)),
         sandbox: Some(sandbox(&restored.sandbox)),
         agent_state_bytes,
@@ -224,7 +242,6 @@ pub fn turn(turn: Turn) -> v1::Turn {
 }
 
 pub fn health(health: Health) -> v1::CheckResponse {
-    const MAX_LISTED: usize = 1000;
     let damage = |(turn, reason): (TurnNumber, _)| v1::Damage { turn: turn.0, reason };
     v1::CheckResponse {
         checkpoints: health.checkpoints as u64,

@@ -6,8 +6,8 @@ use tokio::net::TcpListener;
 use turnpoint_catalog::{Answer, Birth, Checkpoint, Key, Lease, SandboxRecord, Scope, unix_ms};
 use turnpoint_engine::{Origin, Plan, Progress, Recipe, Shares, random};
 use turnpoint_model::{
-    AgentId, Changes, Entry, Epoch, JournalPosition, MANIFEST_FORMAT, Manifest, Name, Rule,
-    SandboxId, SavedState, Spec, TurnNumber, Verdict,
+    AgentId, Changes, EffectRoute, Entry, Epoch, JournalPosition, MANIFEST_FORMAT, Manifest, Name,
+    Rule, SandboxId, SavedState, Spec, TurnNumber, Verdict,
 };
 
 use super::{Choice, Chosen, Restored, resumed};
@@ -32,6 +32,8 @@ struct Seed {
     /// The sandbox that has the blobs which the manifest names.
     lender: Option<SandboxId>,
     entry: Entry,
+    /// What it inherits of its lender's ledger.
+    legacy: Vec<Entry>,
     start: Instant,
 }
 
@@ -66,7 +68,8 @@ impl Coordinator {
                 journal_position: JournalPosition(0),
                 rule: Rule::Created,
             };
-            let seed = Seed { first, listeners, manifest, lender: None, entry, start };
+            let seed =
+                Seed { first, listeners, manifest, lender: None, entry, legacy: Vec::new(), start };
             let made = this.bear(&name, seed, &claim).await;
             match &made {
                 Ok(sandbox) => reservation.fill(sandbox.clone()),
@@ -87,6 +90,8 @@ impl Coordinator {
         let (mut plan, this) = (self.first_plan(spec), self.clone());
         // What is copied into a standby's tree would count against a quota.
         let is_kept = self.standbys.can_serve(&plan) && plan.spec.limits.disk_bytes.is_none();
+        // No later sandbox will have this one's signer.
+        let is_kept = is_kept && plan.spec.network.iter().all(|it| it.signer.is_none());
         let made = self.engine(move |engine| {
             let base = engine.import(&plan.tenant, &recipe, &mut plan.spec, &progress)?;
             let (reason, imported) =
@@ -126,6 +131,7 @@ impl Coordinator {
         source: String,
         name: Name,
         choice: Choice,
+        (route, deny_effects): (Option<EffectRoute>, bool),
         agent: AgentId,
         stamp: Stamp,
     ) -> Result<Restored> {
@@ -149,13 +155,16 @@ impl Coordinator {
             let start = Instant::now();
             let reservation = this.registry.reserve(&name, &source.spec, Arc::default())?;
             let mut spec = source.spec.clone();
+            spec.effects_denied |= deny_effects || spec.policy.deny_fork_effects;
+            let route = route.or(spec.effects_denied.then_some(EffectRoute::Replay));
             spec.network
                 .iter_mut()
                 .flat_map(|it| &mut it.ports)
                 .for_each(|port| port.host.set_port(0));
             let listeners = network::bind(&mut spec).await?;
             let _lending = source.lending.read().await;
-            let Chosen { manifest: from, files_only } = this.choose(&source, choice).await?;
+            let Chosen { manifest: from, files_only, .. } = this.choose(&source, choice).await?;
+            let legacy = this.route(&source, &from, route, true).await?;
             let agent_state = this.agent_state(&source, &from, &agent).await?;
             let entry = Entry::Forked { from: source.name.clone(), turn: from.turn, files_only };
             let rule = Rule::Forked(if from.state.image.is_some() {
@@ -172,8 +181,15 @@ impl Coordinator {
             };
             let state = manifest.state.clone();
             let first = this.standbys.start(Reason::Chosen, this.first_plan(spec), &state);
-            let seed =
-                Seed { first, listeners, manifest, lender: Some(source.key.id), entry, start };
+            let seed = Seed {
+                first,
+                listeners,
+                manifest,
+                lender: Some(source.key.id),
+                entry,
+                legacy,
+                start,
+            };
             let sandbox = this.bear(&name, seed, &claim).await?;
             if !source.run().is_asleep() {
                 this.standbys.wish(Reason::Chosen, source.new_plan(), &state);
@@ -228,7 +244,7 @@ impl Coordinator {
         seed: Seed,
         claim: &Claim,
     ) -> Result<Arc<Sandbox>> {
-        let Seed { first, listeners, manifest, lender, entry, start } = seed;
+        let Seed { first, listeners, manifest, lender, entry, legacy, start } = seed;
         let (id, from) = (record.key.id, manifest.clone());
         let lent = self.engine(move |engine| {
             let blobs = engine.store.blobs(id);
@@ -247,11 +263,19 @@ impl Coordinator {
             frozen_ms: 0.0,
             cost: Default::default(),
         };
-        let birth = Birth { sandbox: record.clone(), checkpoint, entry, resumed: resumed.clone() };
+        let birth = Birth {
+            sandbox: record.clone(),
+            checkpoint,
+            entry,
+            resumed: resumed.clone(),
+            legacy: lender.map(|it| (it, legacy.clone())),
+        };
         self.catalog.create_sandbox(birth, claim.ticket()).await?;
         let lease = Lease { key: record.key.clone(), epoch: record.epoch };
         let run = Run::new(lease, record.instance, Some(instance), Board::new(record.head));
         let sandbox = Sandbox::new(record.clone(), run);
+        sandbox.minutes.take_in(JournalPosition(1), &legacy);
+        self.review_effects(&sandbox).await;
         self.watch(&sandbox, resumed);
         self.keep_tidy(&sandbox);
         self.open_ports(&sandbox, listeners).await;

@@ -13,10 +13,10 @@ use std::sync::{Arc, atomic::Ordering};
 
 pub use damage::Health;
 pub use restore::Restored;
-pub use rewound::{Loss, LostCommand};
+pub use rewound::{Loss, LostCommand, MAX_LISTED};
 use turnpoint_catalog::{Key, Ticket};
 use turnpoint_engine::Instance;
-use turnpoint_model::{CommandId, InstanceId, Manifest, Parts, TurnNumber};
+use turnpoint_model::{CommandId, EffectRoute, InstanceId, Manifest, Parts, TurnNumber};
 
 use crate::{Coordinator, Error, Result, commands, run::Run, sandbox::Sandbox};
 
@@ -32,6 +32,8 @@ struct Chosen {
     manifest: Manifest,
     /// It lacks processes that were there at its cut.
     files_only: bool,
+    /// `None` if its caller has stated none.
+    route: Option<EffectRoute>,
 }
 
 impl Choice {
@@ -74,7 +76,8 @@ impl Coordinator {
             )));
         }
         let left_out = choice.files_only && manifest.state.leave_out_processes();
-        Ok(Chosen { files_only: left_out || manifest.rule.is_files_only(), manifest })
+        let files_only = left_out || manifest.rule.is_files_only();
+        Ok(Chosen { files_only, manifest, route: Some(EffectRoute::Replay) })
     }
 
     /// Follows a running instance, and the commands that it has already, until they end.
@@ -86,6 +89,7 @@ impl Coordinator {
             tokio::spawn(self.clone().tend_agents(sandbox.clone(), run.clone()));
         }
         self.oversee(sandbox, &run);
+        self.let_out(sandbox, &run);
         for command in commands {
             tokio::spawn(self.clone().record_result(run.clone(), shim.clone(), command));
         }

@@ -9,8 +9,8 @@ use std::{
 use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope, Told};
 use turnpoint_engine::{Instance, random};
 use turnpoint_model::{
-    AgentId, Epoch, InstanceId, JournalPosition, Manifest, ManifestError, SavedState, TurnNumber,
-    Wish,
+    AgentId, EffectRoute, Epoch, InstanceId, JournalPosition, Manifest, ManifestError, SavedState,
+    TurnNumber, Wish,
 };
 
 use super::{Choice, Chosen, Loss, resumed};
@@ -42,7 +42,18 @@ impl Restored {
         agent_state: Option<Vec<u8>>,
         files_only: bool,
     ) -> Self {
-        Self { sandbox, agent_state, loss: Loss { files_only, ..Loss::default() }, already: false }
+        let effects = sandbox
+            .minutes
+            .known
+            .borrow()
+            .ledger
+            .passes
+            .values()
+            .next()
+            .cloned()
+            .unwrap_or_default();
+        let loss = Loss { files_only, effects: effects.into_iter().collect(), ..Loss::default() };
+        Self { sandbox, agent_state, loss, already: false }
     }
 }
 
@@ -52,6 +63,7 @@ impl Coordinator {
         sandbox: Arc<Sandbox>,
         choice: Choice,
         is_undo: bool,
+        route: Option<EffectRoute>,
         agent: AgentId,
         stamp: Stamp,
     ) -> Result<Restored> {
@@ -75,8 +87,9 @@ impl Coordinator {
                 false => choice,
             };
             let is_alive = old.running().is_ok() || old.is_asleep();
+            let only_asks = is_alive && route.is_none_or(|it| it == EffectRoute::Replay);
             if let (Choice::HEAD, true, Some(told)) =
-                (choice, is_alive, this.untold(&sandbox.key, &agent).await?)
+                (choice, only_asks, this.untold(&sandbox.key, &agent).await?)
             {
                 // The agent must not count as told unless it can be.
                 let restored = this.account(sandbox.clone(), &agent, told, true).await?;
@@ -95,7 +108,8 @@ impl Coordinator {
                 choice
             };
             let restored = async {
-                let chosen = this.choose(&sandbox, choice).await?;
+                let mut chosen = this.choose(&sandbox, choice).await?;
+                chosen.route = route.or(chosen.route.filter(|_| is_recovery));
                 let agent_state = this.agent_state(&sandbox, &chosen.manifest, &agent).await?;
                 let told = this.replace_instance(&sandbox, &chosen, Some((agent, &claim))).await?;
                 Ok((agent_state, told))
@@ -153,11 +167,14 @@ impl Coordinator {
         let (old, state) = (sandbox.run(), &chosen.manifest.state);
         let is_alive = old.running().is_ok() || old.is_asleep();
         let is_rewind = is_alive || chosen.manifest.turn != old.board.borrow().head;
+        // The swap asks again, but by then an instance has been built.
+        self.route(sandbox, &chosen.manifest, chosen.route, false).await?;
         let start = self.standbys.start(Reason::Chosen, sandbox.new_plan(), state);
         let (id, instance) = self.launch(start, state.clone()).await?;
         let swapped = self.swap(sandbox, (id, instance), chosen, asker).await;
         if swapped.is_ok() {
             self.retire(sandbox, old.instance, is_alive).await;
+            self.review_effects(sandbox).await;
             let reason = if is_rewind { Reason::Chosen } else { Reason::Head };
             self.standbys.wish(reason, sandbox.new_plan(), state);
         } else {
@@ -215,12 +232,13 @@ impl Coordinator {
         let old = sandbox.run();
         let resumed = resumed(&*instance, manifest).await?;
         let _order = old.order.write().await;
-        let unsaved = self.unsaved_work(&old, manifest).await?;
+        let unsaved = self.unsaved_work(sandbox, &old, manifest).await?;
         let parts = unsaved
             .as_ref()
             .map(|checkpoint| checkpoint.manifest.state.parts())
             .unwrap_or_default();
-        let restoration = Restoration {
+        let mut restoration = Restoration {
+            effects: Vec::new(),
             turn: manifest.turn,
             instance: id,
             left_behind: unsaved,
@@ -230,24 +248,37 @@ impl Coordinator {
             is_recovery: old.is_recovering() && manifest.turn == old.board.borrow().head,
             by,
         };
-        let told =
-            self.catalog.restore(&old.lease, restoration, claim.and_then(Claim::ticket)).await;
-        if told.is_ok() {
+        let swapped = async {
+            let _shut = self.shut(sandbox, &old).await?;
+            let _writing = sandbox.minutes.writing.lock().await;
+            let effects = self.route(sandbox, manifest, chosen.route, false).await?;
+            restoration.effects.clone_from(&effects);
+            let told = self
+                .catalog
+                .restore(&old.lease, restoration, claim.and_then(Claim::ticket))
+                .await?;
+            sandbox
+                .minutes
+                .take_in(JournalPosition(told.until.0 - 1 - effects.len() as u64), &effects);
             let lease = Lease { key: sandbox.key.clone(), epoch: Epoch(old.lease.epoch.0 + 1) };
             let run = Run::new(lease, id, Some(instance), Board::new(manifest.turn));
             sandbox.replace_run(run);
             self.watch(sandbox, resumed);
             sandbox.untidy.notify_one();
-        } else {
+            Ok(told)
+        };
+        let told = swapped.await;
+        if told.is_err() {
             self.release(parts).await;
         }
-        Ok(told?)
+        told
     }
 
     /// All of it if the instance can still be cut, or else its files. A restore is what a user is
     /// waiting for, so this does not queue for a worker.
     async fn unsaved_work(
         self: &Arc<Self>,
+        sandbox: &Sandbox,
         old: &Run,
         target: &Manifest,
     ) -> Result<Option<Checkpoint>> {
@@ -270,7 +301,7 @@ impl Coordinator {
                 saved => Ok(saved?.filter(|it| !it.manifest.state.is_like(&parent.state))),
             };
         }
-        let position = self.catalog.journal_end(&old.lease.key).await?;
+        let position = self.position_of_cut(sandbox, old).await?;
         let (instance, state) = (old.instance, parent.state.clone());
         let cut = self.engine(move |engine| {
             let whole = running.map(|running| {

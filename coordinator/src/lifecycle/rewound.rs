@@ -1,11 +1,14 @@
 //! Tells each agent what a restore has undone, so that none goes on unaware.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use turnpoint_catalog::{Answer, Key, Rewind, Scope, Told};
 use turnpoint_engine::SharedChanges;
 use turnpoint_model::{
-    Action, AgentId, CommandId, Entry, JournalPosition, TurnNumber, excerpt, undone,
+    Action, AgentId, CommandId, EffectId, Entry, JournalPosition, TurnNumber, excerpt, undone,
 };
 
 use super::Restored;
@@ -13,7 +16,7 @@ use crate::{
     Coordinator, Error, Result, commands::Caller, requests::Stamp, sandbox::Sandbox, to_the_end,
 };
 
-const MAX_LISTED: usize = 1000;
+pub const MAX_LISTED: usize = 1000;
 /// An error's message travels in a header, which clients limit to 8 KiB.
 const MAX_NAMED: usize = 8;
 
@@ -29,6 +32,9 @@ pub struct Loss {
     /// They were running at that turn's cut, and are running on from there.
     pub resumed: Vec<CommandId>,
     pub not_undone: SharedChanges,
+    /// What was done to the world meanwhile.
+    pub effects: BTreeSet<EffectId>,
+    pub sent: Vec<String>,
 }
 
 #[derive(Default)]
@@ -104,6 +110,17 @@ impl Coordinator {
         loss.not_undone =
             sandbox.with_shares(move |known, shares| known.changes_since(shares, since)).await;
 
+        let passes = sandbox
+            .minutes
+            .known
+            .borrow()
+            .ledger
+            .passes
+            .range(told.after..told.until)
+            .flat_map(|it| it.1.clone())
+            .collect();
+        loss.effects = passes;
+
         let jumps: Vec<_> = rewinds.iter().map(|rewind| rewind.jump).collect();
         let mut downloads = Vec::new();
         for mut range in undone(&jumps, told.after) {
@@ -120,6 +137,10 @@ impl Coordinator {
                         | Entry::CommandEnded { command, .. }
                         | Entry::Input { command, .. }
                         | Entry::Signal { command, .. } => (command, None),
+                        Entry::Sent { traffic, .. } if loss.sent.len() < MAX_LISTED => {
+                            loss.sent.push(traffic.to_string());
+                            continue;
+                        }
                         _ => continue,
                     };
                     if !loss.commands.contains_key(&command) && !downloads.contains(&command) {
@@ -172,8 +193,12 @@ impl Loss {
                 format!(", but not the writes to {}{more} in its mounts", excerpt(&first.path, 100))
             }
         };
+        let world = match self.effects.len() + self.sent.len() {
+            0 => "",
+            _ => ", and not what it had done to the world",
+        };
         format!(
-            "the sandbox went back to turn {}{how}, which undid {undone}{kept}; `turnpoint restore` \
+            "the sandbox went back to turn {}{how}, which undid {undone}{kept}{world}; `turnpoint restore` \
              acknowledges that",
             self.turn
         )

@@ -36,6 +36,7 @@ impl Coordinator {
         let this = Arc::new(Self {
             proxy,
             webhook,
+            breakers: Default::default(),
             validation_slots: Semaphore::new(VALIDATIONS_AT_ONCE),
             engine,
             catalog,

@@ -25,14 +25,8 @@ impl Coordinator {
         cause: Option<Entry>,
     ) -> Result<()> {
         let head = sandbox.run().board.borrow().head;
-        let escalation = Escalation {
-            unix_ms: unix_ms(),
-            why,
-            head,
-            findings,
-            is_announced: false,
-            resolution: None,
-        };
+        let escalation =
+            Escalation { unix_ms: unix_ms(), why, head, findings, ..Escalation::default() };
         let recorded = self.record(sandbox, |known| {
             let escalated = Entry::Escalated { id: known.escalations.len() as u64 + 1, escalation };
             Ok(cause
@@ -41,21 +35,27 @@ impl Coordinator {
                 .filter(|_| known.open_escalation().is_none())
                 .collect())
         });
-        if !recorded.await?.is_empty() {
-            self.follow_up(sandbox);
+        if let Some(&Entry::Escalated { id, .. }) = recorded.await?.last() {
+            self.make_known(sandbox, id);
+            self.park(sandbox);
         }
         Ok(())
     }
 
-    /// Does what an open escalation still calls for.
-    pub(super) fn follow_up(self: &Arc<Self>, sandbox: &Arc<Sandbox>) {
-        let open =
-            sandbox.minutes.known.borrow().open_escalation().map(|(id, it)| (id, it.clone()));
-        let Some((id, escalation)) = open else { return };
+    /// Only if it is open.
+    pub(crate) fn make_known(self: &Arc<Self>, sandbox: &Arc<Sandbox>, id: u64) {
+        let escalation = sandbox.minutes.known.borrow().escalations[&id].clone();
+        if escalation.resolution.is_some() {
+            return;
+        }
         tracing::warn!(sandbox = %sandbox.name, id, why = escalation.why, "a sandbox waits for an answer");
         if let Some(url) = self.webhook.clone().filter(|_| !escalation.is_announced) {
             tokio::spawn(self.clone().announce(sandbox.clone(), url, id, escalation));
         }
+    }
+
+    /// Only if an escalation calls for that.
+    pub(super) fn park(self: &Arc<Self>, sandbox: &Arc<Sandbox>) {
         let (this, sandbox) = (self.clone(), sandbox.clone());
         tokio::spawn(async move {
             let (_no_answer, run) = (sandbox.minutes.resolving.lock().await, sandbox.run());
@@ -78,6 +78,12 @@ impl Coordinator {
     ) {
         let (mut news, mut wait) = (json!(escalation), PERIODS.0);
         (news["sandbox"], news["id"]) = (json!(sandbox.name), json!(id));
+        if let Some((question, fields)) = escalation.question.zip(news.as_object_mut()) {
+            fields.remove("question");
+            fields.insert("effects".into(), json!(question.effects()));
+            fields
+                .insert("choices".into(), question.choices().iter().map(|it| it.name()).collect());
+        }
         while let Err(error) = self.proxy.upstream.post(&url, news.to_string()).await {
             tracing::warn!(sandbox = %sandbox.name, error, "the webhook has not heard of an escalation");
             tokio::time::sleep(wait).await;
@@ -119,7 +125,10 @@ impl Coordinator {
                 answer += &format!(" from turn {turn}");
             }
             answer.extend([": ", &note].into_iter().filter(|_| !note.is_empty()));
-            this.record(&sandbox, |_| Ok(vec![Entry::EscalationResolved { id, answer }])).await?;
+            this.record(&sandbox, |_| {
+                Ok(vec![Entry::EscalationResolved { id, answer, decision: None }])
+            })
+            .await?;
             sandbox.recoveries.store(0, Relaxed);
             drop(lifecycle);
             this.visit(&sandbox).await.map(drop)

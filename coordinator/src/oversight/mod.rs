@@ -9,7 +9,8 @@ mod watchdog;
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, watch};
-use turnpoint_model::{AgentId, Entry, Oversight, Symptom};
+use turnpoint_catalog::Beside;
+use turnpoint_model::{AgentId, Entry, JournalPosition, Oversight, Symptom};
 pub use watchdog::Pulse;
 
 use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox, to_the_end};
@@ -19,7 +20,7 @@ use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox, to_the_end};
 pub struct Minutes {
     pub known: watch::Sender<Oversight>,
     /// Held from the look at `known` until the entries that came of it are in both.
-    writing: Mutex<()>,
+    pub writing: Mutex<()>,
     validating: Mutex<()>,
     resolving: Mutex<()>,
 }
@@ -41,6 +42,12 @@ impl Minutes {
         let _ = self.known.subscribe().wait_for(|it| it.open_escalation().is_none()).await;
     }
 
+    /// For entries that follow that position in the journal.
+    pub fn take_in(&self, before: JournalPosition, entries: &[Entry]) {
+        let placed = (before.0 + 1..).map(JournalPosition).zip(entries);
+        self.known.send_modify(|known| placed.for_each(|(at, it)| known.apply_at(at, it)));
+    }
+
     pub fn count_turns(&self, count: u64) {
         self.known.send_modify(|it| it.spend(Symptom::Turns, count));
     }
@@ -53,22 +60,38 @@ impl Coordinator {
         sandbox: &Sandbox,
         decide: impl FnOnce(&Oversight) -> Result<Vec<Entry>>,
     ) -> Result<Vec<Entry>> {
+        self.record_with(sandbox, Beside::default(), decide).await
+    }
+
+    /// With no entries, nothing is stored.
+    pub(crate) async fn record_with(
+        &self,
+        sandbox: &Sandbox,
+        beside: Beside,
+        decide: impl FnOnce(&Oversight) -> Result<Vec<Entry>>,
+    ) -> Result<Vec<Entry>> {
         let _writing = sandbox.minutes.writing.lock().await;
+        if beside.epoch.is_some_and(|epoch| epoch != sandbox.run().lease.epoch) {
+            return Err(Error::superseded());
+        }
         let entries = decide(&sandbox.minutes.known.borrow())?;
         if !entries.is_empty() {
-            self.catalog.record(&sandbox.key, &entries).await?;
-            sandbox
-                .minutes
-                .known
-                .send_modify(|known| entries.iter().for_each(|it| known.apply(it)));
+            let before = self.catalog.record(&sandbox.key, &entries, beside).await?;
+            sandbox.minutes.take_in(before, &entries);
         }
         Ok(entries)
     }
 
     pub(crate) async fn take_up_minutes(self: &Arc<Self>, sandbox: &Arc<Sandbox>) -> Result<()> {
         let entries = self.catalog.lasting(&sandbox.key).await?;
-        sandbox.minutes.known.send_modify(|known| entries.iter().for_each(|it| known.apply(it)));
-        self.follow_up(sandbox);
+        sandbox
+            .minutes
+            .known
+            .send_modify(|known| entries.iter().for_each(|(at, it)| known.apply_at(*at, it)));
+        let ids = Vec::from_iter(sandbox.minutes.known.borrow().escalations.keys().copied());
+        ids.into_iter().for_each(|id| self.make_known(sandbox, id));
+        self.park(sandbox);
+        self.take_up_effects(sandbox).await;
         Ok(())
     }
 
@@ -96,6 +119,7 @@ impl Coordinator {
                 Ok(vec![Entry::TakenOver { agent, seat }])
             })
             .await?;
+            this.review_effects(&sandbox).await;
             let _lifecycle = sandbox.lock().await?;
             drop(sandbox.run().order.write().await);
             Ok(seat)

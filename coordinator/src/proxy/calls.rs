@@ -242,7 +242,7 @@ impl Coordinator {
                 let reply = Reply { call: id, agent, request: call.digest, bytes, messages };
                 self.catalog.add_reply(&sandbox.key, reply, &entry).await
             }
-            None => self.catalog.record(&sandbox.key, &[entry]).await,
+            None => self.catalog.record(&sandbox.key, &[entry], Default::default()).await.map(drop),
         };
         if let Err(error) = &recorded {
             tracing::warn!(sandbox = %sandbox.name, %error, "a model's answer is not on record");

@@ -60,8 +60,7 @@ impl Coordinator {
         let _order = run.order.write().await;
         let (instance, head) = (run.running()?, run.board.borrow().head);
         let parent = self.manifest(&sandbox.key, head).await?;
-        let (state, position) =
-            (parent.state.clone(), self.catalog.journal_end(&sandbox.key).await?);
+        let (state, position) = (parent.state.clone(), self.position_of_cut(sandbox, &run).await?);
         let cut = self.engine(move |engine| {
             let _ = engine.store.files.keep_headroom();
             let (unstored, stillness) = instance.last_cut(&state)?;
@@ -74,9 +73,10 @@ impl Coordinator {
         let (id, manifest) = (sandbox.key.id, checkpoint.manifest.clone());
         let committed = async {
             self.engine(move |it| it.store.check(id, &manifest, &mut Checked::default())).await?;
+            let _shut = self.shut(sandbox, &run).await?;
             match self.catalog.fall_asleep(&run.lease, &checkpoint).await {
                 Err(turnpoint_catalog::Error::Stale) => Err(Error::NotRunning),
-                other => Ok(other?),
+                other => Ok(other.map(|()| run.fall_asleep())?),
             }
         };
         if let Err(error) = committed.await {
@@ -84,7 +84,6 @@ impl Coordinator {
             self.release(checkpoint.manifest.state.parts()).await;
             return Err(error);
         }
-        run.fall_asleep();
         self.standbys.forget(id);
         drop(worker);
         self.discard(run.instance).await;

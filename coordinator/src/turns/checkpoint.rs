@@ -14,15 +14,15 @@ use turnpoint_model::{
 };
 use turnpoint_scheduler::Cost;
 
-use super::{Board, Habits};
+use super::Board;
 use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox, standbys::Reason};
 
 const SECOND_CHANCES_MS: [u64; 4] = [5, 20, 100, 400];
 
 /// A turn on its way to the disk.
 struct Saving<'a> {
+    sandbox: &'a Sandbox,
     run: &'a Run,
-    habits: &'a Habits,
     agent: &'a AgentId,
     turn: TurnNumber,
     start: Instant,
@@ -50,8 +50,9 @@ impl Coordinator {
         sandbox.with_shares(Shares::look).await;
         let wish = run.board.borrow().wishes.get(&turn).copied().unwrap_or_default();
         let standby = sandbox.new_plan();
-        let Sandbox { habits, untidy, name: sandbox, .. } = &*sandbox;
-        match self.save(&Saving { run: &run, habits, agent: &agent, turn, start, wish }).await {
+        let saving = Saving { sandbox: &sandbox, run: &run, agent: &agent, turn, start, wish };
+        let Sandbox { untidy, name: sandbox, .. } = &*sandbox;
+        match self.save(&saving).await {
             Ok(Checkpoint { manifest, checkpoint_ms, frozen_ms, .. }) => {
                 let (verdict, rule) = (manifest.rule.verdict(), manifest.rule.name());
                 self.standbys.wish(Reason::Head, standby, &manifest.state);
@@ -150,7 +151,7 @@ impl Coordinator {
         saving: &Saving<'_>,
         parent: &SavedState,
     ) -> Result<(Cut, JournalPosition)> {
-        let &Saving { run, habits, start, wish, .. } = saving;
+        let &Saving { sandbox: sandbox @ Sandbox { habits, .. }, run, start, wish, .. } = saving;
         let exclude_commands = async || {
             let order = run.order.write().await;
             match saving.is_overdue() {
@@ -163,14 +164,13 @@ impl Coordinator {
         {
             let _order = exclude_commands().await?;
             let (instance, state) = (run.running()?, parent.clone());
+            let position = self.position_of_cut(sandbox, run).await?;
             let unchanged = self.engine(move |_| match wish.save {
                 Some(_) => instance.cut_nothing(&state)?().map(Some),
                 None => instance.cut_if_unchanged(&state)?.map(|rest| rest()).transpose(),
             });
-            let (unchanged, position) =
-                tokio::join!(unchanged, self.catalog.journal_end(&run.lease.key));
-            if let Some(cut) = unchanged? {
-                return Ok((cut, position?));
+            if let Some(cut) = unchanged.await? {
+                return Ok((cut, position));
             }
         }
 
@@ -181,7 +181,7 @@ impl Coordinator {
         };
         let started = Instant::now();
         let order = exclude_commands().await?;
-        let position = self.catalog.journal_end(&run.lease.key).await?;
+        let position = self.position_of_cut(sandbox, run).await?;
         let (instance, state) = (run.running()?, parent.clone());
         let unstored = self.engine(move |engine| {
             // If the pool cannot grow, the cut may still fit.

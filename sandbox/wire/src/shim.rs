@@ -71,6 +71,10 @@ pub struct Network {
     pub outbound: bool,
     pub allow: Vec<String>,
     pub deny: Vec<String>,
+    pub guard: Vec<String>,
+    pub intercept: Vec<String>,
+    /// A certificate and its key, if HTTPS is intercepted.
+    pub signer: Option<(String, String)>,
     /// With none, the host's are asked.
     pub resolvers: Vec<SocketAddr>,
 }

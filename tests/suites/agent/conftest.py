@@ -1,10 +1,8 @@
 """`cargo xtask test agent` runs these as root."""
 
-import tempfile
-
 import pytest
 from provider import Provider
-from rig import Daemon
+from rig import running_daemon
 
 
 @pytest.fixture
@@ -14,11 +12,7 @@ def provider():
 
 @pytest.fixture
 def daemon(provider):
-    with tempfile.TemporaryDirectory(prefix="turnpoint-test-", dir="/var/tmp") as folder:
-        daemon = Daemon(folder, provider.url)
-        yield daemon
-        daemon.kill()
-        assert daemon.run("purge", "--yes").returncode == 0
+    yield from running_daemon(provider.url)
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ use crate::{progress::Spinner, units, view};
   turnpoint create box --image python:3.13 --network --copy .:/app --publish 8000
   turnpoint create box --image ./saved.tar --mount ~/data:/data:ro --label team=ml --expire 2h
   turnpoint create box --image node --network --allow registry.npmjs.org --allow '*.github.com'
+  turnpoint create box --image my-app --network --guard https://api.stripe.com/v1
   turnpoint create box --rootfs debian.tar.zst --cpus 2 --memory 512M --pids 256
   turnpoint create box --image debian --runtime microvm --cpus 2 --memory 4G
   turnpoint create box --rootfs ./debian --ignore __pycache__ --ignore /root/.cache")]
@@ -48,6 +49,15 @@ pub struct Blueprint {
     /// Close these, whatever is allowed; may be repeated
     #[arg(long, value_name = "RULE", requires = "network", value_delimiter = ',')]
     deny: Vec<String>,
+    /// Treat each request here that may change something as an effect, which no restore repeats; may be repeated
+    #[arg(long, value_name = "URL", requires = "network")]
+    guard: Vec<String>,
+    /// Read HTTPS to these hosts, to record its requests one by one; may be repeated
+    #[arg(long, value_name = "RULE", requires = "network", value_delimiter = ',')]
+    intercept: Vec<String>,
+    /// Allow its forks no new declared or guarded effect
+    #[arg(long)]
+    deny_fork_effects: bool,
     /// Reach its TCP port through one of the host's [default: a free one, on 127.0.0.1]; may be repeated
     #[arg(short, long, value_name = "[[ADDRESS:]HOST_PORT:]PORT", value_parser = values::port)]
     publish: Vec<Port>,
@@ -141,6 +151,8 @@ impl Blueprint {
                 allow: self.allow,
                 deny: self.deny,
                 ports: self.publish,
+                guard: self.guard,
+                intercept: self.intercept,
             }),
             copies: self.copy,
             mounts: self.mount,
@@ -160,6 +172,7 @@ impl Blueprint {
                 gate_deadline_ms: self.gate_deadline,
                 fail_open: self.fail_open,
                 accept_inexact: false,
+                deny_fork_effects: self.deny_fork_effects,
             }),
             ignored: self.ignore,
             record_input: self.record_input,

@@ -2,17 +2,22 @@
 
 from ._async import AsyncSandbox, OpenTurn
 from ._blocking import Sandbox
+from ._effects import Compensation, EffectOptions
 from ._errors import (
     AlreadyExists,
     CommandFailed,
+    CompensationFailed,
     Corrupt,
     DaemonUnavailable,
     Drained,
     Escalated,
     Fenced,
+    Held,
+    InDoubt,
     Invalid,
     NewerSchema,
     NoSpace,
+    NotDone,
     NotDurable,
     NotFound,
     NotRunning,
@@ -25,6 +30,8 @@ from ._layers import Blob, Layers
 from ._migrations import Migrations
 from ._options import CommandOptions, CreateOptions, Mount, Watch
 from ._results import (
+    Declared,
+    Effect,
     Escalation,
     Evidence,
     Info,
@@ -42,14 +49,21 @@ __all__ = [
     "Blob",
     "CommandFailed",
     "CommandOptions",
+    "Compensation",
+    "CompensationFailed",
     "Corrupt",
     "CreateOptions",
     "DaemonUnavailable",
+    "Declared",
     "Drained",
+    "Effect",
+    "EffectOptions",
     "Escalated",
     "Escalation",
     "Evidence",
     "Fenced",
+    "Held",
+    "InDoubt",
     "Info",
     "Invalid",
     "Layers",
@@ -59,6 +73,7 @@ __all__ = [
     "Mount",
     "NewerSchema",
     "NoSpace",
+    "NotDone",
     "NotDurable",
     "NotFound",
     "NotRunning",

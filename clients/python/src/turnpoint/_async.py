@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 from typing_extensions import Unpack
 
 from ._commands import Follower, Listener
+from ._effects import Accountable
 from ._errors import CommandFailed, NotDurable, NotFound, NotRunning, Refused, Rewound, Untold
 from ._layers import Layers
 from ._options import (
@@ -30,7 +31,9 @@ from ._options import (
     CommandOptions,
     CreateOptions,
     HostPath,
+    Route,
     check_names,
+    constant,
     create_request,
     exec_request,
     label_of,
@@ -76,7 +79,7 @@ class Opening:
         await self._sandbox.__aexit__()
 
 
-class AsyncSandbox(Overseen):
+class AsyncSandbox(Overseen, Accountable):
     """One agent's handle on a sandbox.
 
     As a context manager, one that came from `create` or `fork` removes its sandbox at the end.
@@ -90,6 +93,7 @@ class AsyncSandbox(Overseen):
         self._steps: dict[int, _Step] = {}
         self._ended_through = 0
         self._owed: deque[tuple[int, _Step]] = deque()
+        self._unrecorded = {}
 
     def __repr__(self) -> str:
         return f"<sandbox {self.name}>"
@@ -309,11 +313,17 @@ class AsyncSandbox(Overseen):
         await self._transport.call("Pin", request, pb.Turn)
 
     async def restore(
-        self, turn: int | str | None = None, *, files_only: bool = False, undo: bool = False
+        self,
+        turn: int | str | None = None,
+        *,
+        files_only: bool = False,
+        undo: bool = False,
+        effects: Route | None = None,
     ) -> Restored:
         """Goes back to a turn or a label, or to the head; or acknowledges that it is back there.
 
-        With `undo`, it goes to where it was just before the last restore.
+        With `undo`, it goes to where it was just before the last restore. `effects` is the route
+        past any declared or guarded ones; compensations run on after it returns.
         """
         request = pb.RestoreRequest(
             sandbox=self.name,
@@ -321,6 +331,7 @@ class AsyncSandbox(Overseen):
             turn=number_of(turn),
             label=label_of(turn),
             undo=undo,
+            effects=constant(pb.EffectRoute, "EFFECT_ROUTE", effects),
             files_only=files_only,
             request_id=new_id(),
         )
@@ -330,10 +341,16 @@ class AsyncSandbox(Overseen):
         return await self._restored(answer)
 
     def fork(
-        self, name: str | None = None, turn: int | str | None = None, *, files_only: bool = False
+        self,
+        name: str | None = None,
+        turn: int | str | None = None,
+        *,
+        files_only: bool = False,
+        effects: Route | None = None,
+        deny_effects: bool = False,
     ) -> Opening:
         """Makes a second, independent sandbox from a turn, or from the head."""
-        return Opening(self._fork(name, turn, files_only))
+        return Opening(self._fork(name, turn, files_only, effects, deny_effects))
 
     async def acknowledge(self) -> Restored | None:
         """Goes on after `Rewound` without what was lost. `None` if there was no rewind."""
@@ -346,8 +363,8 @@ class AsyncSandbox(Overseen):
     async def redo(self) -> Redone:
         """Goes on after `Rewound`, and does again, in order, this handle's calls that were lost.
 
-        What they did outside the sandbox, or in a mount, is done twice. If it raises `Rewound`
-        itself, call it again.
+        What they did in a mount, or to an endpoint that is not guarded, is done twice. If it raises
+        `Rewound` itself, call it again.
         """
         restored = await self._acknowledge(dry_run=True)
         if restored and not restored.more_lost:
@@ -400,12 +417,19 @@ class AsyncSandbox(Overseen):
         return Restored._of(answer, await self._transfers.agent_state(answer))
 
     async def _fork(
-        self, name: str | None, turn: int | str | None, files_only: bool
+        self,
+        name: str | None,
+        turn: int | str | None,
+        files_only: bool,
+        effects: Route | None,
+        deny_effects: bool,
     ) -> AsyncSandbox:
         request = pb.ForkRequest(
             sandbox=self.name,
             agent=self.agent,
             name=name or f"py-{new_id():.12}",
+            effects=constant(pb.EffectRoute, "EFFECT_ROUTE", effects),
+            deny_effects=deny_effects,
             turn=number_of(turn),
             label=label_of(turn),
             files_only=files_only,

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from typing_extensions import Unpack
 
 from ._async import AsyncSandbox, OpenTurn
-from ._options import Address, CreateOptions, check_names, create_request
+from ._options import Address, CreateOptions, Route, check_names, create_request
 from ._results import Info
 from ._transport import Blocking, finish
 from .v1 import turnpoint_pb2 as pb
@@ -69,10 +69,16 @@ class Sandbox:
         finish(self._inner.__aexit__())
 
     def fork(
-        self, name: str | None = None, turn: int | str | None = None, *, files_only: bool = False
+        self,
+        name: str | None = None,
+        turn: int | str | None = None,
+        *,
+        files_only: bool = False,
+        effects: Route | None = None,
+        deny_effects: bool = False,
     ) -> Sandbox:
         """Makes a second, independent sandbox from a turn, or from the head."""
-        return Sandbox(finish(self._inner._fork(name, turn, files_only)))
+        return Sandbox(finish(self._inner._fork(name, turn, files_only, effects, deny_effects)))
 
     @contextmanager
     def turn(self) -> Iterator[OpenTurn]:
@@ -120,3 +126,12 @@ class Sandbox:
     take_over = _blocking(AsyncSandbox.take_over)
     escalation = _blocking(AsyncSandbox.escalation)
     resolve = _blocking(AsyncSandbox.resolve)
+    escalations = _blocking(AsyncSandbox.escalations)
+    decide = _blocking(AsyncSandbox.decide)
+    effect = _blocking(AsyncSandbox.effect)
+    declare = _blocking(AsyncSandbox.declare)
+    finish = _blocking(AsyncSandbox.finish)
+    effects = _blocking(AsyncSandbox.effects)
+    compensate = _blocking(AsyncSandbox.compensate)
+    accept = _blocking(AsyncSandbox.accept)
+    approve = _blocking(AsyncSandbox.approve)

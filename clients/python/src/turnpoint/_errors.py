@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._results import Restored, Result
+from ._results import Declared, Restored, Result
 
 
 class TurnpointError(Exception):
@@ -100,6 +100,44 @@ class CommandFailed(TurnpointError):
         result = self.result
         how = "timed out; give it longer" if result.timed_out else f"exited with {result.code}"
         return f"command {result.command} {how}: {(result.stderr or result.stdout)[-500:]!r}"
+
+
+class NotDone(Exception):
+    """For an effect's action to raise, when it is sure that nothing happened."""
+
+
+class InDoubt(TurnpointError):
+    """An effect may or may not have happened. Find out and `finish` it, or await the escalation."""
+
+    def __init__(self, key: str, declared: Declared) -> None:
+        super().__init__(key, declared)
+        self.key, self.declared, self.escalation = key, declared, declared.escalation
+
+    def __str__(self) -> str:
+        effect = self.declared.effect
+        return f"{self.key!r} waits for effect {effect}, in doubt in escalation {self.escalation}"
+
+
+class Held(TurnpointError):
+    """An effect waits for an answer, and was not done. Repeat the call once there is one."""
+
+    def __init__(self, key: str, declared: Declared) -> None:
+        super().__init__(key, declared)
+        self.key, self.escalation = key, declared.escalation
+
+    def __str__(self) -> str:
+        return f"{self.key!r} is held until escalation {self.escalation} is resolved"
+
+
+class CompensationFailed(TurnpointError):
+    """It has used up its attempts. It and the older ones go on after an answer."""
+
+    def __init__(self, escalation: int) -> None:
+        super().__init__(escalation)
+        self.escalation = escalation
+
+    def __str__(self) -> str:
+        return f"a compensation has failed; escalation {self.escalation} says why"
 
 
 class Untold(TurnpointError):

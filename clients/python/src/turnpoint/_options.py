@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
@@ -16,6 +16,7 @@ from .v1 import turnpoint_pb2 as pb
 
 HostPath = str | os.PathLike[str]
 Command = str | Sequence[str]
+Route = Literal["replay", "accept", "compensate"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,9 @@ class CreateOptions(Address, total=False):
     network: bool
     allow: Sequence[str]
     deny: Sequence[str]
+    guard: Sequence[str]
+    intercept: Sequence[str]
+    deny_fork_effects: bool
     publish: Sequence[int] | Mapping[int, int | tuple[str, int]]
     """The sandbox's ports, or a mapping from each to the host's port, or address and port."""
     copy: Mapping[str, str] | Mapping[os.PathLike[str], str]
@@ -108,6 +112,14 @@ def label_of(turn: int | str | None) -> str | None:
     return turn if isinstance(turn, str) else None
 
 
+def constant(enum: Any, prefix: str, word: str | None) -> str:
+    """The API's name for one of an enum's values."""
+    words = [name.removeprefix(f"{prefix}_").lower() for name in enum.keys()[1:]]
+    if word is not None and word not in words:
+        raise Invalid(f"{word!r} is none of {', '.join(words)}")
+    return f"{prefix}_{(word or 'unspecified').upper()}"
+
+
 def check_names(options: Mapping[str, object], allowed: frozenset[str]) -> None:
     """A misspelt option must not pass for one that was left out."""
     if unknown := options.keys() - allowed:
@@ -132,6 +144,8 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
             outbound=options.get("network", False),
             allow=_many(options.get("allow", ())),
             deny=_many(options.get("deny", ())),
+            guard=_many(options.get("guard", ())),
+            intercept=_many(options.get("intercept", ())),
             ports=[_port(port, host) for port, host in hosts.items()],
         ),
         copies=[
@@ -162,6 +176,7 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
             accept_files_only=options.get("accept_files_only", False),
             gate_deadline_ms=milliseconds(options.get("gate_deadline")),
             fail_open=options.get("fail_open", False),
+            deny_fork_effects=options.get("deny_fork_effects", False),
         ),
         authority=pb.Authority(
             required=_many(options.get("require", ())),

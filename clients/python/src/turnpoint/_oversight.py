@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ._options import milliseconds
+from ._options import constant, milliseconds
 from ._results import Escalation, Evidence, Message
 from ._transport import Transport
 from .v1 import turnpoint_pb2 as pb
@@ -94,11 +94,33 @@ class Overseen:
 
     async def escalation(self) -> Escalation | None:
         """The one that the sandbox is parked for."""
+        return next((it for it in await self.escalations() if not it.choices), None)
+
+    async def escalations(self) -> list[Escalation]:
+        """All that are open, oldest first."""
         request, kind = pb.ListEscalationsRequest(sandbox=self.name), pb.ListEscalationsResponse
         answer = await self._transport.call("Oversight/ListEscalations", request, kind)
-        return next(
-            (Escalation(it.id, it.why, list(it.findings)) for it in answer.escalations), None
+        return [Escalation._of(it) for it in answer.escalations]
+
+    async def decide(
+        self,
+        id: int,
+        choice: str,
+        *,
+        result: bytes = b"",
+        effect: int | None = None,
+        note: str = "",
+    ) -> None:
+        """Answers an escalation about effects. `done` may have a result, and `same` an effect."""
+        request = pb.ResolveRequest(
+            sandbox=self.name,
+            id=id,
+            decision=constant(pb.Decision, "DECISION", choice),
+            result=result,
+            effect=effect,
+            note=note,
         )
+        await self._transport.call("Oversight/Resolve", request, pb.Escalation)
 
     async def resolve(self, id: int, turn: int | None = None, *, note: str = "") -> None:
         """Lets the run go on: from that turn, or else as its policy now allows."""

@@ -10,6 +10,7 @@ from ._layers import Layers
 from .v1 import turnpoint_pb2 as pb
 
 Verdict = Literal["none", "filesystem", "process", "full"]
+Ruling = Literal["go_ahead", "done", "in_doubt", "held"]
 State = Literal["creating", "running", "asleep", "recovering", "crashed"]
 
 
@@ -117,6 +118,42 @@ class LostCommand:
 
 
 @dataclass(frozen=True)
+class Effect:
+    """Something done to the world. Its key and arguments are untrusted."""
+
+    id: int
+    kind: str
+    group: str
+    key: str
+    arguments: str
+    """Up to 1,000 characters of them."""
+    state: str
+    """open, in_doubt, done, not_done, compensating or compensated."""
+    owed: bool
+    """The sandbox's present state knows nothing of it."""
+
+    @classmethod
+    def _of(cls, it: pb.Effect) -> Effect:
+        kind = _word(pb.EffectKind.Name(it.kind))
+        return cls(it.id, kind, it.group, it.key, it.arguments, it.state, it.owed)
+
+
+@dataclass(frozen=True)
+class Declared:
+    ruling: Ruling
+    effect: int
+    """If it is in doubt, this may be another, of which it could be a retry."""
+    epoch: int
+    result: bytes = field(repr=False)
+    escalation: int | None
+
+    @classmethod
+    def _of(cls, it: pb.DeclareResponse) -> Declared:
+        ruling = cast(Ruling, pb.Ruling.Name(it.ruling).removeprefix("RULING_").lower())
+        return cls(ruling, it.effect, it.epoch, it.result, it.escalation or None)
+
+
+@dataclass(frozen=True)
 class Restored:
     """Where a sandbox went back to, and what that undid."""
 
@@ -135,6 +172,10 @@ class Restored:
     """The same, if that was in layers."""
     stale: dict[str, str]
     """Those of its references that have moved on, each with its current version."""
+    effects: list[Effect]
+    """The declared and guarded effects that it went back past."""
+    sent: list[str]
+    """The other traffic since that turn that may have changed something."""
 
     @classmethod
     def _of(cls, answer: pb.RestoreResponse, state: bytes | None) -> Restored:
@@ -152,6 +193,8 @@ class Restored:
             state=state,
             layers=layers,
             stale=dict(answer.stale),
+            effects=[Effect._of(it) for it in answer.effects],
+            sent=list(answer.sent),
         )
 
 
@@ -188,7 +231,15 @@ class Escalation:
     id: int
     why: str
     findings: list[str]
-    """What was found against each checkpoint, newest first."""
+    """What was found against each checkpoint, newest first; or the effects that it is about."""
+    choices: list[str]
+    """One that has none parks the sandbox."""
+    effects: list[int]
+
+    @classmethod
+    def _of(cls, it: pb.Escalation) -> Escalation:
+        choices = [pb.Decision.Name(one).removeprefix("DECISION_").lower() for one in it.choices]
+        return cls(it.id, it.why, list(it.findings), choices, list(it.effects))
 
 
 @dataclass(frozen=True)

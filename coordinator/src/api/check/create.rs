@@ -7,7 +7,7 @@ use std::{
 };
 
 use turnpoint_engine::{Origin, Recipe};
-use turnpoint_gateway::Rules;
+use turnpoint_gateway::{Guards, Rules, new_signer};
 use turnpoint_model::{
     Ignored, Limits, Network, Policy, Port, Retention, RuntimeKind, Share, Spec, excerpt,
 };
@@ -128,12 +128,20 @@ fn policy(policy: Option<v1::Policy>) -> Result<Policy> {
         gate_deadline_ms,
         fail_open,
         accept_inexact,
+        deny_fork_effects,
     } = policy.unwrap_or_default();
     let gate_deadline_ms = gate_deadline_ms.unwrap_or(Policy::default().gate_deadline_ms);
     require(GATE_DEADLINE_MS.contains(&gate_deadline_ms), || {
         "the gate's deadline must be from 1 ms to a week".into()
     })?;
-    Ok(Policy { manual_recovery, accept_files_only, gate_deadline_ms, fail_open, accept_inexact })
+    Ok(Policy {
+        manual_recovery,
+        accept_files_only,
+        gate_deadline_ms,
+        fail_open,
+        accept_inexact,
+        deny_fork_effects,
+    })
 }
 
 pub fn retention(rules: v1::Retention) -> Result<Retention> {
@@ -148,13 +156,29 @@ fn ignored(patterns: Vec<String>) -> Result<Vec<String>> {
     Ignored::new(&patterns).map(|_| patterns).map_err(|error| Error::Invalid(error.to_string()))
 }
 
-fn network(v1::Network { outbound, allow, deny, ports }: v1::Network) -> Result<Option<Network>> {
-    require(outbound || allow.is_empty() && deny.is_empty(), || {
-        "rules about the network need `--network`".into()
-    })?;
+fn network(
+    v1::Network { outbound, allow, deny, ports, guard, intercept }: v1::Network,
+) -> Result<Option<Network>> {
+    require(
+        outbound || [&allow, &deny, &guard, &intercept].iter().all(|it| it.is_empty()),
+        || "rules about the network need `--network`".into(),
+    )?;
     Rules::new(outbound, &allow, &deny).map_err(|error| Error::Invalid(error.to_string()))?;
+    let guards =
+        Guards::new(&guard, &intercept).map_err(|error| Error::Invalid(error.to_string()))?;
+    let signer = guards.need_a_signer().then(new_signer).transpose();
+    let signer =
+        signer.map_err(|cause| Error::Failed(format!("cannot make a certificate: {cause}")))?;
     let ports = ports.into_iter().map(port).collect::<Result<Vec<_>>>()?;
-    Ok((outbound || !ports.is_empty()).then_some(Network { outbound, allow, deny, ports }))
+    Ok((outbound || !ports.is_empty()).then_some(Network {
+        outbound,
+        allow,
+        deny,
+        ports,
+        guard,
+        intercept,
+        signer,
+    }))
 }
 
 fn port(v1::Port { port, host_address, host_port }: v1::Port) -> Result<Port> {

@@ -1,12 +1,14 @@
 //! Turns a request's fields into the coordinator's types, or says what is wrong with them.
 
 mod create;
+mod effects;
 mod exec;
 mod oversight;
 
 use std::ops::RangeInclusive;
 
 pub use create::{blueprint, label_filter, retention};
+pub use effects::{approval, decision, intent, result, route, route_of_a_fork};
 pub use exec::order;
 pub use oversight::{layers, note, references};
 use turnpoint_model::{AgentId, Name, Verdict, excerpt};

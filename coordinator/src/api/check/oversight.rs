@@ -12,7 +12,7 @@ const MAX_OF_EACH: usize = 256;
 const MAX_WORD_BYTES: usize = 1024;
 const MAX_NOTE_BYTES: usize = 64 << 10;
 const VALIDATION_TIMEOUT_MS: u64 = 600_000;
-const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
+pub const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
 
 pub fn authority(given: v1::Authority) -> Result<Authority> {
     let v1::Authority { required, validations, validation_timeout_ms, max_back } = given;
@@ -87,11 +87,11 @@ pub fn note(text: String) -> Result<String> {
     require(text.len() <= MAX_NOTE_BYTES, || "a note may have up to 64 KiB".into()).map(|()| text)
 }
 
-fn word(text: &str) -> Result<()> {
+pub fn word(text: &str) -> Result<()> {
     require((1..=MAX_WORD_BYTES).contains(&text.len()) && !text.contains(char::is_control), || {
         let text = excerpt(text.as_bytes(), 80);
         format!(
-            "\"{text}\" is no name or version: use 1 to {MAX_WORD_BYTES} bytes, and no control character"
+            "\"{text}\" is no name, key or version: use 1 to {MAX_WORD_BYTES} bytes, and no control character"
         )
     })
 }

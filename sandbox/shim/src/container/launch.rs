@@ -77,8 +77,9 @@ impl Launcher {
             _ => return Err(Error::new("launch the sandbox", "the daemon's orders disagree")),
         };
         let gateway = wiring.zip(launch.network.as_ref());
-        let gateway =
-            gateway.map(|(wiring, network)| network::start_gateway(wiring, network)).transpose()?;
+        let gateway = gateway
+            .map(|(wiring, network)| network::start_gateway(wiring, network, &launch.directory))
+            .transpose()?;
         let (shares, id_base) = (launch.shares.clone(), launch.id_base);
         let process = Pid::from_raw(pid).ok_or_else(|| Error::new("find init", "it has no pid"))?;
         let pidfd = pidfd_open(process, PidfdFlags::empty()).context("watch init")?;

@@ -7,6 +7,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
     },
+    path::Path,
     sync::Arc,
 };
 
@@ -15,7 +16,7 @@ use rustix::{
     process::{Resource, Rlimit, getrlimit, setrlimit},
     thread::{LinkNameSpaceType, move_into_link_name_space},
 };
-use turnpoint_gateway::{Gateway, Rules, Wiring};
+use turnpoint_gateway::{Gateway, Wiring};
 use turnpoint_wire::shim::{Launch, Network};
 
 use crate::{Context, Result};
@@ -29,15 +30,11 @@ pub fn set_up(pid: i32, launch: &Launch) -> Result<Option<Wiring>> {
     wiring.context("give the sandbox a network, which takes veth and BPF socket maps in the kernel")
 }
 
-pub fn start_gateway(wiring: Wiring, network: &Network) -> Result<Arc<Gateway>> {
+pub fn start_gateway(wiring: Wiring, network: &Network, directory: &Path) -> Result<Arc<Gateway>> {
     // Each connection takes six.
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    let rules =
-        Rules::new(network.outbound, &network.allow, &network.deny).map_err(io::Error::other);
-    rules
-        .and_then(|rules| Gateway::start(wiring, rules, network.resolvers.clone()))
-        .context("start the gateway")
+    Gateway::start(wiring, network, directory).context("start the gateway")
 }
 
 /// The stream does not block.

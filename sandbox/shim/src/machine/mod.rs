@@ -29,8 +29,9 @@ pub(crate) fn run(mut launch: Launch, announce: Announce) -> Result<()> {
     let firecracker = Firecracker::start(&launch, &cgroup, wiring.as_ref().map(Wiring::namespace));
     let firecracker = firecracker.map_err(explained)?;
     configure(&firecracker.machine, &launch).context("set Firecracker up").map_err(explained)?;
-    let gateway =
-        wiring.zip(launch.network.as_ref()).map(|(wiring, rules)| start_gateway(wiring, rules));
+    let gateway = wiring
+        .zip(launch.network.as_ref())
+        .map(|(wiring, rules)| start_gateway(wiring, rules, &launch.directory));
     keep::serve(firecracker, cgroup, gateway.transpose()?, book, &launch, announce)
 }
 

@@ -74,6 +74,47 @@ class Remedy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REMEDY_RESTORE: _ClassVar[Remedy]
     REMEDY_GO_BACK: _ClassVar[Remedy]
     REMEDY_ESCALATE: _ClassVar[Remedy]
+
+class Decision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DECISION_UNSPECIFIED: _ClassVar[Decision]
+    DECISION_DONE: _ClassVar[Decision]
+    DECISION_NOT_DONE: _ClassVar[Decision]
+    DECISION_SEND: _ClassVar[Decision]
+    DECISION_SAME: _ClassVar[Decision]
+    DECISION_REFUSE: _ClassVar[Decision]
+    DECISION_RETRY: _ClassVar[Decision]
+    DECISION_ACCEPT: _ClassVar[Decision]
+
+class EffectRoute(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    EFFECT_ROUTE_UNSPECIFIED: _ClassVar[EffectRoute]
+    EFFECT_ROUTE_REPLAY: _ClassVar[EffectRoute]
+    EFFECT_ROUTE_ACCEPT: _ClassVar[EffectRoute]
+    EFFECT_ROUTE_COMPENSATE: _ClassVar[EffectRoute]
+
+class EffectKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    EFFECT_KIND_UNSPECIFIED: _ClassVar[EffectKind]
+    EFFECT_KIND_READ: _ClassVar[EffectKind]
+    EFFECT_KIND_IDEMPOTENT: _ClassVar[EffectKind]
+    EFFECT_KIND_COMPENSABLE: _ClassVar[EffectKind]
+    EFFECT_KIND_IRREVERSIBLE: _ClassVar[EffectKind]
+    EFFECT_KIND_GUARDED: _ClassVar[EffectKind]
+
+class Ruling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    RULING_UNSPECIFIED: _ClassVar[Ruling]
+    RULING_GO_AHEAD: _ClassVar[Ruling]
+    RULING_DONE: _ClassVar[Ruling]
+    RULING_IN_DOUBT: _ClassVar[Ruling]
+    RULING_HELD: _ClassVar[Ruling]
+
+class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OUTCOME_UNSPECIFIED: _ClassVar[Outcome]
+    OUTCOME_DONE: _ClassVar[Outcome]
+    OUTCOME_NOT_DONE: _ClassVar[Outcome]
 RUNTIME_UNSPECIFIED: Runtime
 RUNTIME_CONTAINER: Runtime
 RUNTIME_MICROVM: Runtime
@@ -116,6 +157,32 @@ REMEDY_RETRY: Remedy
 REMEDY_RESTORE: Remedy
 REMEDY_GO_BACK: Remedy
 REMEDY_ESCALATE: Remedy
+DECISION_UNSPECIFIED: Decision
+DECISION_DONE: Decision
+DECISION_NOT_DONE: Decision
+DECISION_SEND: Decision
+DECISION_SAME: Decision
+DECISION_REFUSE: Decision
+DECISION_RETRY: Decision
+DECISION_ACCEPT: Decision
+EFFECT_ROUTE_UNSPECIFIED: EffectRoute
+EFFECT_ROUTE_REPLAY: EffectRoute
+EFFECT_ROUTE_ACCEPT: EffectRoute
+EFFECT_ROUTE_COMPENSATE: EffectRoute
+EFFECT_KIND_UNSPECIFIED: EffectKind
+EFFECT_KIND_READ: EffectKind
+EFFECT_KIND_IDEMPOTENT: EffectKind
+EFFECT_KIND_COMPENSABLE: EffectKind
+EFFECT_KIND_IRREVERSIBLE: EffectKind
+EFFECT_KIND_GUARDED: EffectKind
+RULING_UNSPECIFIED: Ruling
+RULING_GO_AHEAD: Ruling
+RULING_DONE: Ruling
+RULING_IN_DOUBT: Ruling
+RULING_HELD: Ruling
+OUTCOME_UNSPECIFIED: Outcome
+OUTCOME_DONE: Outcome
+OUTCOME_NOT_DONE: Outcome
 
 class StatusRequest(_message.Message):
     __slots__ = ()
@@ -196,21 +263,23 @@ class Retention(_message.Message):
     def __init__(self, max_checkpoints: _Optional[int] = ..., max_age_ms: _Optional[int] = ..., max_bytes: _Optional[int] = ...) -> None: ...
 
 class Policy(_message.Message):
-    __slots__ = ("manual_recovery", "accept_files_only", "gate_deadline_ms", "fail_open", "accept_inexact")
+    __slots__ = ("manual_recovery", "accept_files_only", "gate_deadline_ms", "fail_open", "accept_inexact", "deny_fork_effects")
     MANUAL_RECOVERY_FIELD_NUMBER: _ClassVar[int]
     ACCEPT_FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
     GATE_DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
     FAIL_OPEN_FIELD_NUMBER: _ClassVar[int]
     ACCEPT_INEXACT_FIELD_NUMBER: _ClassVar[int]
+    DENY_FORK_EFFECTS_FIELD_NUMBER: _ClassVar[int]
     manual_recovery: bool
     accept_files_only: bool
     gate_deadline_ms: int
     fail_open: bool
     accept_inexact: bool
-    def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ...) -> None: ...
+    deny_fork_effects: bool
+    def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ..., deny_fork_effects: bool = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime", "authority", "watches", "escalation", "tokens")
+    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime", "authority", "watches", "escalation", "tokens", "effects_denied")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -245,6 +314,7 @@ class Sandbox(_message.Message):
     WATCHES_FIELD_NUMBER: _ClassVar[int]
     ESCALATION_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_DENIED_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: SandboxState
     epoch: int
@@ -272,19 +342,24 @@ class Sandbox(_message.Message):
     watches: _containers.RepeatedCompositeFieldContainer[Watch]
     escalation: int
     tokens: int
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., escalation: _Optional[int] = ..., tokens: _Optional[int] = ...) -> None: ...
+    effects_denied: bool
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., escalation: _Optional[int] = ..., tokens: _Optional[int] = ..., effects_denied: bool = ...) -> None: ...
 
 class Network(_message.Message):
-    __slots__ = ("outbound", "allow", "deny", "ports")
+    __slots__ = ("outbound", "allow", "deny", "ports", "guard", "intercept")
     OUTBOUND_FIELD_NUMBER: _ClassVar[int]
     ALLOW_FIELD_NUMBER: _ClassVar[int]
     DENY_FIELD_NUMBER: _ClassVar[int]
     PORTS_FIELD_NUMBER: _ClassVar[int]
+    GUARD_FIELD_NUMBER: _ClassVar[int]
+    INTERCEPT_FIELD_NUMBER: _ClassVar[int]
     outbound: bool
     allow: _containers.RepeatedScalarFieldContainer[str]
     deny: _containers.RepeatedScalarFieldContainer[str]
     ports: _containers.RepeatedCompositeFieldContainer[Port]
-    def __init__(self, outbound: bool = ..., allow: _Optional[_Iterable[str]] = ..., deny: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[_Union[Port, _Mapping]]] = ...) -> None: ...
+    guard: _containers.RepeatedScalarFieldContainer[str]
+    intercept: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, outbound: bool = ..., allow: _Optional[_Iterable[str]] = ..., deny: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[_Union[Port, _Mapping]]] = ..., guard: _Optional[_Iterable[str]] = ..., intercept: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Port(_message.Message):
     __slots__ = ("port", "host_address", "host_port")
@@ -392,7 +467,7 @@ class KillRequest(_message.Message):
     def __init__(self, sandbox: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class RestoreRequest(_message.Message):
-    __slots__ = ("sandbox", "turn", "agent", "request_id", "files_only", "label", "undo")
+    __slots__ = ("sandbox", "turn", "agent", "request_id", "files_only", "label", "undo", "effects")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
@@ -400,6 +475,7 @@ class RestoreRequest(_message.Message):
     FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     UNDO_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     turn: int
     agent: str
@@ -407,7 +483,8 @@ class RestoreRequest(_message.Message):
     files_only: bool
     label: str
     undo: bool
-    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ..., label: _Optional[str] = ..., undo: bool = ...) -> None: ...
+    effects: EffectRoute
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ..., label: _Optional[str] = ..., undo: bool = ..., effects: _Optional[_Union[EffectRoute, str]] = ...) -> None: ...
 
 class AcknowledgeRequest(_message.Message):
     __slots__ = ("sandbox", "agent", "dry_run", "request_id")
@@ -432,7 +509,7 @@ class ReadAgentStateRequest(_message.Message):
     def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., turn: _Optional[int] = ...) -> None: ...
 
 class ForkRequest(_message.Message):
-    __slots__ = ("sandbox", "name", "turn", "agent", "request_id", "files_only", "label")
+    __slots__ = ("sandbox", "name", "turn", "agent", "request_id", "files_only", "label", "effects", "deny_effects")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
@@ -440,6 +517,8 @@ class ForkRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    DENY_EFFECTS_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     name: str
     turn: int
@@ -447,10 +526,12 @@ class ForkRequest(_message.Message):
     request_id: str
     files_only: bool
     label: str
-    def __init__(self, sandbox: _Optional[str] = ..., name: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ..., label: _Optional[str] = ...) -> None: ...
+    effects: EffectRoute
+    deny_effects: bool
+    def __init__(self, sandbox: _Optional[str] = ..., name: _Optional[str] = ..., turn: _Optional[int] = ..., agent: _Optional[str] = ..., request_id: _Optional[str] = ..., files_only: bool = ..., label: _Optional[str] = ..., effects: _Optional[_Union[EffectRoute, str]] = ..., deny_effects: bool = ...) -> None: ...
 
 class RestoreResponse(_message.Message):
-    __slots__ = ("sandbox", "turn", "agent_state", "left_behind", "already_restored", "lost", "more_lost", "resumed", "files_only", "agent_state_bytes", "not_undone", "more_not_undone", "layers", "stale")
+    __slots__ = ("sandbox", "turn", "agent_state", "left_behind", "already_restored", "lost", "more_lost", "resumed", "files_only", "agent_state_bytes", "not_undone", "more_not_undone", "layers", "stale", "effects", "sent")
     class StaleEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -472,6 +553,8 @@ class RestoreResponse(_message.Message):
     MORE_NOT_UNDONE_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
     STALE_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    SENT_FIELD_NUMBER: _ClassVar[int]
     sandbox: Sandbox
     turn: Turn
     agent_state: bytes
@@ -486,7 +569,9 @@ class RestoreResponse(_message.Message):
     more_not_undone: bool
     layers: Layers
     stale: _containers.ScalarMap[str, str]
-    def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., agent_state: _Optional[bytes] = ..., left_behind: _Optional[int] = ..., already_restored: bool = ..., lost: _Optional[_Iterable[_Union[LostCommand, _Mapping]]] = ..., more_lost: bool = ..., resumed: _Optional[_Iterable[int]] = ..., files_only: bool = ..., agent_state_bytes: _Optional[int] = ..., not_undone: _Optional[_Iterable[_Union[PathChange, _Mapping]]] = ..., more_not_undone: bool = ..., layers: _Optional[_Union[Layers, _Mapping]] = ..., stale: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    effects: _containers.RepeatedCompositeFieldContainer[Effect]
+    sent: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., agent_state: _Optional[bytes] = ..., left_behind: _Optional[int] = ..., already_restored: bool = ..., lost: _Optional[_Iterable[_Union[LostCommand, _Mapping]]] = ..., more_lost: bool = ..., resumed: _Optional[_Iterable[int]] = ..., files_only: bool = ..., agent_state_bytes: _Optional[int] = ..., not_undone: _Optional[_Iterable[_Union[PathChange, _Mapping]]] = ..., more_not_undone: bool = ..., layers: _Optional[_Union[Layers, _Mapping]] = ..., stale: _Optional[_Mapping[str, str]] = ..., effects: _Optional[_Iterable[_Union[Effect, _Mapping]]] = ..., sent: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class LostCommand(_message.Message):
     __slots__ = ("command", "agent", "summary", "partly")
@@ -1373,7 +1458,7 @@ class TakeOverResponse(_message.Message):
     def __init__(self, agent: _Optional[str] = ...) -> None: ...
 
 class Escalation(_message.Message):
-    __slots__ = ("sandbox", "id", "unix_ms", "why", "head", "findings", "resolution")
+    __slots__ = ("sandbox", "id", "unix_ms", "why", "head", "findings", "resolution", "choices", "effects")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     UNIX_MS_FIELD_NUMBER: _ClassVar[int]
@@ -1381,6 +1466,8 @@ class Escalation(_message.Message):
     HEAD_FIELD_NUMBER: _ClassVar[int]
     FINDINGS_FIELD_NUMBER: _ClassVar[int]
     RESOLUTION_FIELD_NUMBER: _ClassVar[int]
+    CHOICES_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     id: int
     unix_ms: int
@@ -1388,7 +1475,9 @@ class Escalation(_message.Message):
     head: int
     findings: _containers.RepeatedScalarFieldContainer[str]
     resolution: str
-    def __init__(self, sandbox: _Optional[str] = ..., id: _Optional[int] = ..., unix_ms: _Optional[int] = ..., why: _Optional[str] = ..., head: _Optional[int] = ..., findings: _Optional[_Iterable[str]] = ..., resolution: _Optional[str] = ...) -> None: ...
+    choices: _containers.RepeatedScalarFieldContainer[Decision]
+    effects: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sandbox: _Optional[str] = ..., id: _Optional[int] = ..., unix_ms: _Optional[int] = ..., why: _Optional[str] = ..., head: _Optional[int] = ..., findings: _Optional[_Iterable[str]] = ..., resolution: _Optional[str] = ..., choices: _Optional[_Iterable[_Union[Decision, str]]] = ..., effects: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ListEscalationsRequest(_message.Message):
     __slots__ = ("sandbox", "include_resolved")
@@ -1405,15 +1494,199 @@ class ListEscalationsResponse(_message.Message):
     def __init__(self, escalations: _Optional[_Iterable[_Union[Escalation, _Mapping]]] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
-    __slots__ = ("sandbox", "id", "turn", "files_only", "note")
+    __slots__ = ("sandbox", "id", "turn", "files_only", "note", "decision", "result", "effect")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
     FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
+    DECISION_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     id: int
     turn: int
     files_only: bool
     note: str
-    def __init__(self, sandbox: _Optional[str] = ..., id: _Optional[int] = ..., turn: _Optional[int] = ..., files_only: bool = ..., note: _Optional[str] = ...) -> None: ...
+    decision: Decision
+    result: bytes
+    effect: int
+    def __init__(self, sandbox: _Optional[str] = ..., id: _Optional[int] = ..., turn: _Optional[int] = ..., files_only: bool = ..., note: _Optional[str] = ..., decision: _Optional[_Union[Decision, str]] = ..., result: _Optional[bytes] = ..., effect: _Optional[int] = ...) -> None: ...
+
+class Compensation(_message.Message):
+    __slots__ = ("script", "attempts", "backoff_ms", "timeout_ms")
+    SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    BACKOFF_MS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    script: str
+    attempts: int
+    backoff_ms: int
+    timeout_ms: int
+    def __init__(self, script: _Optional[str] = ..., attempts: _Optional[int] = ..., backoff_ms: _Optional[int] = ..., timeout_ms: _Optional[int] = ...) -> None: ...
+
+class DeclareRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "key", "arguments", "kind", "group", "compensation", "approval", "request_id")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    COMPENSATION_FIELD_NUMBER: _ClassVar[int]
+    APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    key: str
+    arguments: str
+    kind: EffectKind
+    group: str
+    compensation: Compensation
+    approval: str
+    request_id: str
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., key: _Optional[str] = ..., arguments: _Optional[str] = ..., kind: _Optional[_Union[EffectKind, str]] = ..., group: _Optional[str] = ..., compensation: _Optional[_Union[Compensation, _Mapping]] = ..., approval: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class DeclareResponse(_message.Message):
+    __slots__ = ("ruling", "effect", "epoch", "result", "escalation")
+    RULING_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    ESCALATION_FIELD_NUMBER: _ClassVar[int]
+    ruling: Ruling
+    effect: int
+    epoch: int
+    result: bytes
+    escalation: int
+    def __init__(self, ruling: _Optional[_Union[Ruling, str]] = ..., effect: _Optional[int] = ..., epoch: _Optional[int] = ..., result: _Optional[bytes] = ..., escalation: _Optional[int] = ...) -> None: ...
+
+class FinishRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "effect", "epoch", "outcome", "result")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    effect: int
+    epoch: int
+    outcome: Outcome
+    result: bytes
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., effect: _Optional[int] = ..., epoch: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., result: _Optional[bytes] = ...) -> None: ...
+
+class Effect(_message.Message):
+    __slots__ = ("id", "kind", "group", "key", "arguments", "agent", "unix_ms", "state", "owed", "accepted", "compensable")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    OWED_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    COMPENSABLE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    kind: EffectKind
+    group: str
+    key: str
+    arguments: str
+    agent: str
+    unix_ms: int
+    state: str
+    owed: bool
+    accepted: bool
+    compensable: bool
+    def __init__(self, id: _Optional[int] = ..., kind: _Optional[_Union[EffectKind, str]] = ..., group: _Optional[str] = ..., key: _Optional[str] = ..., arguments: _Optional[str] = ..., agent: _Optional[str] = ..., unix_ms: _Optional[int] = ..., state: _Optional[str] = ..., owed: bool = ..., accepted: bool = ..., compensable: bool = ...) -> None: ...
+
+class GetEffectRequest(_message.Message):
+    __slots__ = ("sandbox", "effect")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    effect: int
+    def __init__(self, sandbox: _Optional[str] = ..., effect: _Optional[int] = ...) -> None: ...
+
+class GetEffectResponse(_message.Message):
+    __slots__ = ("effect", "result")
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    effect: Effect
+    result: bytes
+    def __init__(self, effect: _Optional[_Union[Effect, _Mapping]] = ..., result: _Optional[bytes] = ...) -> None: ...
+
+class ListEffectsRequest(_message.Message):
+    __slots__ = ("sandbox", "after")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    after: int
+    def __init__(self, sandbox: _Optional[str] = ..., after: _Optional[int] = ...) -> None: ...
+
+class ListEffectsResponse(_message.Message):
+    __slots__ = ("effects",)
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    effects: _containers.RepeatedCompositeFieldContainer[Effect]
+    def __init__(self, effects: _Optional[_Iterable[_Union[Effect, _Mapping]]] = ...) -> None: ...
+
+class EffectsRequest(_message.Message):
+    __slots__ = ("sandbox", "agent", "effects")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    agent: str
+    effects: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sandbox: _Optional[str] = ..., agent: _Optional[str] = ..., effects: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class CompensateResponse(_message.Message):
+    __slots__ = ("escalation",)
+    ESCALATION_FIELD_NUMBER: _ClassVar[int]
+    escalation: int
+    def __init__(self, escalation: _Optional[int] = ...) -> None: ...
+
+class ApproveRequest(_message.Message):
+    __slots__ = ("sandbox", "group", "arguments", "lifetime_ms", "note")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    group: str
+    arguments: str
+    lifetime_ms: int
+    note: str
+    def __init__(self, sandbox: _Optional[str] = ..., group: _Optional[str] = ..., arguments: _Optional[str] = ..., lifetime_ms: _Optional[int] = ..., note: _Optional[str] = ...) -> None: ...
+
+class Approval(_message.Message):
+    __slots__ = ("id", "group", "arguments", "expires_unix_ms", "note", "spent_on")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    SPENT_ON_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    group: str
+    arguments: str
+    expires_unix_ms: int
+    note: str
+    spent_on: int
+    def __init__(self, id: _Optional[str] = ..., group: _Optional[str] = ..., arguments: _Optional[str] = ..., expires_unix_ms: _Optional[int] = ..., note: _Optional[str] = ..., spent_on: _Optional[int] = ...) -> None: ...
+
+class ListApprovalsRequest(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
+
+class ListApprovalsResponse(_message.Message):
+    __slots__ = ("approvals",)
+    APPROVALS_FIELD_NUMBER: _ClassVar[int]
+    approvals: _containers.RepeatedCompositeFieldContainer[Approval]
+    def __init__(self, approvals: _Optional[_Iterable[_Union[Approval, _Mapping]]] = ...) -> None: ...

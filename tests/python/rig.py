@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -76,6 +77,15 @@ class Daemon:
 
     def journal(self, box, kind):
         return [it["detail"] for it in self.json("journal", box.name) if it["kind"] == kind]
+
+
+def running_daemon(upstream):
+    """For a fixture."""
+    with tempfile.TemporaryDirectory(prefix="turnpoint-test-", dir="/var/tmp") as folder:
+        daemon = Daemon(folder, upstream)
+        yield daemon
+        daemon.kill()
+        assert daemon.run("purge", "--yes").returncode == 0
 
 
 def post(base, path="/chat/completions", headers=None, **body):
