@@ -41,6 +41,8 @@ pub struct Sandbox {
     pub guarding: Mutex<()>,
     /// Held by the one task that runs its compensations.
     pub compensating: Mutex<()>,
+    /// Held while one runs, and during a cut. A checkpoint that had one would run it again.
+    pub undoing: Mutex<()>,
     /// Shared by whatever uses its checkpoints without the lifecycle lock, such as a fork until it has
     /// named the parts that it borrows. Exclusive to their removal.
     pub lending: RwLock<()>,
@@ -74,6 +76,7 @@ impl Sandbox {
             pulse: Pulse::default(),
             guarding: Mutex::default(),
             compensating: Mutex::default(),
+            undoing: Mutex::default(),
             lending: RwLock::default(),
             untidy: Arc::default(),
             retiring: Arc::default(),

@@ -1,7 +1,13 @@
 //! Carries one connection out. What the server sends is passed on unread. What the client sends is
 //! passed on as it came, once it has been noted; a guarded request is the connection's last.
 
-use std::{io, net::SocketAddrV4, pin::pin, sync::atomic::Ordering, time::Duration};
+use std::{
+    io,
+    net::SocketAddrV4,
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use bytes::BytesMut;
 use tokio::{
@@ -26,7 +32,7 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_URL_BYTES: usize = 500;
 
 pub(crate) struct Course<'a> {
-    pub gateway: &'a Gateway,
+    pub gateway: &'a Arc<Gateway>,
     pub to: SocketAddrV4,
     /// The name that the server has proved, if the connection is intercepted.
     pub tls_name: Option<String>,
@@ -42,7 +48,7 @@ pub(crate) struct Guarded {
 
 impl Gateway {
     pub(crate) async fn carry(
-        &self,
+        self: &Arc<Self>,
         mut inside: TcpStream,
         mut outside: TcpStream,
         to: SocketAddrV4,
@@ -64,7 +70,7 @@ impl Course<'_> {
         let (gateway, mut heard) = (self.gateway, BytesMut::new());
         if let Some(forger) = &gateway.forger
             && let Some(asked) = tls::hear_hello(inside, outside, &mut heard).await?
-            && gateway.guards.intercepts(self.to, &self.names(asked.as_deref()))
+            && gateway.guards.intercepts(self.to, &self.names(asked.as_deref()).await)
         {
             let name = asked.unwrap_or_else(|| self.to.ip().to_string());
             let server = timeout(CONNECT_PATIENCE, tls::connect(outside, &name)).await??;
@@ -144,22 +150,25 @@ impl Course<'_> {
     ) -> io::Result<Option<Guarded>> {
         let (guards, log) = (&self.gateway.guards, &self.gateway.log);
         let patience = if guards.watches(self.to.port()) { Duration::MAX } else { LINE_PATIENCE };
-        let (mut follows_others, mut names) = (false, self.names(self.tls_name.as_deref()));
+        let (mut follows_others, mut names) = (false, None);
         'requests: loop {
             let mut head = match reader.next(patience).await? {
                 Next::Request(head) => head,
                 Next::Blank(blank) if self.pass(&blank, to_server).await => continue,
                 Next::NotHttp => break,
                 Next::End if !follows_others => {
-                    return log.before(&self.opaque()).await.map(|()| None);
+                    return log.before(&self.opaque()).await.and(self.ending.passes()).map(|_| None);
                 }
-                Next::Blank(_) | Next::End => return Ok(None),
+                Next::End => return self.ending.passes().map(|_| None),
+                Next::Blank(_) => return Ok(None),
             };
             let (host, path) = head.place();
-            names =
-                self.names(host.and_then(|it| it.split(':').next()).or(self.tls_name.as_deref()));
+            let names = names.insert(
+                self.names(host.and_then(|it| it.split(':').next()).or(self.tls_name.as_deref()))
+                    .await,
+            );
             if !head.is_a_read() {
-                if let Some(endpoint) = guards.endpoint(self.to, &names, path) {
+                if let Some(endpoint) = guards.endpoint(self.to, names, path) {
                     return Ok(Some(Guarded { head, endpoint: endpoint.into(), follows_others }));
                 }
                 log.before(&Traffic::Request {
@@ -182,6 +191,10 @@ impl Course<'_> {
             }
         }
         let opaque = self.opaque();
+        let names = match names {
+            Some(names) => names,
+            None => self.names(self.tls_name.as_deref()).await,
+        };
         while let Some(bytes) = reader.any().await? {
             if guards.covers(self.to, &names) {
                 return Err(io::Error::other(
@@ -190,10 +203,10 @@ impl Course<'_> {
             }
             log.before(&opaque).await?;
             if !self.pass(&bytes, to_server).await {
-                break;
+                return Ok(None);
             }
         }
-        Ok(None)
+        self.ending.passes().map(|_| None)
     }
 
     async fn pass(&self, bytes: &[u8], to_server: &mut (impl AsyncWrite + Unpin)) -> bool {
@@ -206,11 +219,16 @@ impl Course<'_> {
     }
 
     /// The name that the client gave; or with none, those that it has looked this address up by.
-    fn names(&self, given: Option<&str>) -> Vec<String> {
-        match given.filter(|it| it.parse::<std::net::Ipv4Addr>().is_err()) {
-            Some(name) => vec![name.trim_end_matches('.').to_ascii_lowercase()],
-            None => lock(&self.gateway.names).of(*self.to.ip()),
+    async fn names(&self, given: Option<&str>) -> Vec<String> {
+        if let Some(name) = given.filter(|it| it.parse::<std::net::Ipv4Addr>().is_err()) {
+            return vec![name.trim_end_matches('.').to_ascii_lowercase()];
         }
+        let known = || lock(&self.gateway.names).of(*self.to.ip());
+        if self.gateway.guards.watches(self.to.port()) && known().is_empty() {
+            // A restored process may have the address from an earlier gateway.
+            self.gateway.look_up_ruled_names().await;
+        }
+        known()
     }
 
     /// With no query, which may hold a key.

@@ -54,13 +54,17 @@ impl Gateway {
         {}
     }
 
-    pub(crate) async fn look_up_allowed_names(self: &Arc<Self>) {
+    pub(crate) async fn look_up_ruled_names(self: &Arc<Self>) {
         let mut refreshed = self.refreshed.lock().await;
         if refreshed.is_some_and(|then| then.elapsed() < REFRESH_PERIOD) {
             return;
         }
         let mut lookups = JoinSet::new();
-        let names = self.rules.allowed_names().filter(|name| self.rules.may_look_up(name).is_ok());
+        let names = self
+            .rules
+            .allowed_names()
+            .chain(self.guards.names())
+            .filter(|name| self.rules.may_look_up(name).is_ok());
         for name in names.take(MAX_QUESTIONS_AT_ONCE).map(str::to_owned) {
             let this = self.clone();
             lookups.spawn(async move {

@@ -29,7 +29,7 @@ mod tls;
 mod wiring;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     io,
     net::{Ipv4Addr, SocketAddr, SocketAddrV4},
     path::Path,
@@ -71,6 +71,8 @@ pub struct Gateway {
     guards: Guards,
     forger: Option<Forger>,
     log: Log,
+    /// The effects whose responses have gone to clients that are still connected.
+    on_the_way: Mutex<BTreeSet<turnpoint_model::EffectId>>,
     /// Its instance's, where the daemon listens for guarded requests.
     directory: std::fs::File,
     resolver: Resolver,
@@ -106,6 +108,7 @@ impl Gateway {
             guards: Guards::new(&network.guard, &network.intercept).map_err(io::Error::other)?,
             forger: network.signer.as_ref().map(|(_, key)| Forger::new(key)).transpose()?,
             log: Log::create(directory)?,
+            on_the_way: Mutex::default(),
             directory: std::fs::File::open(directory)?,
             resolver: Resolver(network.resolvers.clone()),
             names: Mutex::default(),
@@ -183,7 +186,7 @@ impl Gateway {
         let judge = || self.rules.may_connect(to, &lock(&self.names).of(*to.ip()), is_host);
         if judge() == Err(Denial::NotListed) {
             // A restored process may have the address from an earlier gateway.
-            self.look_up_allowed_names().await;
+            self.look_up_ruled_names().await;
         }
         judge().map_err(io::Error::other)?;
         timeout(CONNECT_PATIENCE, TcpStream::connect(to)).await?

@@ -20,6 +20,7 @@ use std::{
     time::Duration,
 };
 
+use rustix::fs::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 use turnpoint_model::{EffectId, Traffic};
 
@@ -76,6 +77,17 @@ impl Logbook {
 
     pub fn shut(&self) -> io::Result<()> {
         self.era.write_all_at(&[0; 8], 0)
+    }
+
+    /// Frees the space of all before an offset.
+    pub fn forget(&self, offset: u64) {
+        let whole_pages = offset - offset % PAGE_BYTES;
+        let _ = fallocate(
+            &self.notes,
+            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+            0,
+            whole_pages,
+        );
     }
 
     /// A page of notes, and the offset after it. That moves unless there are no more.

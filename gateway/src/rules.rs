@@ -120,10 +120,7 @@ impl Rules {
     }
 
     pub(crate) fn allowed_names(&self) -> impl Iterator<Item = &str> {
-        self.allow.iter().filter_map(|rule| match &rule.place {
-            Place::Name(name) => Some(name.as_str()),
-            _ => None,
-        })
+        self.allow.iter().filter_map(Rule::name)
     }
 
     fn unless_denied(&self, applies: impl Fn(&Rule) -> bool) -> Result<(), Denial> {
@@ -142,6 +139,10 @@ impl Rules {
 }
 
 impl Rule {
+    pub fn name(&self) -> Option<&str> {
+        if let Place::Name(name) = &self.place { Some(name) } else { None }
+    }
+
     fn has_name(&self, name: &str) -> bool {
         match &self.place {
             Place::Anywhere => true,

@@ -12,7 +12,9 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig, crypto::{CryptoProvider, ring}, pki_types::PrivateKeyDer,
+    ClientConfig, RootCertStore, ServerConfig,
+    crypto::{CryptoProvider, ring},
+    pki_types::PrivateKeyDer,
     server::Acceptor,
 };
 use tokio::{

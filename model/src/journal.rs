@@ -199,6 +199,10 @@ pub enum Entry {
         effect: EffectId,
         record: Box<Effect>,
     },
+    /// Their agent was taken over, and its state is from before them.
+    EffectsForgotten {
+        effects: Vec<EffectId>,
+    },
     EffectsAccepted {
         effects: Vec<EffectId>,
     },

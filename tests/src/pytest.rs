@@ -11,7 +11,13 @@ pub fn pytests(folder: &str, prepare: fn(&mut Command)) -> Vec<Trial> {
         let mut pytest = Command::new(setting("PYTHON"));
         pytest.args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--rootdir", "."]);
         pytest
-            .env("PYTHONPATH", std::env::join_paths(["clients/python/src", "tests/python"].map(|it| repository.join(it))).unwrap())
+            .env(
+                "PYTHONPATH",
+                std::env::join_paths(
+                    ["clients/python/src", "tests/python"].map(|it| repository.join(it)),
+                )
+                .unwrap(),
+            )
             .current_dir(repository.join(folder));
         pytest
     };

@@ -178,6 +178,7 @@ impl Coordinator {
         let stamp = Stamp::of(&format!("compensation-{id}-{}", effect.runs), &request)?;
         let caller =
             Caller { sandbox: sandbox.clone(), run, agent: AgentId(AGENT.into()), seat: None };
+        let _no_cut = sandbox.undoing.lock().await;
         let mut events = match self.exec(caller, order(request)?, stamp).await {
             // The daemon died before the shim had it, or the shim has no room for it.
             Err(Error::NotFound(_)) => return Ok(Some("it was never started".into())),

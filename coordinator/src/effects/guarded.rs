@@ -81,7 +81,7 @@ impl Coordinator {
         loop {
             let alone = sandbox.guarding.lock().await;
             // In this order: one that is no longer on its way has its note in the log.
-            let on_the_way = run.outflow.on_the_way().clone();
+            let on_the_way = &*run.outflow.on_the_way() | &plea.on_the_way;
             self.collect_notes(sandbox, run).await?;
             let mut news = sandbox.minutes.known.subscribe();
             let is_present = |_: &_| run.running().map(drop);

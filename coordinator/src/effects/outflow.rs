@@ -111,6 +111,7 @@ impl Coordinator {
             };
             self.record_with(sandbox, beside, |_| Ok(entries.collect())).await?;
             *known = Some(end);
+            book.forget(end);
         }
         Ok(())
     }

@@ -163,8 +163,9 @@ impl Coordinator {
                 .for_each(|port| port.host.set_port(0));
             let listeners = network::bind(&mut spec).await?;
             let _lending = source.lending.read().await;
-            let Chosen { manifest: from, files_only, .. } = this.choose(&source, choice).await?;
-            let legacy = this.route(&source, &from, route, true).await?;
+            let chosen = Chosen { route, ..this.choose(&source, choice).await? };
+            let legacy = this.route(&source, &chosen, true).await?;
+            let Chosen { manifest: from, files_only, .. } = chosen;
             let agent_state = this.agent_state(&source, &from, &agent).await?;
             let entry = Entry::Forked { from: source.name.clone(), turn: from.turn, files_only };
             let rule = Rule::Forked(if from.state.image.is_some() {

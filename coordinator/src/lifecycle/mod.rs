@@ -28,12 +28,12 @@ pub struct Choice {
     pub files_only: bool,
 }
 
-struct Chosen {
-    manifest: Manifest,
+pub struct Chosen {
+    pub manifest: Manifest,
     /// It lacks processes that were there at its cut.
-    files_only: bool,
+    pub files_only: bool,
     /// `None` if its caller has stated none.
-    route: Option<EffectRoute>,
+    pub route: Option<EffectRoute>,
 }
 
 impl Choice {

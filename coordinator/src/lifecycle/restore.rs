@@ -168,7 +168,7 @@ impl Coordinator {
         let is_alive = old.running().is_ok() || old.is_asleep();
         let is_rewind = is_alive || chosen.manifest.turn != old.board.borrow().head;
         // The swap asks again, but by then an instance has been built.
-        self.route(sandbox, &chosen.manifest, chosen.route, false).await?;
+        self.route(sandbox, chosen, false).await?;
         let start = self.standbys.start(Reason::Chosen, sandbox.new_plan(), state);
         let (id, instance) = self.launch(start, state.clone()).await?;
         let swapped = self.swap(sandbox, (id, instance), chosen, asker).await;
@@ -231,7 +231,7 @@ impl Coordinator {
         let ((by, claim), manifest) = (asker.unzip(), &chosen.manifest);
         let old = sandbox.run();
         let resumed = resumed(&*instance, manifest).await?;
-        let _order = old.order.write().await;
+        let _order = (sandbox.undoing.lock().await, old.order.write().await);
         let unsaved = self.unsaved_work(sandbox, &old, manifest).await?;
         let parts = unsaved
             .as_ref()
@@ -251,7 +251,7 @@ impl Coordinator {
         let swapped = async {
             let _shut = self.shut(sandbox, &old).await?;
             let _writing = sandbox.minutes.writing.lock().await;
-            let effects = self.route(sandbox, manifest, chosen.route, false).await?;
+            let effects = self.route(sandbox, chosen, false).await?;
             restoration.effects.clone_from(&effects);
             let told = self
                 .catalog

@@ -113,10 +113,13 @@ impl Coordinator {
     ) -> Result<u64> {
         let this = self.clone();
         to_the_end(async move {
-            let mut seat = 0;
+            let (mut seat, forgotten) = (0, this.forgetting(&sandbox, agent.clone()).await?);
             this.record(&sandbox, |known| {
                 seat = known.seat(&agent) + 1;
-                Ok(vec![Entry::TakenOver { agent, seat }])
+                Ok([Entry::TakenOver { agent, seat }]
+                    .into_iter()
+                    .chain(forgotten(&known.ledger))
+                    .collect())
             })
             .await?;
             this.review_effects(&sandbox).await;

@@ -153,7 +153,7 @@ impl Coordinator {
     ) -> Result<(Cut, JournalPosition)> {
         let &Saving { sandbox: sandbox @ Sandbox { habits, .. }, run, start, wish, .. } = saving;
         let exclude_commands = async || {
-            let order = run.order.write().await;
+            let order = (sandbox.undoing.lock().await, run.order.write().await);
             match saving.is_overdue() {
                 true => Err(Error::Refused("the gate's deadline passed before its cut".into())),
                 false => Ok(order),

@@ -34,6 +34,10 @@ impl Guards {
         !self.intercepted.is_empty() || self.guards.iter().any(|it| it.is_secure)
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.guards.iter().filter_map(|it| it.host.name())
+    }
+
     pub(crate) fn watches(&self, port: u16) -> bool {
         self.guards.iter().any(|it| it.host.port == Some(port))
     }

@@ -1,6 +1,6 @@
 //! What the gateway and the daemon say of a guarded request, and how much of it is kept.
 
-use std::net::SocketAddrV4;
+use std::{collections::BTreeSet, net::SocketAddrV4};
 
 use serde::{Deserialize, Serialize};
 use turnpoint_model::{AgentId, Digest, EffectId, EffectKind, Intent};
@@ -23,17 +23,28 @@ const SECRET_WORDS: [&str; 10] = [
     "signature",
     "token",
 ];
-/// These differ between two tries of one request.
-const PASSING_WORDS: [&str; 9] = [
+/// These may differ between two tries of one request. Any other that does makes it a different one.
+const PASSING_HEADERS: [&str; 20] = [
+    "amz-sdk-invocation-id",
+    "amz-sdk-request",
+    "api-key",
+    "authorization",
     "baggage",
+    "cookie",
     "date",
-    "nonce",
-    "request-id",
-    "retry",
-    "telemetry",
-    "timestamp",
-    "trace",
+    "private-token",
+    "proxy-authorization",
+    "sentry-trace",
+    "traceparent",
+    "tracestate",
     "user-agent",
+    "x-amz-date",
+    "x-amz-security-token",
+    "x-amzn-trace-id",
+    "x-api-key",
+    "x-goog-api-key",
+    "x-stainless-retry-count",
+    "x-stripe-client-telemetry",
 ];
 /// These are about one connection.
 pub(super) const HOP_HEADERS: [&str; 10] = [
@@ -59,6 +70,8 @@ pub struct Plea {
     pub(super) target: String,
     pub(super) headers: Vec<(String, Vec<u8>)>,
     pub(super) body: ByteBuf,
+    /// As the gateway knows it, for a daemon that has just started.
+    pub on_the_way: BTreeSet<EffectId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,15 +104,14 @@ impl Plea {
             target,
             headers,
             body: body.into(),
+            on_the_way: BTreeSet::new(),
         }
     }
 
-    /// No credential is in it, even as a digest. Of the headers it shows only an idempotency key.
+    /// Of the headers it has only an idempotency key.
     pub fn intent(&self) -> Intent {
-        let is_passing = |name: &str| PASSING_WORDS.iter().any(|word| has_word(name, word));
-        let mut telling = Vec::from_iter(
-            self.headers.iter().filter(|it| !is_secret(&it.0) && !is_passing(&it.0)),
-        );
+        let mut telling =
+            Vec::from_iter(self.headers.iter().filter(|it| !PASSING_HEADERS.contains(&&*it.0)));
         telling.sort();
         let mut hasher = blake3::Hasher::new();
         let headers = telling.iter().flat_map(|(name, value)| [name.as_bytes(), value]);
@@ -135,11 +147,6 @@ fn is_idempotency_key(name: &str) -> bool {
     name.contains("idempoten")
 }
 
-/// At the start of any of its words, so that `date` is not found in `update`.
-fn has_word(name: &str, word: &str) -> bool {
-    name.starts_with(word) || name.contains(&format!("-{word}"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,8 +154,18 @@ mod tests {
     fn intent(header: &str, value: &str) -> Intent {
         let (to, headers) = ("8.8.8.8:80".parse().unwrap(), vec![(header.into(), value.into())]);
         let [endpoint, url, method, target] = ["e", "u", "POST", "/"].map(String::from);
-        Plea { to, tls_name: None, endpoint, url, method, target, headers, body: ByteBuf::new() }
-            .intent()
+        Plea {
+            to,
+            tls_name: None,
+            endpoint,
+            url,
+            method,
+            target,
+            headers,
+            body: ByteBuf::new(),
+            on_the_way: BTreeSet::new(),
+        }
+        .intent()
     }
 
     #[test]
@@ -164,7 +181,14 @@ mod tests {
         ] {
             assert_eq!(intent(header, "one"), intent(header, "other"), "{header}");
         }
-        for header in ["idempotency-key", "stripe-account", "x-amz-target", "x-update", "host"] {
+        for header in [
+            "idempotency-key",
+            "stripe-account",
+            "x-amz-target",
+            "paypal-request-id",
+            "x-client-token",
+            "host",
+        ] {
             assert_ne!(
                 intent(header, "one").fingerprint,
                 intent(header, "other").fingerprint,

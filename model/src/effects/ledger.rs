@@ -67,6 +67,7 @@ impl Ledger {
             Entry::EffectAliased { effect, key, fingerprint } => {
                 self.keys.insert(key.clone(), (*effect, *fingerprint));
             }
+            Entry::EffectsForgotten { effects } => self.change(effects, |it| it.is_owed = true),
             Entry::EffectsAccepted { effects } => self.change(effects, |it| {
                 it.is_accepted = true;
                 if let Compensating(_) = it.state {
@@ -147,7 +148,7 @@ impl Ledger {
     /// which would then be two.
     pub fn bequeath(
         &self,
-        unknown: Vec<EffectId>,
+        mut unknown: Vec<EffectId>,
         route: Option<EffectRoute>,
     ) -> Result<Vec<Entry>, RouteError> {
         let route = self.stated(&unknown, route)?;
@@ -161,6 +162,7 @@ impl Ledger {
             record.orphan("the sandbox was forked");
             if let EffectState::Compensating(_) = record.state {
                 record.doubt("it was being compensated at the fork", true);
+                unknown.push(effect);
             }
             entries.push(Entry::EffectInherited { effect, record: record.into() });
         }

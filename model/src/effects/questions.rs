@@ -22,7 +22,8 @@ pub enum Decision {
     Done,
     NotDone,
     Send,
-    Same(EffectId),
+    /// With none, the oldest that is still owed.
+    Same(Option<EffectId>),
     Refuse,
     Retry,
     Accept,
@@ -40,7 +41,7 @@ impl Question {
         use Decision::*;
         match self {
             Self::Doubt { .. } => vec![Done, NotDone],
-            Self::Held { effects, .. } => vec![Same(effects[0]), Send, Refuse],
+            Self::Held { .. } => vec![Same(None), Send, Refuse],
             Self::Compensation { .. } => vec![Retry, Done, Accept],
         }
     }
@@ -132,7 +133,9 @@ impl Oversight {
             (Question::Compensation { .. }, state) => {
                 !matches!(state, Compensating(it) if it.is_stuck)
             }
-            (Question::Held { .. }, state) => matches!(state, NotDone | Compensated),
+            (Question::Held { .. }, state) => {
+                self.ledger.effects[id].is_accepted || matches!(state, NotDone | Compensated)
+            }
         })
     }
 }

@@ -146,8 +146,11 @@ impl Oversight {
                 {
                     begin(self.ledger.next_id(), intent, scene)
                 }
-                Some(Decision::Same(effect))
-                    if self.ledger.effects[&effect].state == EffectState::Done =>
+                Some(Decision::Same(named))
+                    if let oldest =
+                        rivals.iter().map(|it| it.0).find(|it| weighed.contains(it))
+                        && let effect = named.or(oldest).unwrap_or(weighed[0])
+                        && self.ledger.effects[&effect].state == EffectState::Done =>
                 {
                     let (ruling, mut entries) = done(effect, &self.ledger.effects[&effect]);
                     let (key, fingerprint) = (intent.key.clone(), intent.fingerprint);

@@ -119,7 +119,7 @@ fn an_answer_does_not_cover_an_effect_that_it_was_not_weighed_against() {
     story.perform(Irreversible, "b");
     story.rewind(Some(EffectRoute::Replay)).unwrap();
     assert_eq!(story.ask(Irreversible, "c"), Held(3));
-    story.decide(3, Decision::Same(SECOND));
+    story.decide(3, Decision::Same(Some(SECOND)));
     assert_eq!(
         [story.ask(Irreversible, "c"), story.ask(Irreversible, "c")],
         [Done(SECOND), Done(SECOND)]
@@ -144,4 +144,19 @@ fn a_fork_knows_what_its_source_did_and_doubts_what_was_under_way() {
     );
     fork.decide(1, Decision::NotDone);
     assert_eq!(fork.ask(Irreversible, "b"), GoAhead(EffectId(3)));
+}
+
+#[test]
+fn two_retries_are_not_given_one_result_and_accepting_frees_a_third() {
+    let mut story = Story::default();
+    ["a", "b", "c"].into_iter().for_each(|key| story.perform(Irreversible, key));
+    story.rewind(Some(EffectRoute::Replay)).unwrap();
+    assert_eq!(
+        ["x", "y", "z"].map(|key| story.ask(Irreversible, key)),
+        [Held(1), Held(2), Held(3)]
+    );
+    [1, 2].into_iter().for_each(|id| story.decide(id, Decision::Same(None)));
+    assert_eq!(["x", "y"].map(|key| story.ask(Irreversible, key)), [Done(FIRST), Done(SECOND)]);
+    story.tell(vec![story.known.ledger.accept(&[FIRST, SECOND, EffectId(3)]).unwrap()]);
+    assert_eq!(story.ask(Irreversible, "z"), GoAhead(EffectId(4)));
 }

@@ -80,3 +80,12 @@ def test_a_breaker_spares_a_failing_service_from_every_sandbox(daemon, bank, mak
         wait_until(lambda: daemon.journal(first, "breaker_opened"))
     wait_until(box.escalations)
     assert [len(bank.bodies(f"/cancel/{it.name}")) for it in (first, second, box)] == [5, 0, 2]
+
+
+def test_no_checkpoint_has_one_that_is_running(daemon, bank, make):
+    box = make()
+    box.effect("a", 1, lambda: 1, compensation=f"curl -sf pay.test/began; sleep 0.5; {CANCEL}")
+    box.restore(1, effects="compensate")
+    wait_until(lambda: bank.heard)
+    box.end_turn(wait=True)
+    assert box.restore().resumed == [] and len(cancelled(bank)) == 1

@@ -103,14 +103,32 @@ def test_going_back_needs_a_route(daemon, make):
     assert box.effect("c", 1, lambda: 3) == 3
 
 
-def test_another_agents_turn_does_not_stand_for_this_ones(daemon, make):
+def test_an_heir_is_held_from_what_its_forerunner_did_since_its_last_turn(daemon, make):
     box = make()
-    box.end_turn(b"unpaid")
+    with box.turn():
+        box.effect("saved", 1, lambda: 1)
+    box.effect("a", 1, lambda: 1)
+    heir = daemon.open(box.name, box.take_over())
+    assert [it.owed for it in heir.effects()] == [False, True]
+    assert heir.declare("fresh", 1).ruling == "held"
+
+
+def test_a_result_that_cannot_be_recorded_leaves_a_doubt(make):
+    box = make()
+    with pytest.raises(Invalid, match="16 MiB"):
+        box.effect("a", 1, lambda: "x" * (17 << 20))
+    assert box.declare("fresh", 1).ruling == "in_doubt"
+
+
+@pytest.mark.parametrize("state", [b"unpaid", None])
+def test_another_agents_turn_does_not_stand_for_this_ones(daemon, make, state):
+    box = make()
+    box.end_turn(state)
     box.effect("a", 1, lambda: 1)
     daemon.open(box.name, "other").end_turn(wait=True)
     box.kill()
     back = box.restore()
-    assert (back.state, [it.key for it in back.effects]) == (b"unpaid", ["a"])
+    assert (back.state, [it.key for it in back.effects]) == (state, ["a"])
     assert box.declare("fresh", 1).ruling == "held"
 
 

@@ -195,3 +195,25 @@ def test_what_cannot_be_guarded_is_not_sent(daemon, bank, make):
     failures = [it["why"] for it in daemon.json("network", box.name)["failures"]]
     assert "only HTTP/1" in failures[0] and "certificate" in failures[1]
     assert bank.heard == [] and box.effects() == []
+
+
+def test_only_a_client_that_could_read_its_response_counts_as_having_it(bank, make):
+    box = make(guard=GUARDS)
+    client = """
+import select, socket
+for how in ["resets", "half-closes", "half-closes"]:
+    with socket.create_connection(("pay.test", 80)) as out:
+        out.sendall(b"POST /charges HTTP/1.1\\r\\nHost: pay.test\\r\\n")
+        out.sendall(b"Content-Length: 2\\r\\n\\r\\n{}")
+        if how == "resets":
+            select.select([out], [], [])
+        else:
+            out.shutdown(socket.SHUT_WR)
+            print(out.makefile().read().split()[-1])
+"""
+    assert box.exec(["python3", "-c", client]).stdout == "1}\n2}\n"
+    box.end_turn(wait=True)
+    box.start("sleep infinity")
+    box.end_turn(wait=True)
+    assert box.restore().effects == []
+    assert len(box.restore(files_only=True, effects="replay").effects) == 2

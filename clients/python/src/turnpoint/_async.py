@@ -93,7 +93,7 @@ class AsyncSandbox(Overseen, Accountable):
         self._steps: dict[int, _Step] = {}
         self._ended_through = 0
         self._owed: deque[tuple[int, _Step]] = deque()
-        self._unrecorded = {}
+        self._unrecorded, self._abandoned = {}, []
 
     def __repr__(self) -> str:
         return f"<sandbox {self.name}>"

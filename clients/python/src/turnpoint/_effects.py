@@ -12,7 +12,17 @@ from typing import Any, Literal, TypeVar
 
 from typing_extensions import TypedDict, Unpack
 
-from ._errors import CompensationFailed, Held, InDoubt, NotDone, NotFound, TurnpointError
+from ._errors import (
+    CompensationFailed,
+    Held,
+    InDoubt,
+    Invalid,
+    NotDone,
+    NotFound,
+    Refused,
+    Rewound,
+    TurnpointError,
+)
 from ._options import check_names, constant, milliseconds, new_id
 from ._results import Declared, Effect
 from ._transport import Transport
@@ -47,6 +57,8 @@ class Accountable(ABC):
     _transport: Transport
     # By effect: results that a restore kept this handle from recording.
     _unrecorded: dict[int, bytes]
+    # Those whose `finish` failed, and which the daemon may take to be still under way.
+    _abandoned: list[Declared]
 
     async def effect(
         self,
@@ -69,9 +81,13 @@ class Accountable(ABC):
                 self._unrecorded[declared.effect] = await self._act(declared, action)
             elif declared.effect not in self._unrecorded:
                 raise InDoubt(key, declared)
-            result = self._unrecorded[declared.effect]
-            effect = await self.finish(declared, result)
-            self._unrecorded.pop(declared.effect, None)
+            result = self._unrecorded.pop(declared.effect)
+            try:
+                effect = await self.finish(declared, result)
+            except BaseException as error:
+                if not isinstance(error, Invalid):
+                    self._unrecorded[declared.effect] = result
+                raise
             if declared.ruling == "go_ahead" and not effect.owed:
                 return _decoded(result)
 
@@ -80,6 +96,10 @@ class Accountable(ABC):
     ) -> Declared:
         """The first half of `effect`. Act only if the ruling is `go_ahead`."""
         check_names(options, EffectOptions.__optional_keys__)
+        while self._abandoned:
+            # After a restore it is in doubt already.
+            with suppress(Refused, Rewound, NotFound, Invalid):
+                await self.finish(self._abandoned.pop(), b"its report failed", happened=None)
         undo = options.get("compensation")
         kind = options.get("kind", "irreversible" if undo is None else "compensable")
         request = pb.DeclareRequest(
@@ -110,7 +130,14 @@ class Accountable(ABC):
             result=result,
         )
         call = self._transport.call("Effects/Finish", request, pb.Effect)
-        return Effect._of(await self._told(call))
+        try:
+            return Effect._of(await self._told(call))
+        except BaseException as error:
+            if not isinstance(error, Refused | Rewound | NotFound) and (
+                happened or not isinstance(error, Invalid)
+            ):
+                self._abandoned.append(declared)
+            raise
 
     async def effects(self) -> list[Effect]:
         """The declared and guarded ones, oldest first."""
@@ -157,7 +184,7 @@ class Accountable(ABC):
             result = await result if inspect.isawaitable(result) else result
             return json.dumps(result, default=str).encode()
         except BaseException as error:
-            # Its text may hold a key. If this fails, the next restore puts the effect in doubt.
+            # Its text may hold a key.
             why, happened = type(error).__name__, False if isinstance(error, NotDone) else None
             with suppress(TurnpointError):
                 await self.finish(declared, why.encode(), happened=happened)

@@ -94,7 +94,7 @@ pub fn decision(question: &Question, number: i32, effect: Option<u64>) -> Result
     match (choices.iter().find(|it| effects::decision(**it) as i32 == number), effect.map(EffectId))
     {
         (Some(Decision::Same(_)), Some(effect)) if question.effects().contains(&effect) => {
-            Ok(Decision::Same(effect))
+            Ok(Decision::Same(Some(effect)))
         }
         (Some(&decision), None) => Ok(decision),
         (Some(_), Some(_)) => Err(Error::Invalid(

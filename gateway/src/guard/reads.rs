@@ -1,4 +1,5 @@
-//! Tells a GraphQL read from a request that may change something. When unsure, it is the second.
+//! Tells the reads that use POST, by their bodies, from requests that may change something. When unsure,
+//! it is the second.
 
 use graphql_parser::query::{Definition, OperationDefinition, parse_query};
 use serde::{Deserialize, de::IgnoredAny};
@@ -19,6 +20,10 @@ struct Request {
 }
 
 pub fn only_reads(head: &Head, body: &[u8]) -> bool {
+    if head.place().1.ends_with("/info/lfs/objects/batch") {
+        return serde_json::from_slice(body)
+            .is_ok_and(|it: serde_json::Value| it["operation"] == "download");
+    }
     // A server may take the query from the address instead.
     let has_other = head.target.split(['?', '&']).skip(1).any(|it| it.starts_with("query="));
     let kind = head.header("content-type").unwrap_or_default();
