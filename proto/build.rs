@@ -10,6 +10,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
     // Ordered maps, so that equal requests encode to equal bytes.
-    tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
+    let builder = tonic_prost_build::configure().btree_map(".");
+    // For the page, which speaks JSON.
+    let builder = builder.type_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]");
+    builder.message_attribute(".", "#[serde(default)]").compile_fds(descriptors)?;
     Ok(())
 }

@@ -11,7 +11,7 @@ pub use sqlite::Sqlite;
 use turnpoint_model::{
     Action, AgentId, CallId, Changes, CommandId, CommandResult, Digest, EffectId, Entry,
     InstanceId, JournalPosition, Kept, Manifest, ManifestError, Message, Name, Parts, Tenant,
-    TurnNumber,
+    Token, TurnNumber,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +35,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// A method that takes a [`Lease`] does nothing, and fails with `Stale`, under an old epoch. One
 /// that takes a [`Ticket`] records its answer in the same transaction.
 #[async_trait]
-pub trait Catalog: Keeping + Sleeping + Overseeing + Send + Sync {
+pub trait Catalog: Keeping + Sleeping + Overseeing + Admitting + Send + Sync {
     /// Of every tenant, for a daemon that is starting.
     async fn sandboxes(&self) -> Result<Vec<SandboxRecord>>;
 
@@ -215,4 +215,15 @@ pub trait Overseeing {
     /// Those after a number that hold some text, in either case. It is a page of bounded size, which is
     /// empty only at the end.
     async fn messages(&self, key: &Key, after: u64, text: &str) -> Result<Vec<Logged>>;
+}
+
+/// Who may call the daemon over TCP.
+#[async_trait]
+pub trait Admitting {
+    /// Of every tenant.
+    async fn tokens(&self) -> Result<Vec<Token>>;
+
+    async fn add_token(&self, token: &Token) -> Result<()>;
+
+    async fn remove_token(&self, id: &str) -> Result<()>;
 }

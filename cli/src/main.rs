@@ -2,9 +2,11 @@
 //! clients of the public API and nothing else.
 
 mod command;
+mod config;
 mod failure;
 mod host;
 mod local_file;
+mod logs;
 mod output;
 mod progress;
 mod signals;
@@ -12,15 +14,11 @@ mod units;
 mod verbs;
 mod view;
 
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Context as _;
 use clap::{CommandFactory, Parser};
-use tracing_subscriber::EnvFilter;
+use turnpoint_proto::Address;
 
 /// Crash recovery and rewind for AI-agent sandboxes
 #[derive(Parser)]
@@ -38,6 +36,21 @@ struct Cli {
     #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
     #[arg(env = "TURNPOINT_STATE_DIR", default_value = "/var/lib/turnpoint")]
     state_dir: PathBuf,
+    /// Call the daemon here, and not on its socket
+    #[arg(long, global = true, env = "TURNPOINT_URL", help_heading = "Global options")]
+    url: Option<String>,
+    /// Call with the token in this file [default: any in TURNPOINT_TOKEN]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
+    token_file: Option<PathBuf>,
+    /// With no token: the tenant to act for [default: default]
+    #[arg(
+        long,
+        global = true,
+        value_name = "NAME",
+        env = "TURNPOINT_TENANT",
+        help_heading = "Global options"
+    )]
+    tenant: Option<String>,
     /// Print the result as JSON
     #[arg(long, global = true, help_heading = "Global options")]
     json: bool,
@@ -51,6 +64,9 @@ enum Verb {
     Host(Box<host::Verb>),
     #[command(flatten)]
     Client(Box<verbs::Verb>),
+    /// Print a script that completes this command in a shell
+    #[command(after_help = "Examples:\n  source <(turnpoint completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 type Helper = (&'static str, fn() -> ExitCode);
@@ -66,17 +82,35 @@ fn main() -> ExitCode {
     // A restore waits for them. They fork and enter namespaces, so no thread may exist yet.
     if let Some((_, run)) = HELPERS.iter().find(|(verb, _)| std::env::args_os().skip(1).eq([*verb]))
     {
-        start_logs("warn,turnpoint_shim=info");
+        logs::start("warn,turnpoint_shim=info");
         return run();
     }
-    let Cli { state_dir, json, verb } = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => return usage(&error),
+    let arguments = match config::with_file(Cli::command(), std::env::args_os().collect()) {
+        Ok(arguments) => arguments,
+        Err(error) => return failure::report(&error, 2),
     };
-    start_logs(if matches!(&verb, Verb::Host(verb) if verb.is_daemon()) { "info" } else { "warn" });
+    let Cli { state_dir, url, token_file, tenant, json, verb } =
+        match Cli::try_parse_from(arguments) {
+            Ok(cli) => cli,
+            Err(error) => return usage(&error),
+        };
+    if !matches!(&verb, Verb::Host(verb) if verb.is_daemon()) {
+        logs::start("warn");
+    }
     let result = match verb {
         Verb::Host(verb) => verb.run(&state_dir, json),
-        Verb::Client(verb) => run_client(*verb, &verbs::Context { state_dir, json }),
+        Verb::Client(verb) => token(token_file).and_then(|token| {
+            let [url, tenant] = [url, tenant].map(|it| it.filter(|it| !it.is_empty()));
+            run_client(
+                *verb,
+                &verbs::Context { address: Address { state_dir, url, token, tenant }, json },
+            )
+        }),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "turnpoint", &mut script);
+            output::write(std::io::stdout(), &script).map(|()| ExitCode::SUCCESS)
+        }
     };
     result.unwrap_or_else(|error| failure::report(&error, own_failure_code().unwrap_or(1)))
 }
@@ -101,16 +135,14 @@ fn own_failure_code() -> Option<u8> {
     matches!(matches.subcommand_name()?, "exec" | "attach" | "run").then_some(125)
 }
 
-/// `usual` is the filter for when `TURNPOINT_LOG` gives none.
-fn start_logs(usual: &str) {
-    let chosen = std::env::var("TURNPOINT_LOG").ok().filter(|filter| !filter.is_empty());
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(chosen.as_deref().unwrap_or(usual)))
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        // Its report of a failed write would itself panic on a closed stderr.
-        .log_internal_errors(false)
-        .init();
+/// From a file, or else from the environment. It is never an argument, which others could see.
+fn token(file: Option<PathBuf>) -> anyhow::Result<Option<String>> {
+    let text = match file {
+        Some(file) => std::fs::read_to_string(&file)
+            .with_context(|| format!("cannot read {}", file.display()))?,
+        None => return Ok(std::env::var("TURNPOINT_TOKEN").ok().filter(|it| !it.is_empty())),
+    };
+    Ok(Some(text.trim_start_matches('\u{feff}').trim().into()))
 }
 
 #[cfg(test)]

@@ -129,6 +129,7 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
         sandbox.retention.unwrap_or_default();
     json!({
         "name": sandbox.name,
+        "tenant": sandbox.tenant,
         "state": sandbox_state(sandbox.state()),
         "runtime": if sandbox.runtime() == turnpoint_proto::v1::Runtime::Microvm { "microvm" } else { "container" },
         "epoch": sandbox.epoch,

@@ -35,6 +35,12 @@ pub enum Error {
     Fenced,
     #[error("{0}")]
     Escalated(String),
+    #[error(
+        "this needs a token that is known and has not expired; `turnpoint token create` makes one"
+    )]
+    Unauthenticated,
+    #[error("{0}")]
+    Denied(String),
     /// A refusal, because something stored is not as it was.
     #[error("{0}")]
     Damaged(String),
@@ -66,7 +72,21 @@ impl Error {
             Self::Damaged(_) => (Code::DataLoss, "CORRUPT"),
             Self::Fenced => (Code::FailedPrecondition, "FENCED"),
             Self::Escalated(_) => (Code::FailedPrecondition, "ESCALATED"),
+            Self::Unauthenticated => (Code::Unauthenticated, "UNAUTHENTICATED"),
+            Self::Denied(_) => (Code::PermissionDenied, "DENIED"),
             Self::Failed(_) => (Code::Internal, "FAILED"),
+        }
+    }
+
+    pub(crate) fn http_status(&self) -> u16 {
+        match self {
+            Self::Invalid(_) => 400,
+            Self::Unauthenticated => 401,
+            Self::Denied(_) => 403,
+            Self::NotFound(_) => 404,
+            Self::NotDurable(..) | Self::Overdue(..) | Self::Drained | Self::NoSpace(_) => 503,
+            Self::Failed(_) => 500,
+            _ => 409,
         }
     }
 

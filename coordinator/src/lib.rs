@@ -1,11 +1,14 @@
 //! The policy: when to cut, who waits for it, and how a sandbox comes back. It serves that as
 //! `turnpoint.v1`, and touches the host only through the engine and the catalog.
 
+mod access;
 mod api;
 mod commands;
 mod effects;
 mod error;
 mod lifecycle;
+mod listener;
+mod metrics;
 mod network;
 mod oversight;
 mod proxy;
@@ -20,18 +23,24 @@ mod turns;
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-pub use api::serve;
+pub use access::Offers;
+pub use api::{Doors, serve};
 pub use error::Error;
 use error::Result;
+pub use listener::Tls;
 pub use proxy::Options as ProxyOptions;
 use tokio::sync::Semaphore;
+use tracing::Instrument;
 use turnpoint_catalog::Catalog;
 use turnpoint_engine::Engine;
-use turnpoint_model::Tenant;
 
 use crate::{proxy::Proxy, registry::Registry, requests::Requests, standbys::Standbys};
 
+/// The target of the spans that are exported as traces.
+pub const TRACES: &str = "turnpoint_traces";
+
 pub struct Options {
+    pub offers: Offers,
     pub standby_bytes: u64,
     pub proxy: ProxyOptions,
     /// It is told of each escalation.
@@ -41,8 +50,9 @@ pub struct Options {
 pub struct Coordinator {
     engine: Engine,
     catalog: Box<dyn Catalog>,
-    /// Whoever can open the socket acts for this tenant.
-    tenant: Tenant,
+    tokens: access::Tokens,
+    offers: Offers,
+    metrics: metrics::Metrics,
     registry: Registry,
     requests: Requests,
     standbys: Standbys,
@@ -71,5 +81,5 @@ impl Coordinator {
 async fn to_the_end<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    tokio::spawn(work).await?
+    tokio::spawn(work.in_current_span()).await?
 }

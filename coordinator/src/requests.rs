@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::OwnedMutexGuard;
 use turnpoint_catalog::{Answer, Scope, Ticket};
-use turnpoint_model::{Digest, excerpt};
+use turnpoint_model::{Digest, Tenant, excerpt};
 
 use crate::{Coordinator, Error, Result};
 
@@ -17,7 +17,7 @@ const MAX_ID_BYTES: usize = 256;
 type Lock = tokio::sync::Mutex<()>;
 
 #[derive(Default)]
-pub struct Requests(Mutex<HashMap<(Scope, String), Weak<Lock>>>);
+pub struct Requests(Mutex<HashMap<(Tenant, Scope, String), Weak<Lock>>>);
 
 /// What identifies a call, before its scope is known.
 pub struct Stamp(Option<(String, Digest)>);
@@ -56,7 +56,7 @@ impl Claim {
 }
 
 impl Requests {
-    fn lock_for(&self, key: (Scope, String)) -> Arc<Lock> {
+    fn lock_for(&self, key: (Tenant, Scope, String)) -> Arc<Lock> {
         let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         locks.retain(|_, lock| lock.strong_count() > 0);
         let lock = locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();
@@ -66,12 +66,16 @@ impl Requests {
 }
 
 impl Coordinator {
-    pub(crate) async fn claim(&self, scope: Scope, stamp: Stamp) -> Result<Claim> {
+    pub(crate) async fn claim(&self, tenant: &Tenant, scope: Scope, stamp: Stamp) -> Result<Claim> {
         let Some((request_id, fingerprint)) = stamp.0 else {
             return Ok(Claim { held: None, earlier: None });
         };
-        let guard = self.requests.lock_for((scope.clone(), request_id.clone())).lock_owned().await;
-        let earlier = match self.catalog.receipt(&self.tenant, &scope, &request_id).await? {
+        let guard = self
+            .requests
+            .lock_for((tenant.clone(), scope.clone(), request_id.clone()))
+            .lock_owned()
+            .await;
+        let earlier = match self.catalog.receipt(tenant, &scope, &request_id).await? {
             Some((first, _)) if first != fingerprint => return Err(reused(&request_id)),
             receipt => receipt.map(|(_, answer)| answer),
         };

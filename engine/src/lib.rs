@@ -46,6 +46,7 @@ use turnpoint_filesystem::{Btrfs, Filesystem, Zfs};
 pub use turnpoint_filesystem::{PoolOptions, Progress};
 use turnpoint_inspector::Inspector;
 pub use turnpoint_oci::Error as ImageError;
+pub use turnpoint_oci::registry_of;
 use turnpoint_oci::{Cache, Images};
 use turnpoint_scheduler::Scheduler;
 use turnpoint_shim::Criu;

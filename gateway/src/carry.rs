@@ -157,7 +157,11 @@ impl Course<'_> {
                 Next::Blank(blank) if self.pass(&blank, to_server).await => continue,
                 Next::NotHttp => break,
                 Next::End if !follows_others => {
-                    return log.before(&self.opaque()).await.and(self.ending.passes()).map(|_| None);
+                    return log
+                        .before(&self.opaque())
+                        .await
+                        .and(self.ending.passes())
+                        .map(|_| None);
                 }
                 Next::End => return self.ending.passes().map(|_| None),
                 Next::Blank(_) => return Ok(None),

@@ -41,7 +41,7 @@ pub use guard::{Failure as Unanswered, GUARD_SOCKET, Guards, Plea, Response, Ver
 pub use log::{Logbook, Note};
 pub use netlink::LINK_NAME;
 pub use rules::{BadRule, Rules};
-pub use tls::new_signer;
+pub use tls::{new_signer, provider as crypto_provider};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream, UdpSocket},
     runtime::Handle,

@@ -119,6 +119,11 @@ impl Rules {
             .ok_or(denial)
     }
 
+    /// Only such a rule can open the host or a private range.
+    pub fn allow_an_address(&self) -> bool {
+        self.allow.iter().any(|rule| matches!(rule.place, Place::Range(_)))
+    }
+
     pub(crate) fn allowed_names(&self) -> impl Iterator<Item = &str> {
         self.allow.iter().filter_map(Rule::name)
     }

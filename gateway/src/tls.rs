@@ -118,7 +118,7 @@ pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
     connector.connect(name.to_owned().try_into().map_err(io::Error::other)?, outside).await
 }
 
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "the other provider takes minutes to compile")]
     ring::default_provider().into()
 }

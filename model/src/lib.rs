@@ -16,6 +16,7 @@ mod policy;
 mod retention;
 mod spec;
 mod text;
+mod token;
 mod verdict;
 mod watchdog;
 
@@ -35,5 +36,6 @@ pub use policy::*;
 pub use retention::*;
 pub use spec::*;
 pub use text::*;
+pub use token::*;
 pub use verdict::*;
 pub use watchdog::*;

@@ -51,7 +51,7 @@ impl fmt::Display for Name {
 }
 
 /// Who owns a sandbox. Nothing stored is shared between two of them.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Tenant(pub Name);
 
 impl Default for Tenant {

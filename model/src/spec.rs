@@ -36,6 +36,8 @@ pub struct Spec {
     pub watches: Vec<Watch>,
     /// It may have no new declared or guarded effect.
     pub effects_denied: bool,
+    /// The id of the token that made it, if one did.
+    pub made_by: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,71 +1,145 @@
 use std::{
     fs::File,
     io,
-    os::fd::AsRawFd,
+    net::IpAddr,
+    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
-use tonic::transport::{Channel, Endpoint};
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, ClientTlsConfig, Endpoint},
+};
 
-use crate::{MAX_MESSAGE_BYTES, v1::turnpoint_client::TurnpointClient};
+use crate::{MAX_MESSAGE_BYTES, TENANT_KEY, v1};
 
 /// The daemon's socket, in its state directory.
 pub const SOCKET_NAME: &str = "turnpoint.sock";
 
-pub type Overseer = crate::v1::oversight_client::OversightClient<Channel>;
-pub type Bookkeeper = crate::v1::effects_client::EffectsClient<Channel>;
-pub type Client = TurnpointClient<Channel>;
+type Link = InterceptedService<Channel, Credentials>;
+pub type Client = v1::turnpoint_client::TurnpointClient<Link>;
+pub type Overseer = v1::oversight_client::OversightClient<Link>;
+pub type Bookkeeper = v1::effects_client::EffectsClient<Link>;
+pub type Doorkeeper = v1::tokens_client::TokensClient<Link>;
+
+/// Which daemon to call, and as whom.
+#[derive(Clone, Default)]
+pub struct Address {
+    pub state_dir: PathBuf,
+    /// In place of that directory's socket.
+    pub url: Option<String>,
+    pub token: Option<String>,
+    pub tenant: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Credentials(Vec<(&'static str, AsciiMetadataValue)>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     #[error("no daemon is serving {0}; start one with `turnpoint serve`")]
-    NoDaemon(PathBuf),
-    #[error("only root may use the daemon of {0}; run this with sudo")]
-    NotRoot(PathBuf),
+    NoDaemon(String),
+    #[error("only root and the daemon's group may use the socket in {0}; run this with sudo")]
+    NotRoot(String),
     #[error("cannot reach the daemon of {0}: {1}")]
-    Other(PathBuf, String),
+    Other(String, String),
+    #[error("{0}")]
+    Invalid(&'static str),
 }
 
-/// Connects to the daemon that serves `state_dir`.
+/// Connects to the daemon that serves `state_dir`, as its operator.
 pub async fn connect(state_dir: &Path) -> Result<Client, ConnectError> {
-    Ok(Client::new(channel(state_dir).await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    Address { state_dir: state_dir.into(), ..Address::default() }.client().await
 }
 
-pub async fn connect_overseer(state_dir: &Path) -> Result<Overseer, ConnectError> {
-    Ok(Overseer::new(channel(state_dir).await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+impl Address {
+    pub async fn client(&self) -> Result<Client, ConnectError> {
+        Ok(Client::new(self.link().await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    pub async fn overseer(&self) -> Result<Overseer, ConnectError> {
+        Ok(Overseer::new(self.link().await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    pub async fn bookkeeper(&self) -> Result<Bookkeeper, ConnectError> {
+        Ok(Bookkeeper::new(self.link().await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    pub async fn doorkeeper(&self) -> Result<Doorkeeper, ConnectError> {
+        Ok(Doorkeeper::new(self.link().await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    async fn link(&self) -> Result<Link, ConnectError> {
+        let bearer = self.token.as_ref().map(|token| ("authorization", format!("Bearer {token}")));
+        let headers = bearer.into_iter().chain(self.tenant.clone().map(|it| (TENANT_KEY, it)));
+        let headers =
+            headers.map(|(name, value)| Some((name, value.parse().ok()?))).collect::<Option<_>>();
+        let credentials = headers
+            .ok_or(ConnectError::Invalid("a token or a tenant is one line of plain text"))?;
+        let (place, channel) = match &self.url {
+            Some(url) => (url.clone(), endpoint(url)?.connect().await),
+            None => {
+                let dir = self.state_dir.clone();
+                let connector = tower::service_fn(move |_| open(dir.clone()));
+                let channel = Endpoint::from_static("http://localhost")
+                    .connect_with_connector(connector)
+                    .await;
+                (self.state_dir.display().to_string(), channel)
+            }
+        };
+        Ok(Link::new(channel.map_err(|error| explain(place, &error))?, Credentials(credentials)))
+    }
 }
 
-pub async fn connect_bookkeeper(state_dir: &Path) -> Result<Bookkeeper, ConnectError> {
-    Ok(Bookkeeper::new(channel(state_dir).await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+impl Interceptor for Credentials {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        for (name, value) in &self.0 {
+            request.metadata_mut().insert(*name, value.clone());
+        }
+        Ok(request)
+    }
 }
 
-async fn channel(state_dir: &Path) -> Result<Channel, ConnectError> {
-    let dir = state_dir.to_owned();
-    let connector = tower::service_fn(move |_| open(dir.clone()));
-    let endpoint = Endpoint::from_static("http://localhost");
-    endpoint
-        .connect_with_connector(connector)
-        .await
-        .map_err(|error| explain(state_dir.to_owned(), &error))
+fn endpoint(url: &str) -> Result<Endpoint, ConnectError> {
+    let unfit = || {
+        ConnectError::Invalid(
+            "the daemon's URL must start with https://, or with http:// for loopback",
+        )
+    };
+    let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| unfit())?;
+    let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+    match endpoint.uri().scheme_str() {
+        Some("http")
+            if host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback()) =>
+        {
+            Ok(endpoint)
+        }
+        Some("https") => endpoint
+            .tls_config(ClientTlsConfig::new().with_native_roots())
+            .map_err(|error| explain(url.into(), &error)),
+        _ => Err(unfit()),
+    }
 }
 
 async fn open(state_dir: PathBuf) -> io::Result<TokioIo<UnixStream>> {
     // A socket's address holds 107 bytes, so a deep directory is named by its descriptor.
-    let dir = File::open(state_dir)?;
+    let dir = File::options().read(true).custom_flags(libc::O_PATH).open(state_dir)?;
     let address = format!("/proc/self/fd/{}/{SOCKET_NAME}", dir.as_raw_fd());
     UnixStream::connect(address).await.map(TokioIo::new)
 }
 
-fn explain(dir: PathBuf, error: &(dyn std::error::Error + 'static)) -> ConnectError {
+fn explain(place: String, error: &(dyn std::error::Error + 'static)) -> ConnectError {
     let causes = std::iter::successors(Some(error), |error| error.source());
     let Some(cause) = causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last() else {
-        return ConnectError::Other(dir, error.to_string());
+        return ConnectError::Other(place, error.to_string());
     };
     match cause.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => ConnectError::NoDaemon(dir),
-        io::ErrorKind::PermissionDenied => ConnectError::NotRoot(dir),
-        _ => ConnectError::Other(dir, cause.to_string()),
+        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => ConnectError::NoDaemon(place),
+        io::ErrorKind::PermissionDenied => ConnectError::NotRoot(place),
+        _ => ConnectError::Other(place, cause.to_string()),
     }
 }

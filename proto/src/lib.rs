@@ -3,8 +3,7 @@
 mod connect;
 
 pub use connect::{
-    Bookkeeper, Client, ConnectError, Overseer, SOCKET_NAME, connect, connect_bookkeeper,
-    connect_overseer,
+    Address, Bookkeeper, Client, ConnectError, Doorkeeper, Overseer, SOCKET_NAME, connect,
 };
 
 pub mod v1 {
@@ -23,5 +22,7 @@ pub const MAX_MESSAGE_BYTES: usize = MAX_AGENT_STATE_BYTES + (1 << 20);
 pub const MAX_CHUNK_BYTES: usize = 1 << 20;
 /// The trailer that names an error's kind for programs.
 pub const REASON_KEY: &str = "turnpoint-reason";
+/// The header in which the operator names a tenant.
+pub const TENANT_KEY: &str = "turnpoint-tenant";
 /// The agent whose turns are ended by those that run inside a sandbox.
 pub const INSIDE_AGENT: &str = "inside";

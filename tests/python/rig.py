@@ -21,6 +21,11 @@ def setting(name):
     return os.environ[f"TURNPOINT_TEST_{name}"]
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 def wait_until(holds):
     deadline = time.monotonic() + 280
     while not (found := holds()):
@@ -30,17 +35,18 @@ def wait_until(holds):
 
 
 class Daemon:
-    def __init__(self, folder, upstream):
+    def __init__(self, folder, upstream, *options):
         self.folder, self.process = Path(folder), None
         self.state_dir = self.folder / "state"
         self.command = [setting("BIN"), "--state-dir", self.state_dir]
         (self.folder / "key").write_text(f"\ufeff{KEY}\r\n")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.options = ["--proxy", f"127.0.0.1:{free.getsockname()[1]}", "--pool-size", "1G"]
+        self.options = ["--proxy", f"127.0.0.1:{free_port()}", "--pool-size", "1G"]
         self.options += ["--helper-model", "tiny-*"]
         self.options += ["--openai-key-file", self.folder / "key"]
         self.options += ["--anthropic-key-file", self.folder / "key"]
+        self.options += options
         self.restart(upstream)
+        self.url = self.json("status")["url"]
 
     def restart(self, upstream=None):
         self.kill()
@@ -72,6 +78,9 @@ class Daemon:
         options.setdefault("rootfs", setting("TINY_ROOTFS"))
         return Sandbox.create(state_dir=self.state_dir, runtime=RUNTIME, **options)
 
+    def token(self, *options):
+        return self.json("token", "create", *options)["secret"]
+
     def open(self, name, agent=""):
         return Sandbox.open(name, state_dir=self.state_dir, agent=agent)
 
@@ -79,10 +88,10 @@ class Daemon:
         return [it["detail"] for it in self.json("journal", box.name) if it["kind"] == kind]
 
 
-def running_daemon(upstream):
+def running_daemon(upstream, *options):
     """For a fixture."""
     with tempfile.TemporaryDirectory(prefix="turnpoint-test-", dir="/var/tmp") as folder:
-        daemon = Daemon(folder, upstream)
+        daemon = Daemon(folder, upstream, *options)
         yield daemon
         daemon.kill()
         assert daemon.run("purge", "--yes").returncode == 0

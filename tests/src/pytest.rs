@@ -10,6 +10,8 @@ pub fn pytests(folder: &str, prepare: fn(&mut Command)) -> Vec<Trial> {
     let pytest = || {
         let mut pytest = Command::new(setting("PYTHON"));
         pytest.args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--rootdir", "."]);
+        // The frameworks' plugins take seconds to load.
+        pytest.env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1");
         pytest
             .env(
                 "PYTHONPATH",

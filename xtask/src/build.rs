@@ -25,6 +25,12 @@ pub struct Profile {
 }
 
 impl Profile {
+    pub const RELEASE: Self = Self { release: true };
+
+    pub fn folder(self) -> &'static str {
+        if self.release { "release" } else { "debug" }
+    }
+
     pub fn flag(self) -> &'static str {
         if self.release { "--profile=release" } else { "--profile=dev" }
     }
@@ -61,7 +67,7 @@ pub fn zfs_helper(layout: &Layout, profile: Profile) -> Result<PathBuf> {
     cargo
         .arg(format!("-Clink-arg=-Wl,--disable-new-dtags,-rpath,{}", libraries.display()))
         .run()?;
-    Ok(layout.target.join(if profile.release { "release" } else { "debug" }).join(ZFS_HELPER))
+    Ok(layout.target.join(profile.folder()).join(ZFS_HELPER))
 }
 
 pub fn zfs_helper_cargo(layout: &Layout, verb: &str) -> Command {

@@ -16,13 +16,14 @@ pub fn is_available() -> bool {
 pub fn install(package: &str, prefix: &Path) -> Result<()> {
     let micromamba = which("micromamba").context("micromamba is not installed")?;
     println!("Installing {package} from conda-forge");
-    cache::publish(prefix, |partial| {
-        Command::new(micromamba)
-            .args(["create", "--yes", "--override-channels", "--channel", "conda-forge"])
-            .arg("--prefix")
-            .arg(partial)
-            .arg(package)
-            .read()
-            .map(drop)
-    })
+    cache::publish(prefix, |partial| create(&micromamba, partial).arg(package).read().map(drop))
+}
+
+/// It still needs its packages.
+pub fn create(micromamba: &Path, prefix: &Path) -> Command {
+    let mut create = Command::new(micromamba);
+    create
+        .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix);
+    create
 }

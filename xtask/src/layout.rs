@@ -11,6 +11,7 @@ use crate::shell::which;
 
 /// Holds what set-up makes. Only root writes to it.
 pub const CACHE: &str = "/var/cache/turnpoint-dev";
+pub const CRIU: &str = "/usr/local/lib/turnpoint/criu";
 /// The variable that names the one to test with.
 pub const FIRECRACKER: &str = "TURNPOINT_FIRECRACKER";
 
@@ -32,6 +33,11 @@ pub fn python_environment() -> PathBuf {
 
 pub fn python() -> PathBuf {
     Path::new(CACHE).join("python/bin/python")
+}
+
+/// Has Node.js, Temporal and Prometheus in its `bin`.
+pub fn client_tools() -> PathBuf {
+    Path::new(CACHE).join("client-tools")
 }
 
 pub fn registry() -> PathBuf {

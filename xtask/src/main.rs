@@ -10,6 +10,7 @@ mod demo;
 mod digest;
 mod lab;
 mod layout;
+mod package;
 mod probes;
 mod root;
 mod setup;
@@ -44,6 +45,8 @@ enum Task {
     Test(test::Options),
     /// Run a suite or a command on Debian's kernels, in an emulated guest
     Lab(lab::Options),
+    /// Make the .deb, the wheel and the npm tarball, in target/packages
+    Package,
     /// Install what the demo and the tests need; they also do this by themselves
     Setup {
         /// Install only what this needs
@@ -81,6 +84,7 @@ fn run() -> Result<ExitCode> {
             setup::ensure(&layout, goal)?;
             println!("All is set up.");
         }
+        Task::Package => package::run(&layout)?,
         Task::Install { goal } => setup::install(goal)?,
         Task::Probes { check: false } => probes::build(&layout)?,
         Task::Probes { check: true } => {

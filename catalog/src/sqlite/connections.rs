@@ -32,6 +32,12 @@ impl Sqlite {
         self.change(&lease.key, |change| work(change.under(lease.epoch)?)).await
     }
 
+    /// For one statement that is about no sandbox.
+    pub(super) async fn write(&self, query: Query) -> Result<()> {
+        let writer = self.writer.lock().await;
+        blocking(move || query.run(&writer)).map(drop)
+    }
+
     /// For a few rows that an index leads to.
     pub(super) fn read(&self, query: Query) -> Result<Vec<Row>> {
         let idle = || self.readers.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,5 +1,6 @@
 //! The catalog of a single host.
 
+mod admitting;
 mod change;
 mod connections;
 mod keeping;

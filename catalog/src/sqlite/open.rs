@@ -9,12 +9,13 @@ use super::Sqlite;
 use crate::{Error, Result};
 
 /// The database's `user_version` is how many of them it has had.
-const MIGRATIONS: [M; 5] = [
+const MIGRATIONS: [M; 6] = [
     M::up(include_str!("../../migrations/0001_sandboxes.sql")),
     M::up(include_str!("../../migrations/0002_rewinds.sql")),
     M::up(include_str!("../../migrations/0003_retention_and_sleep.sql")),
     M::up(include_str!("../../migrations/0004_models_and_oversight.sql")),
     M::up(include_str!("../../migrations/0005_effects.sql")),
+    M::up(include_str!("../../migrations/0006_tokens.sql")),
 ];
 /// More than there are.
 const CACHED_STATEMENTS: usize = 128;

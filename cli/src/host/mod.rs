@@ -1,5 +1,6 @@
 //! The verbs that work on the host itself, and are not clients of the API.
 
+mod access;
 mod doctor;
 mod proxy;
 mod purge;
@@ -23,7 +24,7 @@ pub enum Verb {
 
 #[derive(clap::Args)]
 pub struct CriuChoice {
-    /// The CRIU to use [default: /usr/local/lib/turnpoint/criu, or else the one on PATH]
+    /// The CRIU to use [default: the one in /usr/local/lib/turnpoint or /usr/lib/turnpoint, or else the one on PATH]
     #[arg(long, value_name = "PATH", env = "TURNPOINT_CRIU")]
     pub criu: Option<PathBuf>,
 }

@@ -3,14 +3,14 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use turnpoint_coordinator::ProxyOptions;
+use turnpoint_coordinator::{ProxyOptions, Tls};
 use turnpoint_llm::{Provider, Upstream, Url};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The LLM proxy")]
 pub struct ProxyChoice {
-    /// Serve agents on the host here, without TLS; those that `run` starts need no address
-    #[arg(long, value_name = "ADDRESS:PORT")]
+    /// Serve agents on the host here; those that `run` starts need no address
+    #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = super::access::address)]
     proxy: Option<SocketAddr>,
     /// The base URL of OpenAI's API, or of a server like it
     #[arg(long, value_name = "URL", default_value = "https://api.openai.com/v1", value_parser = base_url)]
@@ -30,11 +30,11 @@ pub struct ProxyChoice {
 }
 
 impl ProxyChoice {
-    pub fn options(self) -> Result<ProxyOptions> {
+    pub fn options(self, tls: Option<Tls>) -> Result<ProxyOptions> {
         let openai = Provider { url: self.openai_url, key_file: self.openai_key_file };
         let anthropic = Provider { url: self.anthropic_url, key_file: self.anthropic_key_file };
         let upstream = Upstream::new(openai, anthropic).map_err(|why| anyhow!(why))?;
-        Ok(ProxyOptions { address: self.proxy, upstream, helpers: self.helper_model })
+        Ok(ProxyOptions { address: self.proxy, tls, upstream, helpers: self.helper_model })
     }
 }
 

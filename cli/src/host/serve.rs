@@ -1,29 +1,49 @@
-use std::{net::SocketAddr, num::NonZeroUsize, path::Path, time::Duration};
+use std::{
+    net::SocketAddr,
+    num::NonZeroUsize,
+    os::{linux::net::SocketAddrExt, unix::net},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use turnpoint_catalog::Sqlite;
-use turnpoint_coordinator::{Coordinator, Options};
+use turnpoint_coordinator::{Coordinator, Doors, Options, Tls};
 use turnpoint_engine::{Config, Engine, PoolOptions};
 use turnpoint_llm::Url;
 use turnpoint_scheduler::{Deadlines, Limits};
 
 use super::{
     CriuChoice, MicroVmChoice, ZfsChoice,
+    access::AccessChoice,
     proxy::{ProxyChoice, web_address},
     require_root,
 };
-use crate::units;
+use crate::{logs, output, units};
 
 /// Run the daemon in the foreground; sandboxes keep running when it stops
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   turnpoint serve
+  turnpoint serve --config /etc/turnpoint/turnpoint.toml --check
   turnpoint serve --zfs tank/agents
   turnpoint serve --proxy 127.0.0.1:7878 --anthropic-key-file /etc/turnpoint/anthropic.key
   turnpoint serve --state-dir /srv/turnpoint --pool-size 20G --pool-max 200G")]
 pub struct Serve {
+    /// A TOML file whose keys are these options, and `state-dir`; what is given here outranks it
+    #[arg(long, value_name = "FILE", env = "TURNPOINT_CONFIG")]
+    config: Option<PathBuf>,
+    /// Only check the options and that file
+    #[arg(long)]
+    check: bool,
+    /// Of the logs on stderr
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    log_format: logs::Format,
+    /// Send traces to this OpenTelemetry collector, by OTLP over gRPC
+    #[arg(long, value_name = "URL", value_parser = web_address)]
+    otlp_endpoint: Option<Url>,
     #[command(flatten)]
     criu: CriuChoice,
     #[command(flatten)]
@@ -75,22 +95,34 @@ pub struct Serve {
     #[arg(long, value_name = "URL", value_parser = web_address)]
     escalation_webhook: Option<Url>,
     #[command(flatten)]
+    access: AccessChoice,
+    #[command(flatten)]
     proxy: ProxyChoice,
 }
 
 impl Serve {
     pub fn run(self, state_dir: &Path) -> Result<()> {
+        let (doors, offers) = self.access.options()?;
+        let (proxy, standby_bytes) =
+            (self.proxy.options(doors.tls.clone())?, self.standby_memory.unwrap_or(0));
+        doors
+            .listen
+            .iter()
+            .chain(&proxy.address)
+            .try_for_each(|it| Tls::required_at(doors.tls.as_ref(), *it))?;
+        let options = Options { offers, standby_bytes, proxy, webhook: self.escalation_webhook };
+        if self.check {
+            return output::line("the settings are sound");
+        }
         require_root("serve")?;
         // Each running command takes a few descriptors.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
-        let standby_bytes = self.standby_memory.unwrap_or(0);
-        let options = Options {
-            standby_bytes,
-            proxy: self.proxy.options()?,
-            webhook: self.escalation_webhook,
-        };
+        let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
+        let traces = runtime.block_on(async {
+            logs::start_for_the_daemon(self.log_format, self.otlp_endpoint.as_ref())
+        })?;
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let usual_bytes =
             PoolOptions::default().initial_bytes.min(self.pool_max.unwrap_or(u64::MAX));
@@ -115,26 +147,38 @@ impl Serve {
             layer_cache_bytes: self.layer_cache,
         };
         let engine = Engine::open(state_dir, config)?;
-        let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
-        let served = runtime.block_on(serve(engine, options));
+        let served = runtime.block_on(serve(engine, options, doors));
+        let _ = traces.map(|it| it.shutdown());
         // The next start finishes or undoes whatever this cuts short.
         runtime.shutdown_background();
         served
     }
 }
 
-async fn serve(engine: Engine, options: Options) -> Result<()> {
+async fn serve(engine: Engine, options: Options, doors: Doors) -> Result<()> {
     let catalog = Sqlite::open(&engine.store.state.catalog())?;
     let coordinator = Coordinator::start(engine, Box::new(catalog), options).await?;
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let stop = async {
+        if let Err(error) = tell_systemd() {
+            tracing::warn!(%error, "systemd has not been told that the daemon is ready");
+        }
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
     };
-    turnpoint_coordinator::serve(coordinator, stop).await?;
+    turnpoint_coordinator::serve(coordinator, doors, stop).await?;
     tracing::info!("stopped; sandboxes keep running, and `turnpoint purge --yes` removes them");
     Ok(())
+}
+
+fn tell_systemd() -> std::io::Result<()> {
+    let Some(place) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
+    let address = match place.as_encoded_bytes() {
+        [b'@', name @ ..] => net::SocketAddr::from_abstract_name(name)?,
+        _ => net::SocketAddr::from_pathname(&place)?,
+    };
+    net::UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address).map(drop)
 }

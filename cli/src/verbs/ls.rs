@@ -1,6 +1,6 @@
 use anyhow::Result;
 use indicatif::HumanBytes;
-use turnpoint_proto::v1::{ListSandboxesRequest, SandboxState};
+use turnpoint_proto::v1::{ListSandboxesRequest, Sandbox, SandboxState};
 
 use super::Context;
 use crate::{output, units, view};
@@ -18,6 +18,9 @@ pub struct Ls {
     /// Only those in this state
     #[arg(long, value_parser = ["creating", "running", "asleep", "recovering", "crashed"])]
     state: Option<String>,
+    /// Those of every tenant, each as TENANT/NAME
+    #[arg(long)]
+    all_tenants: bool,
     /// Print only their names
     #[arg(short, long)]
     quiet: bool,
@@ -27,20 +30,27 @@ impl Ls {
     pub async fn run(self, context: &Context) -> Result<()> {
         let state = self.state.map(|state| format!("SANDBOX_STATE_{}", state.to_ascii_uppercase()));
         let state = state.and_then(|name| SandboxState::from_str_name(&name)).unwrap_or_default();
-        let request = ListSandboxesRequest { labels: self.label, state: state.into() };
+        let request = ListSandboxesRequest {
+            labels: self.label,
+            state: state.into(),
+            all_tenants: self.all_tenants,
+        };
         let listed = context.connect().await?.list_sandboxes(request).await?;
         let mut sandboxes = listed.get_ref().sandboxes.iter();
         if context.json {
             return output::json(&sandboxes.map(view::sandbox_json).collect::<Vec<_>>());
         }
+        let name = |it: &Sandbox| {
+            if self.all_tenants { format!("{}/{}", it.tenant, it.name) } else { it.name.clone() }
+        };
         if self.quiet {
-            return sandboxes.try_for_each(|sandbox| output::line(&sandbox.name));
+            return sandboxes.try_for_each(|sandbox| output::line(&name(sandbox)));
         }
         let rows = sandboxes.map(|sandbox| {
             let limits = sandbox.limits.unwrap_or_default();
             let labels = sandbox.labels.iter().map(|(key, value)| format!("{key}={value}"));
             let row = [
-                sandbox.name.clone(),
+                name(sandbox),
                 view::sandbox_state(sandbox.state()).to_owned(),
                 sandbox.head.to_string(),
                 sandbox.epoch.to_string(),

@@ -22,8 +22,10 @@ mod journal;
 mod kill;
 mod log;
 mod ls;
+mod mcp;
 mod messages;
 mod network;
+mod page;
 mod pin;
 mod proxy;
 mod references;
@@ -35,16 +37,17 @@ mod signal;
 mod sleep;
 mod status;
 mod takeover;
+mod token;
 mod turn;
 mod upload;
 mod verify;
 
-use std::{path::PathBuf, process::ExitCode, str::FromStr};
+use std::{process::ExitCode, str::FromStr};
 
 use anyhow::Result;
 use serde::Serialize;
 use turnpoint_proto::{
-    Bookkeeper, Client, Overseer,
+    Address, Bookkeeper, Client, Overseer,
     v1::{ListSandboxesRequest, SandboxState},
 };
 
@@ -90,6 +93,9 @@ pub enum Verb {
     Effects(effects::Effects),
     Approve(approve::Approve),
     Escalations(escalations::Escalations),
+    Mcp(mcp::Mcp),
+    Page(page::Page),
+    Token(token::Token),
     Replay(replay::Replay),
     Bench(bench::Bench),
 }
@@ -136,6 +142,9 @@ impl Verb {
             Self::Sleep(verb) => verb.run(context).await?,
             Self::Drain(verb) => verb.run(context).await?,
             Self::Rm(verb) => verb.run(context).await?,
+            Self::Mcp(verb) => verb.run(context).await?,
+            Self::Page(verb) => verb.run(context).await?,
+            Self::Token(verb) => verb.run(context).await?,
             Self::Replay(verb) => verb.run(context).await?,
         }
         Ok(ExitCode::SUCCESS)
@@ -144,21 +153,21 @@ impl Verb {
 
 /// The global options.
 pub struct Context {
-    pub state_dir: PathBuf,
+    pub address: Address,
     pub json: bool,
 }
 
 impl Context {
     async fn connect(&self) -> Result<Client> {
-        Ok(turnpoint_proto::connect(&self.state_dir).await?)
+        Ok(self.address.client().await?)
     }
 
     async fn oversee(&self) -> Result<Overseer> {
-        Ok(turnpoint_proto::connect_overseer(&self.state_dir).await?)
+        Ok(self.address.overseer().await?)
     }
 
     async fn keep_books(&self) -> Result<Bookkeeper> {
-        Ok(turnpoint_proto::connect_bookkeeper(&self.state_dir).await?)
+        Ok(self.address.bookkeeper().await?)
     }
 
     /// Prints a result that is one line for people.

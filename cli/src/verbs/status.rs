@@ -21,6 +21,7 @@ impl Status {
             return output::json(&json!({
                 "version": status.version,
                 "pid": status.pid,
+                "url": Some(&status.url).filter(|it| !it.is_empty()),
                 "sandboxes": status.sandboxes,
                 "running": status.running,
                 "asleep": status.asleep,
@@ -44,7 +45,8 @@ impl Status {
                 },
             }));
         }
-        output::line(&format!("turnpoint {} is ready (pid {})", status.version, status.pid))?;
+        let pid = if status.pid == 0 { String::new() } else { format!(" (pid {})", status.pid) };
+        output::line(&format!("turnpoint {} is ready{pid}", status.version))?;
         output::line(&format!(
             "sandboxes: {}, {} running, {} asleep",
             status.sandboxes, status.running, status.asleep
@@ -56,6 +58,9 @@ impl Status {
         }
         if status.drained {
             output::line("drained: none may start or wake until `turnpoint drain --cancel`")?;
+        }
+        if status.counters.is_none() {
+            return Ok(());
         }
         output::line(&format!("kernel hooks: {} in use", status.hooks.len()))?;
         if !status.missing_hooks.is_empty() {

@@ -1,75 +1,94 @@
-//! `turnpoint.v1` on the state directory's socket, with health and reflection.
+//! `turnpoint.v1` on the state directory's socket and on TCP, with health and reflection; and on TCP the
+//! page and the metrics.
 
 mod authority;
 mod check;
 mod effects;
 mod oversight;
+mod page;
+mod router;
 mod service;
 mod streams;
+mod tokens;
 mod view;
 
-use std::{fs, io, os::fd::AsRawFd, path::Path, sync::Arc};
+use std::{
+    fs, io,
+    net::SocketAddr,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{PermissionsExt, chown},
+    },
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixListener;
-use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
-use turnpoint_proto::{
-    DESCRIPTORS, MAX_MESSAGE_BYTES, SOCKET_NAME,
-    v1::{
-        effects_server::EffectsServer, oversight_server::OversightServer,
-        turnpoint_server::TurnpointServer,
-    },
+use turnpoint_proto::SOCKET_NAME;
+
+pub(crate) use self::check::{DEFAULT_PIDS, blueprint, order};
+use self::{
+    authority::Mended,
+    router::{Door, Router},
+};
+use crate::{
+    Coordinator, Error, Result,
+    listener::{Listener, Tls},
 };
 
-pub(crate) use self::check::order;
-use self::{authority::Mended, service::Service};
-use crate::{Coordinator, Error, Result};
-
-/// Serves until `stop`. Calls that are under way are dropped, and sandboxes run on.
-pub async fn serve(coordinator: Arc<Coordinator>, stop: impl Future<Output = ()>) -> Result<()> {
-    let directory = coordinator.engine.store.state.path().to_owned();
-    let socket = directory.join(SOCKET_NAME);
-    let failed = |cause: &dyn std::error::Error| {
-        Error::Failed(format!("cannot serve {}: {cause}", socket.display()))
-    };
-
-    let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<TurnpointServer<Service>>().await;
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let server = tonic::transport::Server::builder()
-        .add_service(
-            EffectsServer::new(Service(coordinator.clone()))
-                .max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
-        .add_service(
-            OversightServer::new(Service(coordinator.clone()))
-                .max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
-        .add_service(
-            TurnpointServer::new(Service(coordinator)).max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
-        .add_service(health)
-        .add_service(reflection().build_v1().map_err(|cause| failed(&cause))?)
-        .add_service(reflection().build_v1alpha().map_err(|cause| failed(&cause))?);
-
-    let listener = listen(&directory).map_err(|cause| failed(&cause))?;
-    let connections = UnixListenerStream::new(listener).map(|accepted| accepted.map(Mended::new));
-    tracing::info!(socket = %socket.display(), "ready");
-    let served = tokio::select! {
-        served = server.serve_with_incoming(connections) => served,
-        () = stop => Ok(()),
-    };
-    let _ = fs::remove_file(&socket);
-    served.map_err(|cause| failed(&cause))
+/// The ways in.
+pub struct Doors {
+    /// Its members may use the socket, as root may.
+    pub group: Option<u32>,
+    pub listen: Option<SocketAddr>,
+    pub tls: Option<Tls>,
 }
 
-fn listen(directory: &Path) -> io::Result<UnixListener> {
+/// Serves for as long as `meanwhile` takes, which is first polled once all is ready. Calls that are
+/// under way are then dropped, and sandboxes run on.
+pub async fn serve(
+    coordinator: Arc<Coordinator>,
+    doors: Doors,
+    meanwhile: impl Future<Output = ()>,
+) -> Result<()> {
+    let directory = coordinator.engine.store.state.path().to_owned();
+    let socket = directory.join(SOCKET_NAME);
+    let tcp = match doors.listen {
+        Some(address) => Some(Listener::bind(address, doors.tls, &["h2", "http/1.1"]).await?),
+        None => None,
+    };
+    let url = tcp.as_ref().map(|it| it.url.clone());
+    let router = Router::new(coordinator, url.as_deref().unwrap_or_default()).await?;
+    let listener = listen(&directory, doors.group);
+    let listener = listener
+        .map_err(|cause| Error::Failed(format!("cannot serve {}: {cause}", socket.display())))?;
+    if let Some((tcp, router)) = tcp.zip(Some(router.clone())) {
+        tokio::spawn(tcp.serve(move |stream| router.clone().serve(stream, Door::Tcp)));
+    }
+    tracing::info!(socket = %socket.display(), url, "ready");
+    let accepting = async {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    drop(tokio::spawn(router.clone().serve(Mended::new(stream), Door::Socket)))
+                }
+                Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        }
+    };
+    tokio::select! {
+        () = accepting => {}
+        () = meanwhile => {}
+    }
+    let _ = fs::remove_file(&socket);
+    Ok(())
+}
+
+fn listen(path: &Path, group: Option<u32>) -> io::Result<UnixListener> {
     // A socket's address holds 107 bytes, so a deep directory is named by its descriptor.
-    let directory = fs::File::open(directory)?;
+    let directory = fs::File::open(path)?;
     let address = format!("/proc/self/fd/{}/{SOCKET_NAME}", directory.as_raw_fd());
     // This daemon has the directory's lock, so any socket there is stale.
     let _ = fs::remove_file(&address);
@@ -77,7 +96,15 @@ fn listen(directory: &Path) -> io::Result<UnixListener> {
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     // The file takes this mode when it is bound, so it is never open to others.
     rustix::fs::fchmod(&socket, 0o600.into())?;
-    rustix::net::bind(&socket, &SocketAddrUnix::new(address)?)?;
+    rustix::net::bind(&socket, &SocketAddrUnix::new(&*address)?)?;
+    if group.is_some() {
+        // The group may pass through the directory, in which each thing is closed by itself.
+        let mode = directory.metadata()?.permissions().mode() & !0o070 | 0o010;
+        for (path, mode) in [(Path::new(&address), 0o660), (path, mode)] {
+            chown(path, None, group)?;
+            fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
+        }
+    }
     rustix::net::listen(&socket, 1024)?;
     UnixListener::from_std(socket.into())
 }

@@ -1,7 +1,5 @@
 //! The `Oversight` service.
 
-use std::sync::Arc;
-
 use tonic::{Request, Response};
 use turnpoint_catalog::{Logged, unix_ms};
 use turnpoint_engine::random;
@@ -53,10 +51,6 @@ impl Service {
     async fn one_shown(&self, sandbox: &Sandbox, id: u64) -> Answer<v1::Evidence> {
         Ok(Response::new(self.shown(sandbox, Some(id)).await?.pop().unwrap_or_default()))
     }
-
-    pub fn find(&self, sandbox: &str) -> Result<Arc<Sandbox>> {
-        self.0.registry.find(sandbox)
-    }
 }
 
 #[tonic::async_trait]
@@ -66,7 +60,8 @@ impl Oversight for Service {
         request: Request<v1::GetProxyRequest>,
     ) -> Answer<v1::GetProxyResponse> {
         let v1::GetProxyRequest { sandbox, agent } = request.into_inner();
-        let variables = self.0.proxy_variables(&*self.find(&sandbox)?, check::seated(&agent)?)?;
+        let variables =
+            self.0.proxy_variables(&self.1, &*self.find(&sandbox)?, check::seated(&agent)?)?;
         Ok(Response::new(v1::GetProxyResponse { variables: variables.into_iter().collect() }))
     }
 
@@ -219,7 +214,7 @@ impl Oversight for Service {
         let v1::ListEscalationsRequest { sandbox, include_resolved } = request.into_inner();
         let ready = |slot| if let Slot::Ready(sandbox) = slot { Some(sandbox) } else { None };
         let sandboxes = match &*sandbox {
-            "" => self.0.registry.list().into_values().filter_map(ready).collect(),
+            "" => self.0.registry.within(&self.1).into_values().filter_map(ready).collect(),
             name => vec![self.find(name)?],
         };
         let all = sandboxes.iter().flat_map(|it| escalations(it));

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status, Streaming};
 use turnpoint_catalog::{Outcome, Pin};
-use turnpoint_model::{AgentId, CommandId, JournalPosition, Scrutiny, TurnNumber, Wish};
+use turnpoint_model::{
+    AgentId, CommandId, EffectRoute, JournalPosition, Scrutiny, TurnNumber, Wish,
+};
 use turnpoint_proto::v1::{self, turnpoint_server::Turnpoint};
 
 use super::{
@@ -14,6 +16,7 @@ use super::{
 };
 use crate::{
     Coordinator, Error,
+    access::Access,
     commands::{self, Caller, Input},
     lifecycle::{Choice, Restored},
     registry::Slot,
@@ -25,13 +28,25 @@ use crate::{
     turns::{Given, layers},
 };
 
-pub struct Service(pub Arc<Coordinator>);
+/// Made for one call: the coordinator, who is calling, and the daemon's URL if it has one.
+pub struct Service(pub Arc<Coordinator>, pub Access, pub Arc<str>);
 
 pub type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
+    pub fn find(&self, sandbox: &str) -> crate::Result<Arc<Sandbox>> {
+        self.0.registry.find(&self.1, sandbox)
+    }
+
+    /// An agent may not wave its own effects through.
+    fn route(&self, route: Option<EffectRoute>) -> crate::Result<Option<EffectRoute>> {
+        self.1
+            .only_if(!self.1.is_an_agents() || route != Some(EffectRoute::Accept), "accept effects")
+            .map(|()| route)
+    }
+
     pub async fn caller(&self, sandbox: &str, agent: &str) -> crate::Result<(Caller, Visit)> {
-        let (agent, sandbox) = (check::seated(agent)?, self.0.registry.find(sandbox)?);
+        let (agent, sandbox) = (check::seated(agent)?, self.find(sandbox)?);
         sandbox.minutes.check_seat(&agent.0, Some(agent.1))?;
         let visit = self.0.visit(&sandbox).await?;
         Ok((self.0.caller(sandbox, agent).await?, visit))
@@ -39,7 +54,7 @@ impl Service {
 
     /// For a call that begins more work.
     async fn spender(&self, sandbox: &str, agent: &str) -> crate::Result<(Caller, Visit)> {
-        self.0.enforce_budgets(&self.0.registry.find(sandbox)?).await?;
+        self.0.enforce_budgets(&self.find(sandbox)?).await?;
         self.caller(sandbox, agent).await
     }
 
@@ -51,7 +66,7 @@ impl Service {
 
     /// For a call that needs the sandbox awake.
     async fn visit(&self, sandbox: &str) -> crate::Result<(Arc<Sandbox>, Visit)> {
-        let sandbox = self.0.registry.find(sandbox)?;
+        let sandbox = self.find(sandbox)?;
         self.0.visit(&sandbox).await.map(|visit| (sandbox, visit))
     }
 
@@ -64,9 +79,7 @@ impl Service {
     ) -> crate::Result<Option<TurnNumber>> {
         match (turn, check::label(label)?) {
             (turn, None) => Ok(turn.map(TurnNumber)),
-            (None, Some(label)) => {
-                self.0.labelled(&*self.0.registry.find(sandbox)?, &label).await.map(Some)
-            }
+            (None, Some(label)) => self.0.labelled(&*self.find(sandbox)?, &label).await.map(Some),
             (Some(_), Some(_)) => Err(Error::Invalid("give a turn or a label, not both".into())),
         }
     }
@@ -85,47 +98,60 @@ impl Turnpoint for Service {
     type DownloadStream = Stream<v1::DownloadResponse>;
 
     async fn status(&self, _: Request<v1::StatusRequest>) -> Answer<v1::StatusResponse> {
-        let (slots, inspector) = (self.0.registry.list(), &self.0.engine.inspector);
+        let (registry, inspector, is_operator) =
+            (&self.0.registry, &self.0.engine.inspector, self.1.token.is_none());
+        let slots = if is_operator { registry.list() } else { registry.within(&self.1) };
         let count = |counts: fn(&Run) -> bool| {
             let is_one = |slot: &&Slot| matches!(slot, Slot::Ready(it) if counts(&it.run()));
             slots.values().filter(is_one).count() as u32
         };
+        let own = v1::StatusResponse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            url: self.2.to_string(),
+            sandboxes: slots.len() as u32,
+            running: count(|run| run.running().is_ok()),
+            asleep: count(Run::is_asleep),
+            drained: self.0.is_drained(),
+            ..Default::default()
+        };
+        if !is_operator {
+            return Ok(Response::new(own));
+        }
         let standbys = self.0.standbys.counts();
         Ok(Response::new(v1::StatusResponse {
             standbys: standbys.ready,
             standby_bytes: standbys.bytes,
             standbys_used: standbys.used,
             standbys_due: standbys.due,
-            version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
-            sandboxes: slots.len() as u32,
-            running: count(|run| run.running().is_ok()),
-            asleep: count(Run::is_asleep),
-            drained: self.0.is_drained(),
             hooks: inspector.hooks().iter().map(|&hook| hook.into()).collect(),
             missing_hooks: inspector.missing_hooks().iter().map(|&hook| hook.into()).collect(),
             counters: Some(view::counters(&self.0.engine)),
+            ..own
         }))
     }
 
     async fn create(&self, request: Request<v1::CreateRequest>) -> Answer<v1::Sandbox> {
         let request = request.into_inner();
         let stamp = Stamp::of(&request.request_id, &request)?;
-        let (name, (recipe, spec)) = (check::name(&request.name)?, check::blueprint(request)?);
-        let sandbox = self.0.create(name, recipe, spec, stamp).await?;
+        let (name, no_logins) =
+            (check::name(&request.name)?, self.0.engine.store.state.path().join("no-logins"));
+        let (recipe, spec) = self.0.offers.blueprint(&self.1, request, no_logins)?;
+        let sandbox = self.0.create(self.1.clone(), name, recipe, spec, stamp).await?;
         Ok(Response::new(view::sandbox(&sandbox)))
     }
 
     async fn get_sandbox(&self, request: Request<v1::GetSandboxRequest>) -> Answer<v1::Sandbox> {
         let name = check::name(&request.get_ref().sandbox)?;
-        Ok(Response::new(view::slot(&name, &self.0.registry.slot(&name)?)))
+        Ok(Response::new(view::slot(&self.1.tenant, &name, &self.0.registry.slot(&self.1, &name)?)))
     }
 
     async fn list_sandboxes(
         &self,
         request: Request<v1::ListSandboxesRequest>,
     ) -> Answer<v1::ListSandboxesResponse> {
-        let v1::ListSandboxesRequest { labels, state } = request.into_inner();
+        let v1::ListSandboxesRequest { labels, state, all_tenants } = request.into_inner();
+        self.1.only_if(!all_tenants || self.1.token.is_none(), "see other tenants")?;
         let labels =
             labels.iter().map(|it| check::label_filter(it)).collect::<crate::Result<Vec<_>>>()?;
         let is_wanted = |sandbox: &v1::Sandbox| {
@@ -137,22 +163,26 @@ impl Turnpoint for Service {
             };
             labels.iter().all(has) && [0, sandbox.state].contains(&state)
         };
-        let slots = self.0.registry.list();
-        let sandboxes =
-            slots.iter().map(|(name, slot)| view::slot(name, slot)).filter(is_wanted).collect();
+        let slots =
+            if all_tenants { self.0.registry.list() } else { self.0.registry.within(&self.1) };
+        let sandboxes = slots
+            .iter()
+            .map(|((tenant, name), slot)| view::slot(tenant, name, slot))
+            .filter(is_wanted)
+            .collect();
         Ok(Response::new(v1::ListSandboxesResponse { sandboxes }))
     }
 
     async fn kill(&self, request: Request<v1::KillRequest>) -> Answer<v1::Sandbox> {
         let request = request.into_inner();
-        let sandbox = self.0.registry.find(&request.sandbox)?;
+        let sandbox = self.find(&request.sandbox)?;
         self.0.kill(&sandbox, Stamp::of(&request.request_id, &request)?).await?;
         Ok(Response::new(view::sandbox(&sandbox)))
     }
 
     async fn restore(&self, request: Request<v1::RestoreRequest>) -> Answer<v1::RestoreResponse> {
         let request = request.into_inner();
-        let sandbox = self.0.registry.find(&request.sandbox)?;
+        let sandbox = self.find(&request.sandbox)?;
         let agent = self.seated(&sandbox, &request.agent)?;
         let stamp = Stamp::of(&request.request_id, &request)?;
         let turn = self.named(&request.sandbox, request.turn, &request.label).await?;
@@ -166,7 +196,7 @@ impl Turnpoint for Service {
                     sandbox,
                     choice,
                     request.undo,
-                    check::route(request.effects)?,
+                    self.route(check::route(request.effects)?)?,
                     agent,
                     stamp,
                 )
@@ -180,7 +210,7 @@ impl Turnpoint for Service {
         request: Request<v1::AcknowledgeRequest>,
     ) -> Answer<v1::RestoreResponse> {
         let request = request.into_inner();
-        let sandbox = self.0.registry.find(&request.sandbox)?;
+        let sandbox = self.find(&request.sandbox)?;
         let agent = self.seated(&sandbox, &request.agent)?;
         let stamp = Stamp::of(&request.request_id, &request)?;
         match self.0.acknowledge(sandbox.clone(), agent, request.dry_run, stamp).await? {
@@ -197,7 +227,7 @@ impl Turnpoint for Service {
         request: Request<v1::ReadAgentStateRequest>,
     ) -> Answer<Self::ReadAgentStateStream> {
         let v1::ReadAgentStateRequest { sandbox, agent, turn } = request.into_inner();
-        let (sandbox, agent) = (self.0.registry.find(&sandbox)?, check::agent(&agent)?);
+        let (sandbox, agent) = (self.find(&sandbox)?, check::agent(&agent)?);
         let mut state = self.0.state_at(&sandbox, TurnNumber(turn), &agent).await?;
         state.drain(..state.len() - layers::unmarked(&state).len());
         Ok(Response::new(streams::pieces(state)))
@@ -209,21 +239,29 @@ impl Turnpoint for Service {
         let (name, agent) = (check::name(&request.name)?, check::agent(&request.agent)?);
         let turn = self.named(&request.sandbox, request.turn, &request.label).await?;
         let choice = Choice { turn, files_only: request.files_only };
-        let effects = (check::route_of_a_fork(request.effects)?, request.deny_effects);
-        self.restored(self.0.fork(request.sandbox, name, choice, effects, agent, stamp).await?)
-            .await
+        let effects = (self.route(check::route_of_a_fork(request.effects)?)?, request.deny_effects);
+        self.restored(
+            self.0
+                .fork((self.1.clone(), request.sandbox), name, choice, effects, agent, stamp)
+                .await?,
+        )
+        .await
     }
 
     async fn remove(&self, request: Request<v1::RemoveRequest>) -> Answer<v1::RemoveResponse> {
         let request = request.into_inner();
         self.0
-            .remove(check::name(&request.sandbox)?, Stamp::of(&request.request_id, &request)?)
+            .remove(
+                &self.1,
+                check::name(&request.sandbox)?,
+                Stamp::of(&request.request_id, &request)?,
+            )
             .await?;
         Ok(Response::new(v1::RemoveResponse {}))
     }
 
     async fn sleep(&self, request: Request<v1::SleepRequest>) -> Answer<v1::Sandbox> {
-        let sandbox = self.0.registry.find(&request.get_ref().sandbox)?;
+        let sandbox = self.find(&request.get_ref().sandbox)?;
         self.0.sleep(sandbox.clone()).await?;
         Ok(Response::new(view::sandbox(&sandbox)))
     }
@@ -234,7 +272,7 @@ impl Turnpoint for Service {
             return Ok(Response::new(v1::DrainResponse::default()));
         }
         let drained = self.0.drain().await?.into_iter().map(|(name, failure)| v1::Drained {
-            sandbox: name.to_string(),
+            sandbox: name,
             failure: failure.map(|error| error.to_string()).unwrap_or_default(),
         });
         Ok(Response::new(v1::DrainResponse { sandboxes: drained.collect() }))
@@ -246,14 +284,12 @@ impl Turnpoint for Service {
             true => (self.named(&sandbox, turn, &label).await?, None),
             false => (turn.map(TurnNumber), Some(Pin { label: check::label(&label)? })),
         };
-        Ok(Response::new(view::turn(
-            self.0.pin(&*self.0.registry.find(&sandbox)?, turn, pin).await?,
-        )))
+        Ok(Response::new(view::turn(self.0.pin(&*self.find(&sandbox)?, turn, pin).await?)))
     }
 
     async fn collect(&self, request: Request<v1::CollectRequest>) -> Answer<v1::CollectResponse> {
         let v1::CollectRequest { sandbox, retention, dry_run } = request.into_inner();
-        let sandbox = self.0.registry.find(&sandbox)?;
+        let sandbox = self.find(&sandbox)?;
         let rules = retention.map_or(Ok(sandbox.spec.retention), check::retention)?;
         let collection = match dry_run {
             true => self.0.surplus(&sandbox, rules).await?,
@@ -307,7 +343,7 @@ impl Turnpoint for Service {
 
     async fn get_turn(&self, request: Request<v1::GetTurnRequest>) -> Answer<v1::Turn> {
         let request = request.into_inner();
-        let (sandbox, turn) = (self.0.registry.find(&request.sandbox)?, TurnNumber(request.turn));
+        let (sandbox, turn) = (self.find(&request.sandbox)?, TurnNumber(request.turn));
         match (request.wait, request.patient) {
             (true, true) => sandbox.run().wait_for(|board| !board.is_queued(turn)).await,
             (true, false) => sandbox.run().await_turn(turn).await,
@@ -321,7 +357,7 @@ impl Turnpoint for Service {
         request: Request<v1::ListTurnsRequest>,
     ) -> Answer<v1::ListTurnsResponse> {
         let request = request.into_inner();
-        let turns = self.0.turns(&*self.0.registry.find(&request.sandbox)?).await?;
+        let turns = self.0.turns(&*self.find(&request.sandbox)?).await?;
         let listed =
             turns.into_iter().filter(|turn| request.include_left_behind || !turn.left_behind);
         Ok(Response::new(v1::ListTurnsResponse { turns: listed.map(view::turn).collect() }))
@@ -329,7 +365,7 @@ impl Turnpoint for Service {
 
     async fn diff(&self, request: Request<v1::DiffRequest>) -> Answer<v1::DiffResponse> {
         let request = request.into_inner();
-        let (sandbox, number) = (self.0.registry.find(&request.sandbox)?, TurnNumber(request.turn));
+        let (sandbox, number) = (self.find(&request.sandbox)?, TurnNumber(request.turn));
         sandbox.run().await_turn(number).await;
         let turn = self.0.turn(&sandbox, number).await?;
         let changes = self.0.catalog.changes(&sandbox.key, number).await.map_err(Error::from)?;
@@ -347,14 +383,13 @@ impl Turnpoint for Service {
 
     async fn verify(&self, request: Request<v1::VerifyRequest>) -> Answer<v1::VerifyResponse> {
         let request = request.into_inner();
-        let (sandbox, turn) =
-            (self.0.registry.find(&request.sandbox)?, request.turn.map(TurnNumber));
+        let (sandbox, turn) = (self.find(&request.sandbox)?, request.turn.map(TurnNumber));
         let (rule, comparison) = self.0.verify(sandbox, turn, request.running).await?;
         Ok(Response::new(view::verified(&rule, &comparison)))
     }
 
     async fn check(&self, request: Request<v1::CheckRequest>) -> Answer<v1::CheckResponse> {
-        let sandbox = self.0.registry.find(&request.get_ref().sandbox)?;
+        let sandbox = self.find(&request.get_ref().sandbox)?;
         Ok(Response::new(view::health(self.0.check(&sandbox).await?)))
     }
 
@@ -363,7 +398,7 @@ impl Turnpoint for Service {
         request: Request<v1::ReadJournalRequest>,
     ) -> Answer<v1::ReadJournalResponse> {
         let request = request.into_inner();
-        let sandbox = self.0.registry.find(&request.sandbox)?;
+        let sandbox = self.find(&request.sandbox)?;
         // What is on record can be read even if no more can be written.
         let _ = self.0.collect_notes(&sandbox, &sandbox.run()).await;
         let page = self
@@ -459,7 +494,7 @@ impl Turnpoint for Service {
         &self,
         request: Request<v1::ListNetworkFailuresRequest>,
     ) -> Answer<v1::ListNetworkFailuresResponse> {
-        let failures = self.0.registry.find(&request.get_ref().sandbox)?.network_failures().await?;
+        let failures = self.find(&request.get_ref().sandbox)?.network_failures().await?;
         let failures = failures.into_iter().map(|(unix_ms, target, why)| v1::NetworkFailure {
             unix_ms,
             target,

@@ -7,7 +7,7 @@ use turnpoint_engine::Engine;
 use turnpoint_model::{
     Authority, Changes, CommandResult, Comparison, Limits, Name, Network, PathChange,
     PathChangeKind, Policy, Port, ProcessChange, ProcessChangeKind, Remedy, Retention, Rule, Share,
-    Symptom, TurnNumber, Verdict, Watch, printable,
+    Symptom, Tenant, TurnNumber, Verdict, Watch, printable,
 };
 use turnpoint_proto::{
     MAX_CHUNK_BYTES,
@@ -27,11 +27,12 @@ use crate::{
     turns::layers,
 };
 
-pub fn slot(name: &Name, slot: &Slot) -> v1::Sandbox {
+pub fn slot(tenant: &Tenant, name: &Name, slot: &Slot) -> v1::Sandbox {
     match slot {
         Slot::Ready(ready) => sandbox(ready),
         Slot::Creating { spec, progress } => v1::Sandbox {
             name: name.to_string(),
+            tenant: tenant.0.to_string(),
             state: v1::SandboxState::Creating.into(),
             limits: Some(limits(spec.limits)),
             labels: spec.labels.clone(),
@@ -75,6 +76,7 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         effects_denied: sandbox.spec.effects_denied,
         tokens: known.spent(Symptom::Tokens),
         name: sandbox.name.to_string(),
+        tenant: sandbox.key.tenant.0.to_string(),
         state: state.into(),
         not_recovered,
         policy: Some(v1::Policy {

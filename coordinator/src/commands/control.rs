@@ -98,7 +98,7 @@ impl Coordinator {
         stamp: Stamp,
     ) -> Result<Option<Replies>> {
         let run = caller.run.clone();
-        let claim = self.claim(run.scope(), stamp).await?;
+        let claim = self.claim(&run.lease.key.tenant, run.scope(), stamp).await?;
         if claim.earlier.is_some() {
             return Ok(None);
         }

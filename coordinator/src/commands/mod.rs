@@ -50,7 +50,7 @@ impl Coordinator {
         order: Order,
         stamp: Stamp,
     ) -> Result<Events> {
-        let claim = self.claim(caller.run.scope(), stamp).await?;
+        let claim = self.claim(&caller.sandbox.key.tenant, caller.run.scope(), stamp).await?;
         let background = order.options.background;
         let events = match claim.earlier {
             Some(Answer::Command(command)) => {

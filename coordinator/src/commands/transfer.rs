@@ -47,7 +47,7 @@ impl Coordinator {
         is_archive: bool,
         stamp: Stamp,
     ) -> Result<Upload> {
-        let mut claim = self.claim(caller.run.scope(), stamp).await?;
+        let mut claim = self.claim(&caller.sandbox.key.tenant, caller.run.scope(), stamp).await?;
         let earlier = match claim.earlier {
             Some(Answer::Command(command)) => self
                 .catalog
@@ -92,7 +92,8 @@ impl Coordinator {
             Action::Download { path: path.clone(), archive: as_archive },
             &path,
         );
-        let claim = self.claim(caller.run.scope(), Stamp::none()).await?;
+        let claim =
+            self.claim(&caller.sandbox.key.tenant, caller.run.scope(), Stamp::none()).await?;
         Ok(Download {
             events: self.start_command(caller, order, claim).await?.0,
             complaint: Vec::new(),

@@ -7,12 +7,14 @@ use turnpoint_catalog::{Answer, Birth, Checkpoint, Key, Lease, SandboxRecord, Sc
 use turnpoint_engine::{Origin, Plan, Progress, Recipe, Shares, random};
 use turnpoint_model::{
     AgentId, Changes, EffectRoute, Entry, Epoch, JournalPosition, MANIFEST_FORMAT, Manifest, Name,
-    Rule, SandboxId, SavedState, Spec, TurnNumber, Verdict,
+    Rule, SandboxId, SavedState, Spec, Tenant, TurnNumber, Verdict,
 };
 
 use super::{Choice, Chosen, Restored, resumed};
 use crate::{
-    Coordinator, Error, Result, network,
+    Coordinator, Error, Result,
+    access::Access,
+    network,
     requests::{Claim, Stamp},
     run::Run,
     sandbox::{Sandbox, plan, random_id_base},
@@ -40,25 +42,27 @@ struct Seed {
 impl Coordinator {
     pub(crate) async fn create(
         self: &Arc<Self>,
+        access: Access,
         name: Name,
         recipe: Recipe,
         mut spec: Spec,
         stamp: Stamp,
     ) -> Result<Arc<Sandbox>> {
-        let (this, claim) = (self.clone(), self.claim(Scope::Name(name.clone()), stamp).await?);
+        let (this, claim) =
+            (self.clone(), self.claim(&access.tenant, Scope::Name(name.clone()), stamp).await?);
         if let Some(Answer::Sandbox(id)) = claim.earlier {
-            return self.made_earlier(&name, id);
+            return self.made_earlier(&access, &name, id);
         }
         self.refuse_if_drained()?;
         to_the_end(async move {
             let (start, progress) = (Instant::now(), Arc::<Progress>::default());
             (spec.hostname, spec.id_base) = (name.to_string(), random_id_base());
-            let reservation = this.registry.reserve(&name, &spec, progress.clone())?;
+            let reservation = this.registry.reserve(&access, &name, &spec, progress.clone())?;
             let listeners = network::bind(&mut spec).await?;
             let (Origin::Tree(rootfs) | Origin::Image { reference: rootfs, .. }) = &recipe.origin;
             let entry = Entry::Created { rootfs: rootfs.clone() };
             this.keep_reserve().await;
-            let (first, state) = this.first_files(recipe, spec, progress).await?;
+            let (first, state) = this.first_files(&access.tenant, recipe, spec, progress).await?;
             let manifest = Manifest {
                 format: MANIFEST_FORMAT,
                 turn: FIRST_TURN,
@@ -83,11 +87,12 @@ impl Coordinator {
     /// Makes the snapshot of turn 0, and says how to start on it.
     async fn first_files(
         self: &Arc<Self>,
+        tenant: &Tenant,
         recipe: Recipe,
         spec: Spec,
         progress: Arc<Progress>,
     ) -> Result<(Start, SavedState)> {
-        let (mut plan, this) = (self.first_plan(spec), self.clone());
+        let (mut plan, this) = (first_plan(tenant, spec), self.clone());
         // What is copied into a standby's tree would count against a quota.
         let is_kept = self.standbys.can_serve(&plan) && plan.spec.limits.disk_bytes.is_none();
         // No later sandbox will have this one's signer.
@@ -110,7 +115,7 @@ impl Coordinator {
         let (made, first, state, reason, imported) = made.await?;
         if made.is_ok() && is_kept {
             let spec = Spec { id_base: random_id_base(), ..first.plan.spec.clone() };
-            self.standbys.wish(reason, self.first_plan(spec), &imported);
+            self.standbys.wish(reason, first_plan(tenant, spec), &imported);
         } else if state != imported {
             self.release(imported.parts()).await;
         }
@@ -122,22 +127,19 @@ impl Coordinator {
         Ok((first, state))
     }
 
-    fn first_plan(&self, spec: Spec) -> Plan {
-        plan(&Key { tenant: self.tenant.clone(), id: random().into() }, random().into(), spec)
-    }
-
     pub(crate) async fn fork(
         self: &Arc<Self>,
-        source: String,
+        (access, source): (Access, String),
         name: Name,
         choice: Choice,
         (route, deny_effects): (Option<EffectRoute>, bool),
         agent: AgentId,
         stamp: Stamp,
     ) -> Result<Restored> {
-        let (this, claim) = (self.clone(), self.claim(Scope::Name(name.clone()), stamp).await?);
+        let (this, claim) =
+            (self.clone(), self.claim(&access.tenant, Scope::Name(name.clone()), stamp).await?);
         if let Some(Answer::Sandbox(id)) = claim.earlier {
-            let sandbox = self.made_earlier(&name, id)?;
+            let sandbox = self.made_earlier(&access, &name, id)?;
             let manifest = self.manifest(&sandbox.key, FIRST_TURN).await?;
             let agent_state = self.agent_state(&sandbox, &manifest, &agent).await?;
             let first =
@@ -148,13 +150,13 @@ impl Coordinator {
             return Ok(Restored::afresh(sandbox, agent_state, files_only));
         }
         self.refuse_if_drained()?;
-        let source = self.registry.find(&source)?;
+        let source = self.registry.find(&access, &source)?;
         source.run().settled().await;
         let lender = source.clone();
         let forked = to_the_end(async move {
             let start = Instant::now();
-            let reservation = this.registry.reserve(&name, &source.spec, Arc::default())?;
-            let mut spec = source.spec.clone();
+            let mut spec = Spec { made_by: access.token_id(), ..source.spec.clone() };
+            let reservation = this.registry.reserve(&access, &name, &spec, Arc::default())?;
             spec.effects_denied |= deny_effects || spec.policy.deny_fork_effects;
             let route = route.or(spec.effects_denied.then_some(EffectRoute::Replay));
             spec.network
@@ -181,7 +183,8 @@ impl Coordinator {
                 ..from
             };
             let state = manifest.state.clone();
-            let first = this.standbys.start(Reason::Chosen, this.first_plan(spec), &state);
+            let first =
+                this.standbys.start(Reason::Chosen, first_plan(&access.tenant, spec), &state);
             let seed = Seed {
                 first,
                 listeners,
@@ -201,8 +204,9 @@ impl Coordinator {
         self.or_offer(&lender, choice, forked).await
     }
 
-    fn made_earlier(&self, name: &Name, id: SandboxId) -> Result<Arc<Sandbox>> {
-        let sandbox = self.registry.find(name.as_str()).ok().filter(|sandbox| sandbox.key.id == id);
+    fn made_earlier(&self, access: &Access, name: &Name, id: SandboxId) -> Result<Arc<Sandbox>> {
+        let sandbox =
+            self.registry.find(access, name.as_str()).ok().filter(|sandbox| sandbox.key.id == id);
         sandbox.ok_or_else(|| {
             Error::NotFound(format!("this request made {name}, which has been removed since"))
         })
@@ -283,4 +287,8 @@ impl Coordinator {
         sandbox.with_shares(Shares::look).await;
         Ok(sandbox)
     }
+}
+
+fn first_plan(tenant: &Tenant, spec: Spec) -> Plan {
+    plan(&Key { tenant: tenant.clone(), id: random().into() }, random().into(), spec)
 }

@@ -12,6 +12,7 @@ use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox};
 impl Coordinator {
     /// Marks a run as crashed, and starts any recovery. Only the first call does anything.
     pub(super) fn crashed(self: &Arc<Self>, sandbox: &Arc<Sandbox>, run: &Arc<Run>) {
+        self.metrics.crashes.inc_by(run.running().is_ok().into());
         if sandbox.spec.policy.manual_recovery {
             run.give_up(None);
         } else if run.begin_recovery() {

@@ -10,6 +10,7 @@ use turnpoint_model::{Name, SandboxId};
 
 use crate::{
     Coordinator, Result,
+    access::Access,
     registry::Slot,
     requests::{Claim, Stamp},
     sandbox::Sandbox,
@@ -21,7 +22,7 @@ const EXPIRY_PERIOD: Duration = Duration::from_millis(500);
 
 pub(super) async fn remove_expired(coordinator: Weak<Coordinator>) {
     while let Some(this) = coordinator.upgrade() {
-        for (name, slot) in this.registry.list() {
+        for ((_, name), slot) in this.registry.list() {
             if let Slot::Ready(sandbox) = slot
                 && sandbox.expires_unix_ms().is_some_and(|time| time <= unix_ms())
             {
@@ -43,7 +44,7 @@ impl Coordinator {
     pub(crate) async fn kill(self: &Arc<Self>, sandbox: &Arc<Sandbox>, stamp: Stamp) -> Result<()> {
         let (this, sandbox, run) = (self.clone(), sandbox.clone(), sandbox.run());
         // A repeat may come after the recovery, in a new epoch.
-        let claim = self.claim(Scope::Sandbox(sandbox.key.id), stamp).await?;
+        let claim = self.claim(&sandbox.key.tenant, Scope::Sandbox(sandbox.key.id), stamp).await?;
         if claim.earlier.is_some() {
             return Ok(());
         }
@@ -51,12 +52,22 @@ impl Coordinator {
         to_the_end(async move { this.end_instance(&sandbox, &run, claim.ticket()).await }).await
     }
 
-    pub(crate) async fn remove(self: &Arc<Self>, name: Name, stamp: Stamp) -> Result<()> {
-        let claim = self.claim(Scope::Name(name.clone()), stamp).await?;
+    pub(crate) async fn remove(
+        self: &Arc<Self>,
+        access: &Access,
+        name: Name,
+        stamp: Stamp,
+    ) -> Result<()> {
+        let claim = self.claim(&access.tenant, Scope::Name(name.clone()), stamp).await?;
         if claim.earlier.is_some() {
             return Ok(());
         }
-        self.remove_this(self.registry.find(name.as_str())?, claim).await
+        let sandbox = self.registry.find(access, name.as_str())?;
+        access.only_if(
+            !access.is_an_agents() || access.has_made(&sandbox.spec),
+            "remove any but its own forks",
+        )?;
+        self.remove_this(sandbox, claim).await
     }
 
     async fn remove_this(self: &Arc<Self>, sandbox: Arc<Sandbox>, claim: Claim) -> Result<()> {
@@ -75,7 +86,7 @@ impl Coordinator {
             run.supersede();
             this.standbys.forget(sandbox.key.id);
             sandbox.close_ports().await;
-            this.registry.remove(&name);
+            this.registry.remove(&sandbox);
             this.discard(instance).await;
             this.release(parts).await;
             this.remove_blobs(sandbox.key.id).await;

@@ -67,8 +67,10 @@ impl Coordinator {
         agent: AgentId,
         stamp: Stamp,
     ) -> Result<Restored> {
-        let (this, claim) =
-            (self.clone(), self.claim(Scope::Sandbox(sandbox.key.id), stamp).await?);
+        let (this, claim) = (
+            self.clone(),
+            self.claim(&sandbox.key.tenant, Scope::Sandbox(sandbox.key.id), stamp).await?,
+        );
         match claim.earlier {
             Some(Answer::Restored(told)) => {
                 return self.account(sandbox, &agent, told, false).await;
@@ -158,6 +160,7 @@ impl Coordinator {
     }
 
     /// Call with the sandbox locked. `asker` is `None` for a recovery that nobody asked for.
+    #[tracing::instrument(target = "turnpoint_traces", name = "restore", skip_all, fields(sandbox = %sandbox.name, turn = %chosen.manifest.turn))]
     pub(super) async fn replace_instance(
         self: &Arc<Self>,
         sandbox: &Arc<Sandbox>,
@@ -167,6 +170,7 @@ impl Coordinator {
         let (old, state) = (sandbox.run(), &chosen.manifest.state);
         let is_alive = old.running().is_ok() || old.is_asleep();
         let is_rewind = is_alive || chosen.manifest.turn != old.board.borrow().head;
+        let (began, was_asked) = (Instant::now(), asker.is_some());
         // The swap asks again, but by then an instance has been built.
         self.route(sandbox, chosen, false).await?;
         let start = self.standbys.start(Reason::Chosen, sandbox.new_plan(), state);
@@ -174,6 +178,7 @@ impl Coordinator {
         let swapped = self.swap(sandbox, (id, instance), chosen, asker).await;
         if swapped.is_ok() {
             self.retire(sandbox, old.instance, is_alive).await;
+            self.metrics.restored(was_asked, began.elapsed());
             self.review_effects(sandbox).await;
             let reason = if is_rewind { Reason::Chosen } else { Reason::Head };
             self.standbys.wish(reason, sandbox.new_plan(), state);

@@ -71,8 +71,10 @@ impl Coordinator {
         dry_run: bool,
         stamp: Stamp,
     ) -> Result<Option<Restored>> {
-        let (this, claim) =
-            (self.clone(), self.claim(Scope::Sandbox(sandbox.key.id), stamp).await?);
+        let (this, claim) = (
+            self.clone(),
+            self.claim(&sandbox.key.tenant, Scope::Sandbox(sandbox.key.id), stamp).await?,
+        );
         if let Some(Answer::Acknowledged(told)) = claim.earlier {
             return self.account(sandbox, &agent, told, true).await.map(Some);
         }

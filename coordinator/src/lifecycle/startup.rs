@@ -8,11 +8,12 @@ use std::{
 use tokio::sync::Semaphore;
 use turnpoint_catalog::{Catalog, Lease, Outcome, SandboxRecord, Turn};
 use turnpoint_engine::{Engine, Shares};
-use turnpoint_model::{Rule, Tenant};
+use turnpoint_model::Rule;
 
 use super::remove::remove_expired;
 use crate::{
     Coordinator, Error, Options, Result,
+    access::Tokens,
     proxy::Proxy,
     run::Run,
     sandbox::{Sandbox, plan},
@@ -30,7 +31,7 @@ impl Coordinator {
     pub async fn start(
         engine: Engine,
         catalog: Box<dyn Catalog>,
-        Options { standby_bytes, proxy, webhook }: Options,
+        Options { offers, standby_bytes, proxy, webhook }: Options,
     ) -> Result<Arc<Self>> {
         let (proxy, listener) = Proxy::open(proxy, engine.store.state.path()).await?;
         let this = Arc::new(Self {
@@ -39,8 +40,10 @@ impl Coordinator {
             breakers: Default::default(),
             validation_slots: Semaphore::new(VALIDATIONS_AT_ONCE),
             engine,
+            tokens: Tokens::new(catalog.tokens().await?),
             catalog,
-            tenant: Tenant::default(),
+            offers,
+            metrics: Default::default(),
             registry: Default::default(),
             requests: Default::default(),
             standbys: Standbys::new(standby_bytes),
@@ -49,7 +52,7 @@ impl Coordinator {
         });
         let records = this.catalog.sandboxes().await?;
         this.sweep(&records).await?;
-        for record in records.into_iter().filter(|record| record.key.tenant == this.tenant) {
+        for record in records {
             let name = record.name.clone();
             let adopted = this.adopt(record).await;
             this.registry.insert(

@@ -78,6 +78,7 @@ impl Coordinator {
     ) {
         let (mut news, mut wait) = (json!(escalation), PERIODS.0);
         (news["sandbox"], news["id"]) = (json!(sandbox.name), json!(id));
+        news["tenant"] = json!(sandbox.key.tenant);
         if let Some((question, fields)) = escalation.question.zip(news.as_object_mut()) {
             fields.remove("question");
             fields.insert("effects".into(), json!(question.effects()));

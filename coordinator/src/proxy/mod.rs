@@ -9,7 +9,6 @@ use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 pub use calls::Calls;
 use tokio::{
-    net::TcpListener,
     sync::{mpsc, oneshot, watch},
     time::timeout,
 };
@@ -19,7 +18,12 @@ use turnpoint_wire::relay::MAX_PIECE_BYTES;
 
 use self::{calls::Hold, outside::Door};
 use crate::{
-    Coordinator, Error, Result, commands::Caller, requests::Stamp, to_the_end, turns::Given,
+    Coordinator, Error, Result,
+    commands::Caller,
+    listener::{Listener, Tls},
+    requests::Stamp,
+    to_the_end,
+    turns::Given,
 };
 
 /// The least and the most time between two tries at what an agent inside needs.
@@ -34,6 +38,8 @@ const BUFFERED_PIECES: usize = 8;
 pub struct Options {
     /// For agents on the host. Those inside a sandbox need none.
     pub address: Option<SocketAddr>,
+    /// It is used only beyond loopback.
+    pub tls: Option<Tls>,
     pub upstream: Upstream,
     /// Patterns for the models whose calls end no turn.
     pub helpers: Vec<String>,
@@ -68,11 +74,11 @@ enum Place {
 
 impl Proxy {
     pub async fn open(
-        Options { address, upstream, helpers }: Options,
+        Options { address, tls, upstream, helpers }: Options,
         state_dir: &Path,
-    ) -> Result<(Self, Option<TcpListener>)> {
+    ) -> Result<(Self, Option<Listener>)> {
         let (door, listener) = match address {
-            Some(address) => Door::open(address, state_dir).await.map(Some)?.unzip(),
+            Some(address) => Door::open(address, tls, state_dir).await.map(Some)?.unzip(),
             None => (None, None),
         };
         Ok((Self { upstream, helpers, door, traffic: Default::default() }, listener))
@@ -256,13 +262,7 @@ fn next_piece(
 }
 
 async fn refuse(error: &Error, out: &mpsc::Sender<Piece>) {
-    let status = match error {
-        Error::Invalid(_) => 400,
-        Error::NotFound(_) => 404,
-        Error::NotDurable(..) | Error::Overdue(..) | Error::Drained | Error::NoSpace(_) => 503,
-        Error::Failed(_) => 500,
-        _ => 409,
-    };
+    let status = error.http_status();
     let Tape { head, body, .. } = Tape::refusal(status, error.kind().1, &error.to_string());
     let head = head.map(|head| Piece::Head(None, head));
     for piece in

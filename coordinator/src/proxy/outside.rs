@@ -1,5 +1,5 @@
 //! The proxy's HTTP server, for agents on the host. An address is `/SANDBOX/TOKEN/`, and then a provider's
-//! path. The token names the agent, and proves that root gave it out.
+//! path. The token names the tenant and the agent, and lasts no longer than any that was used to ask for it.
 
 use std::{
     fs,
@@ -20,49 +20,47 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{net::TcpListener, sync::mpsc};
+use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use turnpoint_engine::random;
 use turnpoint_llm::{End, Request};
-use turnpoint_model::AgentId;
+use turnpoint_model::{AgentId, Tenant};
 use turnpoint_wire::relay::MAX_BODY_BYTES;
 
 use super::{BUFFERED_PIECES, Piece, Place, refuse};
-use crate::{Coordinator, Error, Result, sandbox::Sandbox};
+use crate::{
+    Coordinator, Error, Result,
+    access::Access,
+    listener::{Listener, Tls},
+    sandbox::Sandbox,
+};
 
 const KEY_NAME: &str = "proxy.key";
 const PROOF_BYTES: usize = 32;
 
 pub(super) struct Door {
-    address: SocketAddr,
+    url: String,
     /// It lasts, so that an address outlives a restart.
     key: [u8; 32],
 }
 
 impl Door {
-    pub async fn open(address: SocketAddr, state_dir: &Path) -> Result<(Self, TcpListener)> {
-        let bound = TcpListener::bind(address).await.and_then(|it| Ok((it.local_addr()?, it)));
-        let (address, listener) = bound.map_err(|cause| {
-            Error::Failed(format!("cannot serve the proxy at {address}: {cause}"))
-        })?;
+    pub async fn open(
+        address: SocketAddr,
+        tls: Option<Tls>,
+        state_dir: &Path,
+    ) -> Result<(Self, Listener)> {
+        let listener =
+            Listener::bind(address, tls.filter(|_| !address.ip().is_loopback()), &["http/1.1"])
+                .await?;
         let path = state_dir.join(KEY_NAME);
         let key = key_in(&path)
             .map_err(|cause| Error::Failed(format!("cannot keep {}: {cause}", path.display())))?;
-        Ok((Self { address, key }, listener))
+        Ok((Self { url: listener.url.clone(), key }, listener))
     }
 
     fn proof(&self, sandbox: &Sandbox, claim: &[u8]) -> blake3::Hash {
         blake3::keyed_hash(&self.key, &[sandbox.key.id.to_string().as_bytes(), claim].concat())
-    }
-
-    /// The agent and its seat.
-    fn admit(&self, sandbox: &Sandbox, token: &str) -> Option<(AgentId, u64)> {
-        let token = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
-        let (proof, claim) = token.split_first_chunk::<PROOF_BYTES>()?;
-        // This comparison takes the same time wherever they differ.
-        let claim = str::from_utf8(claim).ok().filter(|_| self.proof(sandbox, claim) == *proof)?;
-        let (seat, agent) = claim.split_once(' ')?;
-        Some((AgentId(agent.into()), seat.parse().ok()?))
     }
 }
 
@@ -83,6 +81,7 @@ fn key_in(path: &Path) -> io::Result<[u8; 32]> {
 impl Coordinator {
     pub(crate) fn proxy_variables(
         &self,
+        access: &Access,
         sandbox: &Sandbox,
         (agent, seat): (AgentId, u64),
     ) -> Result<Vec<(String, String)>> {
@@ -92,28 +91,42 @@ impl Coordinator {
             )
         })?;
         sandbox.minutes.check_seat(&agent, Some(seat))?;
-        let claim = format!("{seat} {}", agent.0).into_bytes();
+        let claim = format!(
+            "{} {} {seat} {}",
+            access.tenant.0,
+            access.token_id().unwrap_or_default(),
+            agent.0
+        )
+        .into_bytes();
         let token = BASE64_URL_SAFE_NO_PAD
             .encode([&door.proof(sandbox, &claim).as_bytes()[..], &claim].concat());
-        Ok(self
-            .proxy
-            .upstream
-            .variables(&format!("http://{}/{}/{token}", door.address, sandbox.name)))
+        Ok(self.proxy.upstream.variables(&format!("{}/{}/{token}", door.url, sandbox.name)))
     }
 
-    pub(crate) async fn serve_proxy(self: Arc<Self>, listener: TcpListener) {
-        loop {
-            let Ok((agent, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let (_, this) = (agent.set_nodelay(true), self.clone());
+    pub(crate) async fn serve_proxy(self: Arc<Self>, listener: Listener) {
+        let serve = move |agent| {
+            let this = self.clone();
             let service = service_fn(move |request| this.clone().respond(request));
-            let mut server = http1::Builder::new();
-            tokio::spawn(
-                server.timer(TokioTimer::new()).serve_connection(TokioIo::new(agent), service),
-            );
-        }
+            let served = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .serve_connection(TokioIo::new(agent), service);
+            async { drop(served.await) }
+        };
+        listener.serve(serve).await;
+    }
+
+    /// The sandbox, and its agent with its seat.
+    fn admit_to_proxy(&self, name: &str, token: &str) -> Option<(Arc<Sandbox>, (AgentId, u64))> {
+        let token = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+        let (proof, claim) = token.split_first_chunk::<PROOF_BYTES>()?;
+        let [tenant, parent, seat, agent] =
+            Vec::from_iter(str::from_utf8(claim).ok()?.splitn(4, ' ')).try_into().ok()?;
+        let sandbox =
+            self.registry.find(&Access::operator(Tenant(tenant.parse().ok()?)), name).ok()?;
+        // This comparison takes the same time wherever they differ.
+        let is_proved = self.proxy.door.as_ref()?.proof(&sandbox, claim) == *proof;
+        (is_proved && (parent.is_empty() || self.tokens.admit_id(parent).is_ok())).then_some(())?;
+        Some((sandbox, (AgentId(agent.into()), seat.parse().ok()?)))
     }
 
     async fn respond(
@@ -150,11 +163,10 @@ impl Coordinator {
         let admitted = || {
             let (name, rest) =
                 parts.uri.path_and_query()?.as_str().strip_prefix('/')?.split_once('/')?;
-            let (sandbox, (token, target)) =
-                (self.registry.find(name).ok()?, rest.split_once('/')?);
-            Some((self.proxy.door.as_ref()?.admit(&sandbox, token)?, sandbox, target.to_owned()))
+            let (token, target) = rest.split_once('/')?;
+            Some((self.admit_to_proxy(name, token)?, target.to_owned()))
         };
-        let (agent, sandbox, target) = admitted().ok_or_else(|| {
+        let ((sandbox, agent), target) = admitted().ok_or_else(|| {
             Error::NotFound("this is no sandbox's address; `turnpoint proxy` prints those".into())
         })?;
         let too_large = || Error::Invalid("the request is over 64 MiB, or was cut short".into());

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tokio::sync::Semaphore;
-use turnpoint_model::{Action, Entry, Name};
+use turnpoint_model::{Action, Entry, Tenant};
 
 use crate::{Coordinator, Error, Result, registry::Slot, sandbox::Sandbox, to_the_end};
 
@@ -24,7 +24,7 @@ impl Coordinator {
     }
 
     /// A sandbox that is being made has no unsaved work, and no call can give it any.
-    pub(crate) async fn drain(self: &Arc<Self>) -> Result<Vec<(Name, Option<Error>)>> {
+    pub(crate) async fn drain(self: &Arc<Self>) -> Result<Vec<(String, Option<Error>)>> {
         self.drained.store(true, Ordering::SeqCst);
         self.standbys.clear();
         let this = self.clone();
@@ -46,7 +46,11 @@ impl Coordinator {
                 let (this, room) = (this.clone(), room.clone().acquire_owned().await);
                 begun.push(tokio::spawn(async move {
                     let _room = room;
-                    (sandbox.name.clone(), this.drain_one(&sandbox).await)
+                    let name = match &sandbox.key.tenant {
+                        tenant if *tenant == Tenant::default() => sandbox.name.to_string(),
+                        Tenant(tenant) => format!("{tenant}/{}", sandbox.name),
+                    };
+                    (name, this.drain_one(&sandbox).await)
                 }));
             }
             let mut drained = Vec::new();

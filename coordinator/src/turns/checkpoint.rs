@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tracing::{Instrument, field::Empty};
 use turnpoint_catalog::Checkpoint;
 use turnpoint_engine::{Cut, Shares};
 use turnpoint_model::{
@@ -15,7 +16,7 @@ use turnpoint_model::{
 use turnpoint_scheduler::Cost;
 
 use super::Board;
-use crate::{Coordinator, Error, Result, run::Run, sandbox::Sandbox, standbys::Reason};
+use crate::{Coordinator, Error, Result, TRACES, run::Run, sandbox::Sandbox, standbys::Reason};
 
 const SECOND_CHANCES_MS: [u64; 4] = [5, 20, 100, 400];
 
@@ -52,9 +53,13 @@ impl Coordinator {
         let standby = sandbox.new_plan();
         let saving = Saving { sandbox: &sandbox, run: &run, agent: &agent, turn, start, wish };
         let Sandbox { untidy, name: sandbox, .. } = &*sandbox;
-        match self.save(&saving).await {
+        let span = tracing::info_span!(target: TRACES, "checkpoint", %sandbox, %turn, verdict = Empty, error = Empty);
+        let saved = self.save(&saving).instrument(span.clone()).await;
+        saved.iter().for_each(|it| self.metrics.saved(it));
+        match saved {
             Ok(Checkpoint { manifest, checkpoint_ms, frozen_ms, .. }) => {
                 let (verdict, rule) = (manifest.rule.verdict(), manifest.rule.name());
+                span.record("verdict", format!("{verdict:?}").to_lowercase());
                 self.standbys.wish(Reason::Head, standby, &manifest.state);
                 *run.last_committed.lock().await = Some(manifest);
                 run.board.send_modify(|board| board.commit(turn));
@@ -66,6 +71,8 @@ impl Coordinator {
                     Error::NotRunning => "the sandbox crashed before it was saved".to_owned(),
                     other => other.to_string(),
                 };
+                span.record("error", &why);
+                self.metrics.failures.inc();
                 tracing::warn!(%sandbox, %turn, error = why, "a checkpoint failed");
                 let recorded = self.catalog.fail_turn(&run.lease, turn, &why).await.is_ok();
                 run.board.send_modify(|board| {

@@ -105,6 +105,7 @@ impl Coordinator {
         };
         let exposed_ms = start.elapsed().as_secs_f64() * 1e3;
         if let Some(turn) = held_by {
+            self.metrics.held(start.elapsed());
             log_failure(self.catalog.record_exposed(&run.lease, turn, exposed_ms).await);
         }
         passed.map(|last| Passage { last, exposed_ms: held_by.map(|_| exposed_ms) })

@@ -13,6 +13,7 @@ pub use checkpoint::child_of;
 pub use gate::Admission;
 pub use habits::Habits;
 pub use layers::Given;
+use tracing::Instrument;
 use turnpoint_catalog::{Answer, Outcome, Turn};
 use turnpoint_model::{Changes, Rule, TurnNumber, Verdict, Wish};
 
@@ -38,7 +39,7 @@ impl Coordinator {
             ));
         }
         let this = self.clone();
-        let claim = self.claim(run.scope(), stamp).await?;
+        let claim = self.claim(&run.lease.key.tenant, run.scope(), stamp).await?;
         if let Some(Answer::Turn(turn)) = claim.earlier {
             return self.turn(&sandbox, turn).await;
         }
@@ -67,7 +68,9 @@ impl Coordinator {
             });
             sandbox.habits.left(&agent);
             sandbox.minutes.count_turns(1);
-            tokio::spawn(this.checkpoint(sandbox.clone(), run, agent, turn.number));
+            tokio::spawn(
+                this.checkpoint(sandbox.clone(), run, agent, turn.number).in_current_span(),
+            );
             Ok(turn)
         })
         .await

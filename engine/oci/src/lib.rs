@@ -144,3 +144,8 @@ impl Descriptor {
         self.digest.must_be(blob.digest()?, "a blob")
     }
 }
+
+/// The host that an image would be pulled from.
+pub fn registry_of(image: &str) -> Option<String> {
+    image.parse::<oci_client::Reference>().ok().map(|it| it.registry().into())
+}

@@ -104,7 +104,8 @@ class Run:
                 try:
                     if self.attempt():
                         return json.loads(self.box.read(f"/{self.order}"))
-                except (Died, NotRunning, Rewound, NotDurable, OSError):
+                # NotFound is a command that the daemon died before it could start.
+                except (Died, NotFound, NotRunning, Rewound, NotDurable, OSError):
                     assert self.struck.wait(280)
                     if self.runtime_dies:
                         self.box.close()

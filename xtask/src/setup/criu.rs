@@ -18,7 +18,6 @@ const URLS: &[&str] = &[
     "https://snapshot.debian.org/file/943aa42a53e9678fee0c8cb85c544afa2d331229",
 ];
 const MAKE_ARGUMENTS: &[&str] = &["criu", "WERROR=0"];
-const DESTINATION: &str = "/usr/local/lib/turnpoint/criu";
 const PACKAGES: &[&str] = &[
     "ca-certificates",
     "curl",
@@ -39,7 +38,7 @@ pub fn step() -> Step {
     Step {
         name: "criu",
         description: format!("CRIU {VERSION}, built from Debian's source"),
-        destination: DESTINATION.into(),
+        destination: crate::layout::CRIU.into(),
         packages: PACKAGES,
         recipe: vec![SHA256.into(), MAKE_ARGUMENTS.join(" ")],
         // An upgrade of the host can take away a library that it was linked to.

@@ -1,6 +1,7 @@
 //! Installs what the demo and the tests need on Debian or Ubuntu.
 
 mod apt;
+mod client_tools;
 mod criu;
 mod download;
 mod grpcurl;
@@ -35,6 +36,8 @@ pub enum Goal {
     Demo,
     /// Also the tests' trees and tools
     Tests,
+    /// Also Node.js, Temporal, Prometheus and a browser
+    Clients,
     /// Also QEMU, Debian 13's kernel with OpenZFS, and a disk for the guest
     Zfs,
     /// Also Debian 12's kernel
@@ -113,6 +116,10 @@ impl Plan {
                 registry::step(),
                 zfs::libraries_step(),
             ]);
+        }
+        if goal >= Goal::Clients {
+            packages.extend(["chromium", "fonts-dejavu-core", "systemd"]);
+            steps.push(client_tools::step());
         }
         if goal >= Goal::Zfs {
             steps.extend(lab::steps());

@@ -15,7 +15,7 @@ pub fn step() -> Step {
     Step {
         name: "python",
         description:
-            "grpcio, pytest, ruff, mypy, mini-swe-agent and the providers' clients, from PyPI"
+            "grpcio, pytest, ruff, mypy, the agent frameworks and the providers' clients, from PyPI"
                 .into(),
         destination: layout::python_environment(),
         packages: &["ca-certificates", "python3-venv"],
@@ -33,5 +33,5 @@ fn make(workshop: &Workshop, folder: &Path) -> Result<()> {
     std::fs::write(&requirements, REQUIREMENTS)?;
     workshop.run(Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(folder))?;
     let mut pip = Command::new(folder.join("bin/python"));
-    workshop.run(pip.args(["-m", "pip", "install", "--no-compile", "-r"]).arg(requirements))
+    workshop.run(pip.args(["-m", "pip", "install", "-r"]).arg(requirements))
 }

@@ -1,4 +1,4 @@
-//! Formatting, clippy, ruff, mypy, and the freshness of the probe object. Each check counts as one test.
+//! Formatting, clippy, ruff, mypy, eslint, tsc, and the freshness of the probe object. Each check counts as one test.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::tally::Tally;
 use crate::layout::{self, Layout};
 use crate::shell::Run;
-use crate::{build, probes};
+use crate::{build, package, probes};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
@@ -43,6 +43,14 @@ pub fn run(layout: &Layout, long: bool, tally: &mut Tally) {
             ],
         ),
     );
+
+    for (title, script) in
+        [("prettier", &["format", "--", "--check"][..]), ("eslint", &["lint"]), ("tsc", &["check"])]
+    {
+        let ran = package::npm(layout)
+            .and_then(|mut npm| npm.args(["run", "--silent"]).args(script).run());
+        tally.check(&format!("lint: {title}"), ran);
+    }
 
     let format = probes::cargo(layout, "fmt").and_then(|mut cargo| cargo.arg("--check").run());
     tally.check("lint: rustfmt of the probes", format);

@@ -13,7 +13,7 @@ use crate::build::{Built, TestProgram};
 use crate::lab::Guest;
 use crate::layout::{self, Layout};
 use crate::shell::Run;
-use crate::{demo, root};
+use crate::{demo, package, root};
 
 /// For a compiler, or for servers that the smaller tree lacks.
 const NEED_THE_TEST_TREE: [&str; 3] = ["isolation", "network", "recordings"];
@@ -88,6 +88,16 @@ impl Runner<'_> {
         variables.push(("TURNPOINT_TEST_BIN", self.built.turnpoint.clone().into()));
         if is_emulated_cases {
             variables.push(("TURNPOINT_TEST_CAUTIOUS", "1".into()));
+        }
+        if name == suite::CLIENTS {
+            let out = self.layout.target.join("test-packages");
+            self.tally.check(
+                "clients: packaging",
+                package::make(self.layout, &self.built.turnpoint, self.how.profile, &out),
+            );
+            variables.push(("TURNPOINT_TEST_PACKAGES", out.into()));
+            variables.push(("TURNPOINT_TEST_CLIENT_TOOLS", layout::client_tools().into()));
+            variables.push(("TURNPOINT_TEST_CARGO", self.layout.cargo().get_program().into()));
         }
         let outcome = (self.built.tests.iter())
             .find(|program| self.is_black_box(program) && program.name == name)

@@ -11,6 +11,8 @@ use crate::setup::Goal;
 
 /// The directory of the package that holds the black-box suites.
 pub const PACKAGE: &str = "tests";
+/// It tests the packages, which are made for it first.
+pub const CLIENTS: &str = "clients";
 /// These two run in the lab, and have other programs run there too.
 pub const ZFS: &str = "zfs";
 pub const MICROVM: &str = "microvm";
@@ -50,7 +52,9 @@ impl Suite {
         match self {
             Self::Unit | Self::Demo => Goal::Demo,
             Self::BlackBox(name) if name == ZFS => Goal::Zfs,
-            Self::Lint | Self::BlackBox(_) => Goal::Tests,
+            Self::BlackBox(name) if name == CLIENTS => Goal::Clients,
+            Self::Lint => Goal::Clients,
+            Self::BlackBox(_) => Goal::Tests,
         }
     }
 }

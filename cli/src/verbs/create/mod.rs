@@ -143,6 +143,7 @@ impl Blueprint {
             docker_config: self
                 .image
                 .as_ref()
+                .filter(|_| context.address.token.is_none())
                 .and_then(|_| values::docker_config())
                 .unwrap_or_default(),
             image: self.image.unwrap_or_default(),

@@ -9,6 +9,7 @@ from ._errors import (
     CompensationFailed,
     Corrupt,
     DaemonUnavailable,
+    Denied,
     Drained,
     Escalated,
     Fenced,
@@ -25,6 +26,7 @@ from ._errors import (
     Refused,
     Rewound,
     TurnpointError,
+    Unauthenticated,
 )
 from ._layers import Blob, Layers
 from ._migrations import Migrations
@@ -55,6 +57,7 @@ __all__ = [
     "CreateOptions",
     "DaemonUnavailable",
     "Declared",
+    "Denied",
     "Drained",
     "Effect",
     "EffectOptions",
@@ -87,5 +90,6 @@ __all__ = [
     "Sandbox",
     "Turn",
     "TurnpointError",
+    "Unauthenticated",
     "Watch",
 ]

@@ -340,6 +340,32 @@ class AsyncSandbox(Overseen, Accountable):
         self._owed.clear()
         return await self._restored(answer)
 
+    async def saved_state(self) -> bytes | None:
+        """What this agent had last given to `end_turn`, as of the head. It changes nothing."""
+        try:
+            return await self._transfers.state_at((await self.info()).head)
+        except NotFound:
+            await self.info()
+            return None
+
+    async def resume(self) -> Restored | None:
+        """For an agent that starts, perhaps after a crash: goes back to its last turn.
+
+        `None` if it has never saved a state. The sandbox is then left as it is.
+        """
+        with suppress(Rewound, NotRunning):
+            await self.begin_turn(waive=True)
+        if await self.saved_state() is not None:
+            return await self.restore(effects="replay")
+        await self._carry_on()
+        return None
+
+    async def _carry_on(self) -> None:
+        """From wherever a crash has left it."""
+        await self.acknowledge()
+        if (await self.info()).state == "crashed":
+            await self.restore()
+
     def fork(
         self,
         name: str | None = None,
@@ -437,7 +463,7 @@ class AsyncSandbox(Overseen, Accountable):
         )
         await self._transport.call("Fork", request, pb.RestoreResponse)
         # Nobody has taken the fork over.
-        transport = type(self._transport)({"state_dir": self._transport.folder})
+        transport = type(self._transport)(self._transport.address)
         return AsyncSandbox(transport, request.name, re.sub(r"~[0-9]+$", "", self.agent), owns=True)
 
     def _follower(self, command: int = 0) -> Follower:

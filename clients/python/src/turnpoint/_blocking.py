@@ -135,3 +135,6 @@ class Sandbox:
     compensate = _blocking(AsyncSandbox.compensate)
     accept = _blocking(AsyncSandbox.accept)
     approve = _blocking(AsyncSandbox.approve)
+    saved_state = _blocking(AsyncSandbox.saved_state)
+    resume = _blocking(AsyncSandbox.resume)
+    _carry_on = _blocking(AsyncSandbox._carry_on)

@@ -45,6 +45,14 @@ class Refused(TurnpointError):
     """A limit was reached, a login was turned down, or a restore might not be right."""
 
 
+class Denied(TurnpointError):
+    """The token does not allow this, or has used up its quota."""
+
+
+class Unauthenticated(TurnpointError):
+    """There is no token, or it is unknown, revoked or expired."""
+
+
 class Corrupt(Refused):
     """Something stored is not as it was written. No migration can mend that."""
 
@@ -155,6 +163,8 @@ _BY_REASON: dict[str, tuple[type[TurnpointError], str]] = {
     "DRAINED": (Drained, ""),
     "NO_SPACE": (NoSpace, ""),
     "REFUSED": (Refused, ""),
+    "DENIED": (Denied, ""),
+    "UNAUTHENTICATED": (Unauthenticated, ""),
     "CORRUPT": (Corrupt, ""),
     "FENCED": (Fenced, ""),
     "ESCALATED": (Escalated, ""),

@@ -39,6 +39,12 @@ class Watch:
 class Address(TypedDict, total=False):
     state_dir: HostPath
     """The daemon's. The default is `TURNPOINT_STATE_DIR`, or /var/lib/turnpoint."""
+    url: str
+    """In place of that folder's socket. With no folder, the default is `TURNPOINT_URL`."""
+    token: str
+    """The default is `TURNPOINT_TOKEN`."""
+    tenant: str
+    """With no token, the tenant to act for. The default is `TURNPOINT_TENANT`."""
     agent: str
     """Which agent this is, if several share the sandbox."""
 
@@ -98,6 +104,18 @@ class CommandOptions(TypedDict, total=False):
     """In seconds."""
 
 
+def resolved(address: Address) -> Address:
+    """With all but the agent filled in."""
+    usual = os.environ.get
+    folder = address.get("state_dir") or usual("TURNPOINT_STATE_DIR") or "/var/lib/turnpoint"
+    return Address(
+        state_dir=os.path.abspath(folder),
+        url=address.get("url", "" if "state_dir" in address else usual("TURNPOINT_URL", "")),
+        token=address.get("token", usual("TURNPOINT_TOKEN", "")).strip(),
+        tenant=address.get("tenant", usual("TURNPOINT_TENANT", "")),
+    )
+
+
 def new_id() -> str:
     return uuid.uuid4().hex
 
@@ -132,6 +150,7 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
     if not isinstance(image, str) or image.startswith("."):
         image = os.path.abspath(image)
     logins = os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")
+    logins = "" if resolved(options)["token"] else os.path.abspath(f"{logins}/config.json")
     published = options.get("publish", ())
     hosts = published if isinstance(published, Mapping) else dict.fromkeys(published, 0)
     return pb.CreateRequest(
@@ -139,7 +158,7 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
         runtime=_runtime(options.get("runtime", "container")),
         image=image,
         rootfs=os.path.abspath(rootfs) if rootfs else "",
-        docker_config=os.path.abspath(os.path.join(logins, "config.json")),
+        docker_config=logins,
         network=pb.Network(
             outbound=options.get("network", False),
             allow=_many(options.get("allow", ())),

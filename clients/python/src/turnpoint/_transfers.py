@@ -47,10 +47,11 @@ class Transfers:
         has_data = any(blob.data for blob in answer.layers.blobs.values())
         if has_data or not answer.HasField("agent_state_bytes"):
             return None
+        return await self.state_at(answer.turn.turn)
+
+    async def state_at(self, turn: int) -> bytes:
         state = io.BytesIO()
-        request = pb.ReadAgentStateRequest(
-            sandbox=self._sandbox, agent=self._agent, turn=answer.turn.turn
-        )
+        request = pb.ReadAgentStateRequest(sandbox=self._sandbox, agent=self._agent, turn=turn)
         await self._receive("ReadAgentState", request, state)
         return state.getvalue()
 

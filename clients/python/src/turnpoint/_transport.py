@@ -7,20 +7,24 @@ All the logic above this is written once, as coroutines. Over `Blocking` they ne
 from __future__ import annotations
 
 import asyncio
+import ipaddress
 import os
 import socket
+import ssl
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Generic, TypeVar
+from urllib.parse import urlsplit
 
 import grpc
 from google.protobuf.message import Message
 
-from ._errors import DaemonUnavailable, TurnpointError, from_reason
-from ._options import Address
+from ._errors import DaemonUnavailable, Invalid, TurnpointError, from_reason
+from ._options import Address, resolved
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=Message)
@@ -45,6 +49,13 @@ def finish(work: Coroutine[Any, Any, _T]) -> _T:
     raise RuntimeError("a blocking call was suspended")
 
 
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 class Stream(Generic[_M]):
     def __init__(self, transport: Transport, call: Any) -> None:
         self._transport, self._call = transport, call
@@ -59,31 +70,61 @@ class Stream(Generic[_M]):
 
 
 class Transport(ABC):
-    channel: Any
+    channels: Any
 
     def __init__(self, address: Address) -> None:
-        folder = address.get("state_dir") or os.environ.get("TURNPOINT_STATE_DIR")
-        self.folder = os.path.abspath(folder or "/var/lib/turnpoint")
+        self.address = resolved(address)
+        given = {
+            "authorization": self.address["token"] and f"Bearer {self.address['token']}",
+            "turnpoint-tenant": self.address["tenant"],
+        }
+        self._headers = [(name, value) for name, value in given.items() if value]
+        if not all(value.isascii() and value.isprintable() for _, value in self._headers):
+            raise Invalid("a token or a tenant is one line of plain text")
+        self._folder: int | None = None
         try:
-            # A socket's address holds 107 bytes, so the folder is named by a descriptor.
-            self._folder = os.open(self.folder, os.O_PATH)
+            self.channel = self._dial() if self.address["url"] else self._open_socket()
         except OSError as cause:
+            self._release()
             raise self._unavailable(cause) from None
-        path = f"/proc/self/fd/{self._folder}/turnpoint.sock"
-        try:
-            with socket.socket(socket.AF_UNIX) as trial:
-                trial.connect(path)
-        except OSError as cause:
-            os.close(self._folder)
-            raise self._unavailable(cause) from None
-        self.channel = self.connect(f"unix:{path}")
         self.is_closed = False
 
+    def _open_socket(self) -> Any:
+        # A socket's address holds 107 bytes, so the folder is named by a descriptor.
+        self._folder = os.open(self.address["state_dir"], os.O_PATH)
+        path = f"/proc/self/fd/{self._folder}/turnpoint.sock"
+        with socket.socket(socket.AF_UNIX) as trial:
+            trial.connect(path)
+        return self.channels.insecure_channel(f"unix:{path}", _OPTIONS)
+
+    def _dial(self) -> Any:
+        url = urlsplit(self.address["url"])
+        host, is_secure = url.hostname or "", url.scheme == "https"
+        if not is_secure and not (url.scheme == "http" and _is_loopback(host)):
+            raise Invalid("the daemon's URL must start with https://, or with http:// for loopback")
+        port = url.port or (443 if is_secure else 80)
+        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        if not is_secure:
+            socket.create_connection((host, port), 10).close()
+            return self.channels.insecure_channel(
+                target, [*_OPTIONS, ("grpc.enable_http_proxy", 0)]
+            )
+        roots = os.environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile
+        trusted = grpc.ssl_channel_credentials(Path(roots).read_bytes() if roots else None)
+        return self.channels.secure_channel(target, trusted, _OPTIONS)
+
+    def _release(self) -> None:
+        if self._folder is not None:
+            os.close(self._folder)
+
     def _unavailable(self, cause: object) -> DaemonUnavailable:
+        if self.address["url"]:
+            return DaemonUnavailable(f"cannot reach a daemon at {self.address['url']} ({cause})")
         advice = "start one with `turnpoint serve`, or set TURNPOINT_STATE_DIR"
         if isinstance(cause, PermissionError):
-            advice = "only root may use its socket"
-        return DaemonUnavailable(f"cannot reach a daemon in {self.folder} ({cause}); {advice}")
+            advice = "only root and the daemon's group may use its socket"
+        folder = self.address["state_dir"]
+        return DaemonUnavailable(f"cannot reach a daemon in {folder} ({cause}); {advice}")
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -139,16 +180,15 @@ class Transport(ABC):
             return message.SerializeToString()
 
         path = _PACKAGE + (method if "/" in method else f"Turnpoint/{method}")
-        return getattr(self.channel, kind)(path, encode, answer.FromString)(request)
+        return getattr(self.channel, kind)(path, encode, answer.FromString)(
+            request, metadata=self._headers
+        )
 
     async def close(self) -> None:
         if not self.is_closed:
             self.is_closed = True
             await self.settle(self.channel.close())
-            os.close(self._folder)
-
-    @abstractmethod
-    def connect(self, target: str) -> Any: ...
+            self._release()
 
     @abstractmethod
     async def settle(self, outcome: Any) -> Any: ...
@@ -169,8 +209,7 @@ class Transport(ABC):
 
 
 class Blocking(Transport):
-    def connect(self, target: str) -> Any:
-        return grpc.insecure_channel(target, _OPTIONS)
+    channels = grpc
 
     async def settle(self, outcome: Any) -> Any:
         return outcome
@@ -192,8 +231,7 @@ class Blocking(Transport):
 
 
 class Concurrent(Transport):
-    def connect(self, target: str) -> Any:
-        return grpc.aio.insecure_channel(target, _OPTIONS)
+    channels = grpc.aio
 
     async def settle(self, outcome: Any) -> Any:
         return await outcome

@@ -16,7 +16,7 @@ use turnpoint_proto::v1;
 use super::{oversight, path, require};
 use crate::{Error, Result};
 
-const DEFAULT_PIDS: u32 = 4096;
+pub const DEFAULT_PIDS: u32 = 4096;
 const CPUS: RangeInclusive<f64> = 0.01..=8192.0;
 const SIZES: RangeInclusive<u64> = 8 << 20..=1 << 60;
 /// Init and one command, up to the kernel's own ceiling.
@@ -103,7 +103,7 @@ fn fits_a_microvm(Spec { limits, shares, .. }: &Spec) -> Result<()> {
     })
 }
 
-fn limits(limits: Option<v1::Limits>) -> Result<Limits> {
+pub fn limits(limits: Option<v1::Limits>) -> Result<Limits> {
     let v1::Limits { cpus, memory_bytes, pids, disk_bytes } = limits.unwrap_or_default();
     let pids = pids.unwrap_or(DEFAULT_PIDS);
     require(cpus.is_none_or(|cpus| CPUS.contains(&cpus)), || {

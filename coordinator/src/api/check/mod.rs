@@ -7,7 +7,7 @@ mod oversight;
 
 use std::ops::RangeInclusive;
 
-pub use create::{blueprint, label_filter, retention};
+pub use create::{DEFAULT_PIDS, blueprint, label_filter, limits, retention};
 pub use effects::{approval, decision, intent, result, route, route_of_a_fork};
 pub use exec::order;
 pub use oversight::{layers, note, references};

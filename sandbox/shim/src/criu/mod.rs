@@ -18,7 +18,8 @@ use crate::{Context, Error, Result};
 
 /// Older ones fail on current kernels.
 const OLDEST_VERSION: [u32; 3] = [4, 2, 1];
-const INSTALLED: &str = "/usr/local/lib/turnpoint/criu";
+/// By set-up, and by the package.
+const INSTALLED: [&str; 2] = ["/usr/local/lib/turnpoint/criu", "/usr/lib/turnpoint/criu"];
 
 #[derive(Clone, Debug)]
 pub struct Criu {
@@ -26,7 +27,7 @@ pub struct Criu {
 }
 
 impl Criu {
-    /// The chosen CRIU, or else the one that set-up installs, or else the one on `PATH`; and its
+    /// The chosen CRIU, or else one that came with Turnpoint, or else the one on `PATH`; and its
     /// version, which is new enough.
     pub fn find(chosen: Option<&Path>) -> Result<(Self, String)> {
         let unfit = |found: String| Error::UnfitCriu { found };
@@ -34,7 +35,9 @@ impl Criu {
         let usual = std::env::split_paths(&search).map(|directory| directory.join("criu"));
         let path = match chosen {
             Some(path) => std::path::absolute(path).ok(),
-            None => [INSTALLED.into()].into_iter().chain(usual).find(|path| path.is_file()),
+            None => {
+                INSTALLED.map(PathBuf::from).into_iter().chain(usual).find(|path| path.is_file())
+            }
         };
         let path = path.ok_or_else(|| unfit("CRIU is not installed".into()))?;
         let output = Command::new(&path).arg("--version").stdin(Stdio::null()).output();

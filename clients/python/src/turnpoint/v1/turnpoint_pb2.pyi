@@ -189,7 +189,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StatusResponse(_message.Message):
-    __slots__ = ("version", "pid", "sandboxes", "running", "hooks", "missing_hooks", "counters", "asleep", "drained", "standbys", "standby_bytes", "standbys_used", "standbys_due")
+    __slots__ = ("version", "pid", "sandboxes", "running", "hooks", "missing_hooks", "counters", "asleep", "drained", "standbys", "standby_bytes", "standbys_used", "standbys_due", "url")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     SANDBOXES_FIELD_NUMBER: _ClassVar[int]
@@ -203,6 +203,7 @@ class StatusResponse(_message.Message):
     STANDBY_BYTES_FIELD_NUMBER: _ClassVar[int]
     STANDBYS_USED_FIELD_NUMBER: _ClassVar[int]
     STANDBYS_DUE_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
     sandboxes: int
@@ -216,7 +217,8 @@ class StatusResponse(_message.Message):
     standby_bytes: int
     standbys_used: int
     standbys_due: int
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., sandboxes: _Optional[int] = ..., running: _Optional[int] = ..., hooks: _Optional[_Iterable[str]] = ..., missing_hooks: _Optional[_Iterable[str]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., asleep: _Optional[int] = ..., drained: bool = ..., standbys: _Optional[int] = ..., standby_bytes: _Optional[int] = ..., standbys_used: _Optional[int] = ..., standbys_due: _Optional[int] = ...) -> None: ...
+    url: str
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., sandboxes: _Optional[int] = ..., running: _Optional[int] = ..., hooks: _Optional[_Iterable[str]] = ..., missing_hooks: _Optional[_Iterable[str]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., asleep: _Optional[int] = ..., drained: bool = ..., standbys: _Optional[int] = ..., standby_bytes: _Optional[int] = ..., standbys_used: _Optional[int] = ..., standbys_due: _Optional[int] = ..., url: _Optional[str] = ...) -> None: ...
 
 class Counters(_message.Message):
     __slots__ = ("events_lost", "limits_reached", "missed_by_probes", "verdicts_audited", "verdicts_missed", "verdicts_needless", "restores_audited", "restores_inexact", "audits_failed")
@@ -279,7 +281,7 @@ class Policy(_message.Message):
     def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ..., deny_fork_effects: bool = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime", "authority", "watches", "escalation", "tokens", "effects_denied")
+    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime", "authority", "watches", "escalation", "tokens", "effects_denied", "tenant")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -315,6 +317,7 @@ class Sandbox(_message.Message):
     ESCALATION_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     EFFECTS_DENIED_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: SandboxState
     epoch: int
@@ -343,7 +346,8 @@ class Sandbox(_message.Message):
     escalation: int
     tokens: int
     effects_denied: bool
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., escalation: _Optional[int] = ..., tokens: _Optional[int] = ..., effects_denied: bool = ...) -> None: ...
+    tenant: str
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., escalation: _Optional[int] = ..., tokens: _Optional[int] = ..., effects_denied: bool = ..., tenant: _Optional[str] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("outbound", "allow", "deny", "ports", "guard", "intercept")
@@ -445,12 +449,14 @@ class GetSandboxRequest(_message.Message):
     def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
 
 class ListSandboxesRequest(_message.Message):
-    __slots__ = ("labels", "state")
+    __slots__ = ("labels", "state", "all_tenants")
     LABELS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    ALL_TENANTS_FIELD_NUMBER: _ClassVar[int]
     labels: _containers.RepeatedScalarFieldContainer[str]
     state: SandboxState
-    def __init__(self, labels: _Optional[_Iterable[str]] = ..., state: _Optional[_Union[SandboxState, str]] = ...) -> None: ...
+    all_tenants: bool
+    def __init__(self, labels: _Optional[_Iterable[str]] = ..., state: _Optional[_Union[SandboxState, str]] = ..., all_tenants: bool = ...) -> None: ...
 
 class ListSandboxesResponse(_message.Message):
     __slots__ = ("sandboxes",)
@@ -1690,3 +1696,67 @@ class ListApprovalsResponse(_message.Message):
     APPROVALS_FIELD_NUMBER: _ClassVar[int]
     approvals: _containers.RepeatedCompositeFieldContainer[Approval]
     def __init__(self, approvals: _Optional[_Iterable[_Union[Approval, _Mapping]]] = ...) -> None: ...
+
+class Quota(_message.Message):
+    __slots__ = ("sandboxes", "each")
+    SANDBOXES_FIELD_NUMBER: _ClassVar[int]
+    EACH_FIELD_NUMBER: _ClassVar[int]
+    sandboxes: int
+    each: Limits
+    def __init__(self, sandboxes: _Optional[int] = ..., each: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+
+class CreateTokenRequest(_message.Message):
+    __slots__ = ("sandbox", "metrics", "quota", "lifetime_ms", "note")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    QUOTA_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    metrics: bool
+    quota: Quota
+    lifetime_ms: int
+    note: str
+    def __init__(self, sandbox: _Optional[str] = ..., metrics: bool = ..., quota: _Optional[_Union[Quota, _Mapping]] = ..., lifetime_ms: _Optional[int] = ..., note: _Optional[str] = ...) -> None: ...
+
+class Token(_message.Message):
+    __slots__ = ("id", "tenant", "sandbox", "metrics", "quota", "expires_unix_ms", "note")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    QUOTA_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    tenant: str
+    sandbox: str
+    metrics: bool
+    quota: Quota
+    expires_unix_ms: int
+    note: str
+    def __init__(self, id: _Optional[str] = ..., tenant: _Optional[str] = ..., sandbox: _Optional[str] = ..., metrics: bool = ..., quota: _Optional[_Union[Quota, _Mapping]] = ..., expires_unix_ms: _Optional[int] = ..., note: _Optional[str] = ...) -> None: ...
+
+class CreateTokenResponse(_message.Message):
+    __slots__ = ("token", "secret")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    token: Token
+    secret: str
+    def __init__(self, token: _Optional[_Union[Token, _Mapping]] = ..., secret: _Optional[str] = ...) -> None: ...
+
+class ListTokensRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListTokensResponse(_message.Message):
+    __slots__ = ("tokens",)
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: _containers.RepeatedCompositeFieldContainer[Token]
+    def __init__(self, tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ...) -> None: ...
+
+class RevokeTokenRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,216 @@
+"""A checkpointer for LangGraph that binds each of a graph's checkpoints to one of a sandbox's."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import copy
+import threading
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.config import get_config
+
+from . import _shell
+from ._blocking import Sandbox
+from ._errors import NotFound, Refused
+from ._lockstep import Lockstep, Origin
+
+# In a checkpoint's metadata; and the mark on the writes of a task that used the sandbox.
+_SANDBOX, _TURN, _MARK = "turnpoint_sandbox", "turnpoint_turn", "__turnpoint__"
+# Only a run gives a checkpointer this; reading the state does not.
+_IN_A_RUN = "__pregel_runtime"
+_TRIGGERS = ("branch:", "join:", "__")
+_Writes = tuple[RunnableConfig, Sequence[tuple[str, Any]], str, str]
+
+
+@dataclass
+class _Thread:
+    lockstep: Lockstep
+    withheld: list[_Writes] = field(default_factory=list)
+    """A task's result is stored only once the sandbox has its work, at the end of its step."""
+
+
+class SandboxSaver(BaseCheckpointSaver[Any]):
+    """Wraps another checkpointer. `sandbox` may be a function that gives each thread's, by its id.
+
+    A run that resumes or travels in time takes the sandbox with it. Reading the state does not.
+    """
+
+    def __init__(
+        self, saver: BaseCheckpointSaver[Any], sandbox: Sandbox | Callable[[str], Sandbox]
+    ):
+        super().__init__(serde=saver.serde)
+        self.saver = saver
+        self._sandbox_of = (lambda _: sandbox) if isinstance(sandbox, Sandbox) else sandbox
+        self._threads: dict[str, _Thread] = {}
+        self._lock = threading.Lock()
+
+    def sandbox(self) -> Sandbox:
+        """For nodes and tools to call each time that they need it. It may block."""
+        given = get_config()["configurable"]
+        lockstep = self._thread(given["thread_id"]).lockstep
+        tasks = [part.rpartition(":")[2] for part in given["checkpoint_ns"].split("|")]
+        lockstep.turn_of(max(given["checkpoint_map"].values()), tasks)
+        return lockstep.sandbox
+
+    def shell_tool(self, *, timeout: float = 600) -> BaseTool:
+        def shell(command: str) -> str:
+            ran = self.sandbox().exec([command], session=_shell.SESSION, timeout=timeout)
+            return _shell.report(ran)
+
+        return StructuredTool.from_function(shell, description=_shell.DESCRIPTION)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        found, given = self.saver.get_tuple(config), config["configurable"]
+        is_subgraph = bool(given.get("checkpoint_ns"))
+        is_from_a_node = not is_subgraph and "__pregel_task_id" in given
+        if _IN_A_RUN in given and not is_from_a_node and (found or not is_subgraph):
+            thread = self._thread(given["thread_id"])
+            origin = _origin(found, not given.get("checkpoint_id"), thread.lockstep.sandbox)
+            thread.lockstep.load(origin, is_subgraph=is_subgraph)
+            if not is_subgraph:
+                thread.withheld.clear()
+        if found is None:
+            return None
+        # The sandbox goes back to the step's start, so those tasks must run again.
+        writes = found.pending_writes or []
+        undone = {task for task, channel, _ in writes if channel == _MARK}
+        kept = [it for it in writes if it[0] not in undone or it[1] in WRITES_IDX_MAP]
+        return found._replace(pending_writes=kept)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        for found in self.saver.list(config, filter=filter, before=before, limit=limit):
+            writes = [it for it in found.pending_writes or () if it[1] != _MARK]
+            yield found._replace(pending_writes=writes)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        given, binding = config["configurable"], {}
+        if _IN_A_RUN in given:
+            thread = self._thread(given["thread_id"])
+            box = thread.lockstep.sandbox
+            binding = {_SANDBOX: box.name, _TURN: thread.lockstep.turn_of(checkpoint["id"])}
+            box.begin_turn()
+            for writes in thread.withheld.copy():
+                its_own = writes[0]["configurable"]
+                is_here = its_own["checkpoint_ns"] == given["checkpoint_ns"]
+                if is_here and its_own["checkpoint_id"] < checkpoint["id"]:
+                    self.saver.put_writes(*writes)
+                    thread.withheld.remove(writes)
+        elif given.get("checkpoint_id") and (parent := self.saver.get_tuple(config)):
+            # An update of the state leaves the sandbox as its parent had it.
+            binding = {
+                name: it for name, it in parent.metadata.items() if name in (_SANDBOX, _TURN)
+            }
+        bound = cast(CheckpointMetadata, {**metadata, **binding})
+        return self.saver.put(config, checkpoint, bound, new_versions)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread = self._threads.get(str(config["configurable"]["thread_id"]))
+        is_a_result = any(channel not in WRITES_IDX_MAP for channel, _ in writes)
+        if thread and is_a_result and task_id in thread.lockstep.tasks:
+            thread.withheld.append((config, [*writes, (_MARK, None)], task_id, task_path))
+        else:
+            self.saver.put_writes(config, writes, task_id, task_path)
+
+    def delete_thread(self, thread_id: str) -> None:
+        self.saver.delete_thread(thread_id)
+        with suppress(NotFound):
+            lockstep = self._thread(thread_id).lockstep
+            lockstep.sandbox.unpin(lockstep.start_label)
+        self._threads.pop(str(thread_id), None)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self.saver.get_delta_channel_history(config=config, channels=channels)
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        return self.saver.get_next_version(current, channel)
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> SandboxSaver:
+        clone = copy.copy(self)
+        clone.saver = self.saver.with_allowlist(extra_allowlist)
+        clone.serde = clone.saver.serde
+        return clone
+
+    # From another thread, an asynchronous checkpointer's blocking methods work too.
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await asyncio.to_thread(self.get_tuple, config)
+
+    async def alist(
+        self, config: RunnableConfig | None, **options: Any
+    ) -> AsyncIterator[CheckpointTuple]:
+        for found in await asyncio.to_thread(builtins.list, self.list(config, **options)):
+            yield found
+
+    async def aput(self, *arguments: Any, **options: Any) -> RunnableConfig:
+        return await asyncio.to_thread(self.put, *arguments, **options)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await asyncio.to_thread(self.delete_thread, thread_id)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        history = self.get_delta_channel_history
+        return await asyncio.to_thread(history, config=config, channels=channels)
+
+    def _thread(self, thread_id: object) -> _Thread:
+        with self._lock:
+            if (id := str(thread_id)) not in self._threads:
+                self._threads[id] = _Thread(Lockstep(self._sandbox_of(id), id))
+            return self._threads[id]
+
+
+def _origin(found: CheckpointTuple | None, is_latest: bool, sandbox: Sandbox) -> Origin:
+    if found is None:
+        return Origin("", None, False)
+    metadata: dict[str, Any] = dict(found.metadata)
+    if (name := metadata.get(_SANDBOX, sandbox.name)) != sandbox.name:
+        raise Refused(f"that checkpoint is bound to the sandbox {name}, and not {sandbox.name}")
+    updated = found.checkpoint.get("updated_channels")
+    has_next = updated is None or any(it.startswith(_TRIGGERS) for it in updated)
+    return Origin(found.checkpoint["id"], metadata.get(_TURN), is_latest and not has_next)

@@ -1,0 +1,144 @@
+"""The checkpointer and the backend, under their frameworks' own suites and in harder graphs."""
+
+import asyncio
+import operator
+import sys
+import time
+from typing import Annotated, TypedDict
+
+import pytest
+from counting import run
+from turnpoint import Rewound
+
+THREAD = {"configurable": {"thread_id": "one"}}
+DURABILITIES = ["sync", "async", "exit"]
+
+
+class State(TypedDict):
+    log: Annotated[list, operator.add]
+
+
+def saver_for(box):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from turnpoint.langgraph import SandboxSaver
+
+    class Slow(InMemorySaver):
+        """So that with `async` a graph runs well ahead of its checkpoints."""
+
+        def put(self, *arguments):
+            time.sleep(0.05)
+            return super().put(*arguments)
+
+    return SandboxSaver(Slow(), box)
+
+
+def graph_of(saver, edges, after=lambda name: None, checkpointer=None, **nodes):
+    """Each node writes its name both to the sandbox and to the state."""
+    from langgraph.graph import StateGraph
+
+    def node(name):
+        def write(_):
+            saver.sandbox().exec(f"echo {name} >>/log", check=True)
+            after(name)
+            return {"log": [name]}
+
+        return nodes.get(name, write)
+
+    builder, pairs = (
+        StateGraph(State),
+        [edge.replace("^", "__start__").split(">") for edge in edges.split()],
+    )
+    for name in {to for _, to in pairs}:
+        builder.add_node(name, node(name))
+    for source, to in pairs:
+        builder.add_edge(source, to)
+    return builder.compile(checkpointer=checkpointer)
+
+
+def log_of(box):
+    return box.read("/log").decode().split()
+
+
+def test_the_checkpointers_conformance_suite(box, tmp_path):
+    from langgraph.checkpoint.conformance import checkpointer_test, validate
+    from langgraph.checkpoint.sqlite import SqliteSaver
+    from turnpoint.langgraph import SandboxSaver
+
+    @checkpointer_test(name="SandboxSaver")
+    async def make():
+        with SqliteSaver.from_conn_string(":memory:") as store:
+            yield SandboxSaver(store, box)
+
+    results = asyncio.run(validate(make)).results.values()
+    assert [failure for it in results for failure in it.failures] == []
+    assert sum(it.tests_passed for it in results) == 58
+
+
+def test_the_sandbox_suite_of_langchain_tests(daemon):
+    plugins = ["-p", "pytest_asyncio.plugin", "-p", "no:cacheprovider", "--asyncio-mode=auto"]
+    said = run(sys.executable, "-B", "-m", "pytest", "-q", *plugins, "standard_sandbox.py")
+    assert said.splitlines()[-1].startswith("86 passed"), said
+    assert "skipped" not in said
+
+
+@pytest.mark.parametrize("durability", DURABILITIES)
+def test_time_travel_moves_both_and_reading_moves_neither(box, durability):
+    saver = saver_for(box)
+    graph = graph_of(saver, "^>a a>b b>c", checkpointer=saver)
+    graph.invoke({"log": []}, THREAD, durability=durability)
+    box.exec("echo kept >/between")
+    asyncio.run(graph.ainvoke({"log": []}, THREAD, durability=durability))
+    history = list(graph.get_state_history(THREAD))
+    assert graph.get_state(history[-1].config) and log_of(box) == [*"abcabc"]
+    assert (box.read("/between"), box.info().epoch) == (b"kept\n", 1)
+
+    for past in history:
+        with box.fork(turn=past.metadata["turnpoint_turn"]) as fork:
+            assert fork.exec("cat /log").stdout.split() == past.values.get("log", [])
+    past = next(it for it in reversed(history) if len(it.values.get("log", ())) >= 1)
+    edited = graph.update_state(past.config, {"log": []})
+    for config in [past.config, edited]:
+        state = graph.invoke(None if past.next else {"log": []}, config, durability=durability)
+        assert state["log"] == log_of(box) == [*"abc"] * (1 if past.next else 2)
+
+
+@pytest.mark.parametrize("durability", DURABILITIES)
+def test_a_step_that_fails_in_part_is_redone_whole(box, durability):
+    from langgraph.types import Command, interrupt
+
+    saver, faults = saver_for(box), ["crash", "bug"]
+
+    def after(name):
+        if name == "slow":
+            time.sleep(0.2)
+            if faults and faults.pop() == "bug":
+                raise ValueError
+            if len(faults) == 0 and not hasattr(after, "crashed"):
+                after.crashed = box.kill()
+                saver.sandbox().exec("true")
+            interrupt("May I?")
+
+    graph = graph_of(saver, "^>a a>quick a>slow slow>z", after, saver)
+    for given, fault in [({"log": []}, ValueError), (None, Rewound)]:
+        with pytest.raises(fault):
+            graph.invoke(given, THREAD, durability=durability)
+    assert graph.invoke(None, THREAD, durability=durability)["__interrupt__"]
+    state = graph.invoke(Command(resume=True), THREAD, durability=durability)
+    assert sorted(state["log"]) == sorted(log_of(box)) == ["a", "quick", "slow", "z"]
+
+
+@pytest.mark.parametrize("durability", DURABILITIES)
+def test_a_subgraph_goes_on_from_its_own_step(box, durability):
+    saver, ran = saver_for(box), []
+
+    def after(name):
+        ran.append(name)
+        if ran == ["x", "y"]:
+            raise ValueError
+
+    inner = graph_of(saver, "^>x x>y", after)
+    graph = graph_of(saver, "^>inner inner>z", after, saver, inner=inner)
+    with pytest.raises(ValueError):
+        graph.invoke({"log": []}, THREAD, durability=durability)
+    assert graph.invoke(None, THREAD, durability=durability)["log"] == log_of(box) == [*"xyz"]
+    assert ran == [*"xyyz"]
