@@ -8,11 +8,13 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 from turnpoint import Sandbox
 
 KEY = "sk-only-the-host-has-this"
+PORTS = iter(range(20000 + os.getpid() % 500 * 20, 32768))
 IS_LONG = "TURNPOINT_TEST_LONG" in os.environ
 RUNTIME = "microvm" if "TURNPOINT_TEST_MICROVMS" in os.environ else "container"
 
@@ -22,8 +24,10 @@ def setting(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+    """Below those that the kernel hands out, so that no connection takes it meanwhile."""
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_until(holds):
@@ -75,7 +79,7 @@ class Daemon:
         return json.loads(ran.stdout)
 
     def sandbox(self, **options):
-        options.setdefault("rootfs", setting("TINY_ROOTFS"))
+        options["rootfs"] = options.get("rootfs") or setting("TINY_ROOTFS")
         return Sandbox.create(state_dir=self.state_dir, runtime=RUNTIME, **options)
 
     def token(self, *options):

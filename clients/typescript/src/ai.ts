@@ -23,7 +23,7 @@ export function sandboxMiddleware(sandbox: Sandbox): SandboxMiddleware {
   return {
     async resume(task) {
       about = createHash("sha256").update(JSON.stringify(task, encoded)).digest("hex");
-      const state = (await sandbox.resume())?.state;
+      const state = (await sandbox.resume((it) => it.includes(about)))?.state;
       const saved = JSON.parse(state ? Buffer.from(state).toString() : "{}", decoded) as {
         about?: string;
         messages: ModelMessage[];

@@ -204,14 +204,14 @@ export class Sandbox {
   }
 
   /**
-   * For an agent that starts, perhaps after a crash: goes back to its last turn. If it has never saved a
-   * state, the sandbox is left as it is.
+   * For an agent that starts, perhaps after a crash: goes back to its last turn. If it has no state, or
+   * `onlyIf` turns that down, the sandbox is left as it is.
    */
-  async resume(): Promise<Restored | undefined> {
+  async resume(onlyIf: (state: Buffer) => boolean = () => true): Promise<Restored | undefined> {
     await this.beginTurn({ waive: true }).catch(unless("REWOUND", "NOT_RUNNING", "NOT_RECOVERED"));
     const { head, state } = await this.info();
-    if (await this.#stateAt(head).catch(unless("NOT_FOUND")))
-      return this.restore(undefined, { effects: "replay" });
+    const saved = await this.#stateAt(head).catch(unless("NOT_FOUND"));
+    if (saved && onlyIf(saved)) return this.restore(undefined, { effects: "replay" });
     if (state === v1.SandboxState.CRASHED) await this.restore();
     await this.#call((api) => api.acknowledge(this.#who));
   }

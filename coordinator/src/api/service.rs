@@ -238,6 +238,9 @@ impl Turnpoint for Service {
         let stamp = Stamp::of(&request.request_id, &request)?;
         let (name, agent) = (check::name(&request.name)?, check::agent(&request.agent)?);
         let turn = self.named(&request.sandbox, request.turn, &request.label).await?;
+        if self.1.is_an_agents() {
+            self.0.enforce_budgets(&self.find(&request.sandbox)?).await?;
+        }
         let choice = Choice { turn, files_only: request.files_only };
         let effects = (self.route(check::route_of_a_fork(request.effects)?)?, request.deny_effects);
         self.restored(

@@ -143,6 +143,10 @@ impl Coordinator {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let mut response = Response::builder().status(head.status);
+        if head.status == 404 {
+            // It may be a stranger, who is not to keep its connection.
+            response = response.header("connection", "close");
+        }
         for (name, value) in head.headers {
             response = response.header(name, value);
         }

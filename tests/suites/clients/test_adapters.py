@@ -85,3 +85,17 @@ def test_a_retry_undoes_even_saved_work_and_fences_the_attempt_before(daemon, bo
     box.exec("echo before >/log")
     asyncio.run(story())
     assert daemon.open(box.name, "reader").read("/log") == b"before\n2\n"
+
+
+def test_a_new_task_undoes_nothing(box):
+    from turnpoint import AsyncSandbox
+    from turnpoint.openai_agents import SandboxHooks
+
+    async def resume():
+        async with AsyncSandbox.open(box.name) as same:
+            return await SandboxHooks(same).resume("the second")
+
+    box.end_turn(b'{"task": "the first"}', wait=True)
+    box.write("/input", "given")
+    assert asyncio.run(resume()) == "the second"
+    assert box.read("/input") == b"given"

@@ -2,13 +2,15 @@
 
 import asyncio
 import operator
+import re
+import subprocess
 import sys
 import time
 from typing import Annotated, TypedDict
 
 import pytest
 from counting import run
-from turnpoint import Rewound
+from turnpoint import Refused, Rewound
 
 THREAD = {"configurable": {"thread_id": "one"}}
 DURABILITIES = ["sync", "async", "exit"]
@@ -74,11 +76,22 @@ def test_the_checkpointers_conformance_suite(box, tmp_path):
     assert sum(it.tests_passed for it in results) == 58
 
 
-def test_the_sandbox_suite_of_langchain_tests(daemon):
+@pytest.mark.parametrize("deepagents", ["0.6.12", "pinned"])
+def test_the_sandbox_suite_of_langchain_tests(daemon, tmp_path, monkeypatch, deepagents):
+    """It describes deepagents 0.6. Since then `BaseSandbox` overwrites files, and its globs give
+    absolute paths, which its rules on permissions need."""
+    if deepagents != "pinned":
+        pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path]
+        run(*pip, f"deepagents=={deepagents}")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     plugins = ["-p", "pytest_asyncio.plugin", "-p", "no:cacheprovider", "--asyncio-mode=auto"]
-    said = run(sys.executable, "-B", "-m", "pytest", "-q", *plugins, "standard_sandbox.py")
-    assert said.splitlines()[-1].startswith("86 passed"), said
-    assert "skipped" not in said
+    command = [sys.executable, "-B", "-m", "pytest", "-q", *plugins, "standard_sandbox.py"]
+    said = subprocess.run(command, capture_output=True, text=True).stdout
+    counts = "7 failed, 79 passed" if deepagents == "pinned" else "86 passed"
+    assert said.splitlines()[-1].startswith(counts), said[-3000:]
+    assert "skipped" not in said.splitlines()[-1]
+    for failed in re.findall(r"^FAILED \S+::(\w+)", said, re.MULTILINE):
+        assert "glob" in failed or failed == "test_write_existing_file_fails"
 
 
 @pytest.mark.parametrize("durability", DURABILITIES)
@@ -142,3 +155,26 @@ def test_a_subgraph_goes_on_from_its_own_step(box, durability):
         graph.invoke({"log": []}, THREAD, durability=durability)
     assert graph.invoke(None, THREAD, durability=durability)["log"] == log_of(box) == [*"xyz"]
     assert ran == [*"xyyz"]
+
+
+@pytest.mark.parametrize("beside", ["a sibling", "its caller"])
+def test_a_subgraph_that_shares_its_step_starts_again(box, beside):
+    saver, ran = saver_for(box), []
+
+    def after(name):
+        ran.append(name)
+        if name == "y" and ran.count("y") == 1:
+            raise ValueError
+
+    def caller(_):
+        saver.sandbox().exec("echo w >>/log")
+        return inner.invoke({"log": ["w"]})
+
+    inner = graph_of(saver, "^>x x>y", after)
+    edges, node = ("^>inner ^>w", inner) if beside == "a sibling" else ("^>inner", caller)
+    graph = graph_of(saver, edges, after, saver, inner=node)
+    with pytest.raises(ValueError):
+        graph.invoke({"log": []}, THREAD, durability="sync")
+    assert sorted(graph.invoke(None, THREAD)["log"]) == sorted(log_of(box)) == [*"wxy"]
+    with pytest.raises(Refused, match="a sandbox of its own"):
+        graph.invoke({"log": []}, {"configurable": {"thread_id": "two"}})

@@ -348,14 +348,15 @@ class AsyncSandbox(Overseen, Accountable):
             await self.info()
             return None
 
-    async def resume(self) -> Restored | None:
+    async def resume(self, only_if: Callable[[bytes], bool] | None = None) -> Restored | None:
         """For an agent that starts, perhaps after a crash: goes back to its last turn.
 
-        `None` if it has never saved a state. The sandbox is then left as it is.
+        `None` if it has no state, or `only_if` turns that down. The sandbox is then left as it is.
         """
         with suppress(Rewound, NotRunning):
             await self.begin_turn(waive=True)
-        if await self.saved_state() is not None:
+        state = await self.saved_state()
+        if state is not None and (only_if is None or only_if(state)):
             return await self.restore(effects="replay")
         await self._carry_on()
         return None

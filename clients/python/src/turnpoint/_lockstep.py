@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from . import _shell
 from ._blocking import Sandbox
-from ._errors import NotFound, Refused
+from ._errors import NotFound
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Origin:
     turn: int | None
     is_at_rest: bool
     """It is the thread's latest, and has no next step."""
+    is_alone: bool = False
+    """Its next step has no tasks that run side by side."""
 
 
 class Lockstep:
@@ -38,19 +40,22 @@ class Lockstep:
         self._has_moved = True
         self._turns: dict[str, int] = {}
 
-    def load(self, origin: Origin, *, is_subgraph: bool) -> None:
-        """Nothing moves until the run acts, since its subgraphs may have got further than it."""
+    def load(self, origin: Origin) -> None:
+        """Nothing moves until the run acts, since a subgraph may have got further than it."""
         with self.lock:
-            if not is_subgraph:
-                self._origin, self._has_moved = origin, False
-                self._turns, self.tasks = {}, set()
-            elif self._origin and origin.id > self._origin.id and origin.id not in self._turns:
-                if not self._has_moved:
-                    self._origin = origin
-                elif origin.turn != self._origin.turn and origin.id < max(self._turns, default=""):
-                    raise Refused(
-                        "subgraphs that ran side by side cannot be resumed in one sandbox"
-                    )
+            self._origin, self._has_moved = origin, False
+            self._turns, self.tasks = {}, set()
+
+    def load_subgraph(self, origin: Origin) -> bool:
+        """`False` if the sandbox cannot go on from there, so that the subgraph must start again."""
+        with self.lock:
+            outer, is_known = self._origin, origin.turn in (None, *self._turns.values())
+            if outer is None or is_known or origin.id <= outer.id:
+                return True
+            if self._has_moved or not outer.is_alone:
+                return False
+            self._origin = origin
+            return True
 
     def turn_of(self, checkpoint: str, tasks: Iterable[str] = ()) -> int:
         """Ends a turn for it, unless it or a later one has one."""

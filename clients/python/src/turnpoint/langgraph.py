@@ -33,7 +33,7 @@ from ._lockstep import Lockstep, Origin
 _SANDBOX, _TURN, _MARK = "turnpoint_sandbox", "turnpoint_turn", "__turnpoint__"
 # Only a run gives a checkpointer this; reading the state does not.
 _IN_A_RUN = "__pregel_runtime"
-_TRIGGERS = ("branch:", "join:", "__")
+_TRIGGERS, _SENDS = ("branch:", "join:", "__"), "__pregel_tasks"
 _Writes = tuple[RunnableConfig, Sequence[tuple[str, Any]], str, str]
 
 
@@ -57,6 +57,7 @@ class SandboxSaver(BaseCheckpointSaver[Any]):
         self.saver = saver
         self._sandbox_of = (lambda _: sandbox) if isinstance(sandbox, Sandbox) else sandbox
         self._threads: dict[str, _Thread] = {}
+        self._owners: dict[str, str] = {}
         self._lock = threading.Lock()
 
     def sandbox(self) -> Sandbox:
@@ -81,9 +82,14 @@ class SandboxSaver(BaseCheckpointSaver[Any]):
         if _IN_A_RUN in given and not is_from_a_node and (found or not is_subgraph):
             thread = self._thread(given["thread_id"])
             origin = _origin(found, not given.get("checkpoint_id"), thread.lockstep.sandbox)
-            thread.lockstep.load(origin, is_subgraph=is_subgraph)
             if not is_subgraph:
+                self._claim(thread.lockstep.sandbox.name, str(given["thread_id"]))
+                thread.lockstep.load(origin)
                 thread.withheld.clear()
+            elif found and not thread.lockstep.load_subgraph(origin):
+                if any(it[1] == "__interrupt__" for it in found.pending_writes or ()):
+                    raise Refused("a subgraph that shares its step cannot go on from an interrupt")
+                return None
         if found is None:
             return None
         # The sandbox goes back to the step's start, so those tasks must run again.
@@ -149,6 +155,8 @@ class SandboxSaver(BaseCheckpointSaver[Any]):
         self.saver.delete_thread(thread_id)
         with suppress(NotFound):
             lockstep = self._thread(thread_id).lockstep
+            if self._owners.get(lockstep.sandbox.name) == str(thread_id):
+                del self._owners[lockstep.sandbox.name]
             lockstep.sandbox.unpin(lockstep.start_label)
         self._threads.pop(str(thread_id), None)
 
@@ -198,6 +206,12 @@ class SandboxSaver(BaseCheckpointSaver[Any]):
         history = self.get_delta_channel_history
         return await asyncio.to_thread(history, config=config, channels=channels)
 
+    def _claim(self, sandbox: str, thread: str) -> None:
+        if (owner := self._owners.setdefault(sandbox, thread)) != thread:
+            raise Refused(
+                f"{sandbox} follows the thread {owner}; give each thread a sandbox of its own"
+            )
+
     def _thread(self, thread_id: object) -> _Thread:
         with self._lock:
             if (id := str(thread_id)) not in self._threads:
@@ -212,5 +226,8 @@ def _origin(found: CheckpointTuple | None, is_latest: bool, sandbox: Sandbox) ->
     if (name := metadata.get(_SANDBOX, sandbox.name)) != sandbox.name:
         raise Refused(f"that checkpoint is bound to the sandbox {name}, and not {sandbox.name}")
     updated = found.checkpoint.get("updated_channels")
-    has_next = updated is None or any(it.startswith(_TRIGGERS) for it in updated)
-    return Origin(found.checkpoint["id"], metadata.get(_TURN), is_latest and not has_next)
+    if updated is None:
+        return Origin(found.checkpoint["id"], metadata.get(_TURN), False)
+    sent = found.checkpoint["channel_values"].get(_SENDS) or ()
+    tasks = len(sent) + sum(it.startswith(_TRIGGERS) and it != _SENDS for it in updated)
+    return Origin(found.checkpoint["id"], metadata.get(_TURN), is_latest and not tasks, tasks <= 1)

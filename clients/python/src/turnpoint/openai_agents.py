@@ -33,10 +33,10 @@ class SandboxHooks(RunHooks[Any]):
     async def resume(self, task: Input) -> Input:
         """What to give the runner: the saved conversation if it is about this task, or the task."""
         self._task, self.agent_name = _shell.label("task", json.dumps(task, default=_plain)), None
-        back = await self.sandbox.resume()
-        saved = json.loads(back.state) if back and back.state else {}
-        if saved.get("task") != self._task:
+        back = await self.sandbox.resume(lambda state: self._task.encode() in state)
+        if not (back and back.state):
             return task
+        saved = json.loads(back.state)
         self.agent_name = saved["agent"]
         return list(saved["input"])
 
