@@ -165,7 +165,9 @@ def test_a_sandboxs_token_cannot_answer_for_itself(daemon, box):
     agent.effect("a", 1, lambda: 1)
     unsure = pb.FinishRequest(sandbox=box.name, effect=agent.declare("b", 2).effect, epoch=1)
     for unsure.outcome, is_denied in [(pb.OUTCOME_UNSPECIFIED, False), (pb.OUTCOME_NOT_DONE, True)]:
-        said = call(daemon, "/turnpoint.v1.Effects/Finish", unsure.SerializeToString(), door["token"])
+        said = call(
+            daemon, "/turnpoint.v1.Effects/Finish", unsure.SerializeToString(), door["token"]
+        )
         assert (said == "DENIED") == is_denied
     box.decide(box.escalations()[0].id, "not_done")
     for deed in [

@@ -110,7 +110,8 @@ def test_time_travel_moves_both_and_reading_moves_neither(box, durability):
             assert fork.exec("cat /log").stdout.split() == past.values.get("log", [])
     past = next(it for it in reversed(history) if len(it.values.get("log", ())) >= 1)
     edited = graph.update_state(past.config, {"log": []})
-    for config in [past.config, edited]:
+    copied = graph.update_state(past.config, None, as_node="__copy__")
+    for config in [past.config, edited, copied]:
         state = graph.invoke(None if past.next else {"log": []}, config, durability=durability)
         assert state["log"] == log_of(box) == [*"abc"] * (1 if past.next else 2)
 

@@ -38,6 +38,7 @@ def page(daemon):
 
 def picture(page, name):
     if folder := os.environ.get("TURNPOINT_TEST_PICTURES"):
+        page.mouse.move(0, 0)
         page.screenshot(path=f"{folder}/{name}.png")
 
 

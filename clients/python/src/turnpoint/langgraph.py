@@ -42,6 +42,8 @@ class _Thread:
     lockstep: Lockstep
     withheld: list[_Writes] = field(default_factory=list)
     """A task's result is stored only once the sandbox has its work, at the end of its step."""
+    runs: dict[str, object] = field(default_factory=dict)
+    """The latest in each namespace."""
 
 
 class SandboxSaver(BaseCheckpointSaver[Any]):
@@ -79,13 +81,14 @@ class SandboxSaver(BaseCheckpointSaver[Any]):
         found, given = self.saver.get_tuple(config), config["configurable"]
         is_subgraph = bool(given.get("checkpoint_ns"))
         is_from_a_node = not is_subgraph and "__pregel_task_id" in given
-        if _IN_A_RUN in given and not is_from_a_node and (found or not is_subgraph):
+        if not is_from_a_node and (found or not is_subgraph) and self._begins_a_run(given):
             thread = self._thread(given["thread_id"])
             origin = _origin(found, not given.get("checkpoint_id"), thread.lockstep.sandbox)
             if not is_subgraph:
                 self._claim(thread.lockstep.sandbox.name, str(given["thread_id"]))
                 thread.lockstep.load(origin)
                 thread.withheld.clear()
+                thread.runs = {"": given[_IN_A_RUN]}
             elif found and not thread.lockstep.load_subgraph(origin):
                 if any(it[1] == "__interrupt__" for it in found.pending_writes or ()):
                     raise Refused("a subgraph that shares its step cannot go on from an interrupt")
@@ -129,11 +132,16 @@ class SandboxSaver(BaseCheckpointSaver[Any]):
                 if is_here and its_own["checkpoint_id"] < checkpoint["id"]:
                     self.saver.put_writes(*writes)
                     thread.withheld.remove(writes)
+        elif metadata.get("source") == "fork":
+            # A copy is stored beside its original, which has the same versions.
+            wanted = checkpoint["channel_versions"]
+            thread_only: RunnableConfig = {"configurable": {"thread_id": given["thread_id"]}}
+            for other in builtins.list(self.saver.list(thread_only)):
+                if other.checkpoint["channel_versions"] == wanted:
+                    binding = _binding_of(other)
         elif given.get("checkpoint_id") and (parent := self.saver.get_tuple(config)):
             # An update of the state leaves the sandbox as its parent had it.
-            binding = {
-                name: it for name, it in parent.metadata.items() if name in (_SANDBOX, _TURN)
-            }
+            binding = _binding_of(parent)
         bound = cast(CheckpointMetadata, {**metadata, **binding})
         return self.saver.put(config, checkpoint, bound, new_versions)
 
@@ -206,6 +214,14 @@ class SandboxSaver(BaseCheckpointSaver[Any]):
         history = self.get_delta_channel_history
         return await asyncio.to_thread(history, config=config, channels=channels)
 
+    def _begins_a_run(self, given: dict[str, Any]) -> bool:
+        """A run starts from the first checkpoint that it reads. It may then look at others."""
+        if _IN_A_RUN not in given:
+            return False
+        runs, namespace = self._thread(given["thread_id"]).runs, given.get("checkpoint_ns", "")
+        earlier, runs[namespace] = runs.get(namespace), given[_IN_A_RUN]
+        return earlier is not runs[namespace]
+
     def _claim(self, sandbox: str, thread: str) -> None:
         if (owner := self._owners.setdefault(sandbox, thread)) != thread:
             raise Refused(
@@ -217,6 +233,10 @@ class SandboxSaver(BaseCheckpointSaver[Any]):
             if (id := str(thread_id)) not in self._threads:
                 self._threads[id] = _Thread(Lockstep(self._sandbox_of(id), id))
             return self._threads[id]
+
+
+def _binding_of(found: CheckpointTuple) -> dict[str, Any]:
+    return {name: it for name, it in found.metadata.items() if name in (_SANDBOX, _TURN)}
 
 
 def _origin(found: CheckpointTuple | None, is_latest: bool, sandbox: Sandbox) -> Origin:
