@@ -8,7 +8,8 @@ use clap::{Arg, ArgAction, ArgMatches, Command, error::ErrorKind, parser::ValueS
 use toml::de::{DeTable, DeValue};
 
 const MAX_BYTES: u64 = 1 << 20;
-const NOT_SETTINGS: [&str; 8] = ["check", "config", "help", "json", "state-dir", "tenant", "token-file", "url"];
+const NOT_SETTINGS: [&str; 8] =
+    ["check", "config", "help", "json", "state-dir", "tenant", "token-file", "url"];
 
 /// Adds what the file says to the arguments, if they are for `serve` and name one.
 pub fn with_file(cli: Command, mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {

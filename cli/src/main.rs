@@ -79,6 +79,9 @@ const HELPERS: [Helper; 3] = [
 ];
 
 fn main() -> ExitCode {
+    if turnpoint_containerd::is_called() {
+        return turnpoint_containerd::main();
+    }
     // A restore waits for them. They fork and enter namespaces, so no thread may exist yet.
     if let Some((_, run)) = HELPERS.iter().find(|(verb, _)| std::env::args_os().skip(1).eq([*verb]))
     {

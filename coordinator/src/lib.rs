@@ -54,6 +54,7 @@ pub struct Coordinator {
     offers: Offers,
     metrics: metrics::Metrics,
     registry: Registry,
+    observations: api::Observations,
     requests: Requests,
     standbys: Standbys,
     /// Nothing may start or wake.

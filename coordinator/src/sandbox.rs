@@ -7,7 +7,7 @@ use std::sync::{
 
 use tokio::sync::{Mutex, MutexGuard, Notify, RwLock, watch};
 use turnpoint_catalog::{Key, SandboxRecord};
-use turnpoint_engine::{Plan, Shares, random};
+use turnpoint_engine::{Plan, Shares, berthed, random};
 use turnpoint_model::{InstanceId, Name, Share, Spec};
 
 use crate::{
@@ -136,7 +136,7 @@ impl Sandbox {
         if self.spec.shares.is_empty() {
             return T::default();
         }
-        let (known, shares) = (self.shares.clone(), self.spec.shares.clone());
+        let (known, shares) = (self.shares.clone(), berthed(self.spec.clone()).shares);
         let work = move || work(&mut known.lock().unwrap_or_else(PoisonError::into_inner), &shares);
         tokio::task::spawn_blocking(work).await.unwrap_or_default()
     }
@@ -152,7 +152,7 @@ impl Sandbox {
 }
 
 pub fn plan(key: &Key, instance: InstanceId, spec: Spec) -> Plan {
-    Plan { tenant: key.tenant.clone(), sandbox: key.id, instance, spec }
+    Plan { tenant: key.tenant.clone(), sandbox: key.id, instance, spec: berthed(spec) }
 }
 
 /// One of 16,384 ranges of ids that start at 2^30, above those that distributions hand out.

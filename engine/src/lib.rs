@@ -5,6 +5,7 @@
 
 mod activity;
 mod auditor;
+mod berth;
 mod container;
 mod counters;
 mod doctor;
@@ -12,6 +13,7 @@ mod error;
 mod guest;
 mod ledger;
 mod microvm;
+mod observed;
 mod remains;
 mod root;
 mod runtime;
@@ -29,12 +31,14 @@ use std::{
     sync::Arc,
 };
 
+pub use berth::{berth_of, berthed};
 pub use counters::{Counters, Counts};
 pub use doctor::{Finding, Health, examine};
 pub use error::Error;
 use error::{Context, Result};
 pub use guest::{GUEST_VERB, guest_main};
 pub use microvm::MicroVmOptions;
+pub use observed::{Observed, Subject};
 pub use root::{Base, Origin, Recipe};
 pub use runtime::{Cut, Instance, Plan, Runtime, Stillness, Unstored};
 pub use runtimes::Runtimes;

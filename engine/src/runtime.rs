@@ -35,6 +35,7 @@ impl Plan {
             intercept,
             signer,
             resolvers: resolvers.into(),
+            pod: None,
         })
     }
 }

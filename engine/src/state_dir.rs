@@ -38,11 +38,13 @@ pub const BLOBS: &str = "blobs";
 pub const LAYERS: &str = "layers";
 pub const GUESTS: &str = "guests";
 pub const INSTANCES: &str = "instances";
+const BERTHS: &str = "berths";
 const CATALOG: [&str; 3] = ["catalog.db", "catalog.db-wal", "catalog.db-shm"];
 const RESERVE: &str = "catalog.reserve";
 const RESERVE_BYTES: u64 = 16 << 20;
 /// In a directory without the mark, these are somebody else's, and must not be purged.
-const RESERVED: [&str; 10] = [
+const RESERVED: [&str; 11] = [
+    BERTHS,
     IMAGES,
     BLOBS,
     LAYERS,
@@ -139,7 +141,7 @@ impl StateDir {
 
     pub(crate) fn empty(self) -> Result<()> {
         let names = [
-            &[IMAGES, BLOBS, LAYERS, GUESTS, INSTANCES][..],
+            &[BERTHS, IMAGES, BLOBS, LAYERS, GUESTS, INSTANCES][..],
             &CATALOG,
             &[RESERVE, "turnpoint.sock", LOCK],
         ]

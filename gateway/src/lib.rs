@@ -19,6 +19,7 @@ mod dns;
 mod guard;
 mod http;
 mod log;
+mod mirror;
 mod names;
 mod netlink;
 mod relay;
@@ -68,6 +69,7 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Gateway {
     rules: Rules,
+    is_in_a_pod: bool,
     guards: Guards,
     forger: Option<Forger>,
     log: Log,
@@ -105,6 +107,7 @@ impl Gateway {
         let gateway = Arc::new(Self {
             rules: Rules::new(network.outbound, &network.allow, &network.deny)
                 .map_err(io::Error::other)?,
+            is_in_a_pod: network.pod.is_some(),
             guards: Guards::new(&network.guard, &network.intercept).map_err(io::Error::other)?,
             forger: network.signer.as_ref().map(|(_, key)| Forger::new(key)).transpose()?,
             log: Log::create(directory)?,
@@ -148,6 +151,10 @@ impl Gateway {
         });
     }
 
+    pub fn is_in_a_pod(&self) -> bool {
+        self.is_in_a_pod
+    }
+
     /// The latest, oldest first.
     pub fn failures(&self) -> Vec<Failure> {
         lock(&self.failures).iter().cloned().collect()
@@ -182,6 +189,11 @@ impl Gateway {
 
     /// Every connection that leaves a sandbox is judged here.
     async fn let_out(self: &Arc<Self>, to: SocketAddrV4) -> io::Result<TcpStream> {
+        if self.is_in_a_pod {
+            // The gateway's own address stands for the pod's loopback.
+            let address = if *to.ip() == GATEWAY_ADDRESS { Ipv4Addr::LOCALHOST } else { *to.ip() };
+            return timeout(CONNECT_PATIENCE, TcpStream::connect((address, to.port()))).await?;
+        }
         let is_host = netlink::is_local(*to.ip())?;
         let judge = || self.rules.may_connect(to, &lock(&self.names).of(*to.ip()), is_host);
         if judge() == Err(Denial::NotListed) {

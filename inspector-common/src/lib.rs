@@ -14,6 +14,9 @@ pub const MAX_EVENTS: u64 = 4096;
 /// The second half of the ring is kept for sandboxes that have sent no more than this.
 pub const FEW_EVENTS: u64 = 256;
 
+/// The `volume` of a container that another runtime started. Its pid 1 counts like any other process.
+pub const FOREIGN: u64 = u64::MAX;
+
 /// Where the running kernel keeps the fields that the probes read. Rust has no CO-RE, so the loader
 /// finds these in the kernel's BTF. Each is a byte offset, named `structure_field`.
 #[repr(C)]

@@ -9,8 +9,8 @@ use aya_ebpf::{
 };
 use aya_log_ebpf::warn;
 use turnpoint_inspector_common::{
-    Activity, Event, FEW_EVENTS, FILTER_SLOTS, MAX_EVENTS, MAX_WATCHES, RING_BYTES, Watch, counter,
-    kind,
+    Activity, Event, FEW_EVENTS, FILTER_SLOTS, FOREIGN, MAX_EVENTS, MAX_WATCHES, RING_BYTES, Watch,
+    counter, kind,
 };
 
 use crate::kernel::{Task, offset, read};
@@ -60,12 +60,12 @@ impl Sandbox {
     pub fn of_survivor(task: Task) -> Option<(Self, u64)> {
         let sandbox = Self::find(task.cgroup()?)?;
         // SAFETY: the pointer is to a map's value.
-        let Watch { cut_ns, owner, .. } = unsafe { *sandbox.watch };
+        let Watch { cut_ns, owner, volume, .. } = unsafe { *sandbox.watch };
         if owner != 0 || read(task.0, offset!(task_start_time)).unwrap_or(0u64) > cut_ns {
             return None;
         }
         let pid = task.inner_pid().unwrap_or(0);
-        (pid != 1).then_some((sandbox, pid.into()))
+        (pid != 1 || volume == FOREIGN).then_some((sandbox, pid.into()))
     }
 
     #[inline(always)]

@@ -67,19 +67,24 @@ pub(crate) struct Shared {
 
 impl Shared {
     /// Makes room for a sandbox, whose own [`Watch`] is then to be written.
-    pub fn add(&mut self, cgroup: u64, restartable: u64) -> io::Result<()> {
+    pub fn add(&mut self, cgroup: u64, restartable: Option<u64>) -> io::Result<()> {
         let full = |cause| {
             io::Error::other(format!("{cause}; a daemon watches up to {MAX_WATCHES} sandboxes"))
         };
+        if restartable.is_none() && self.activity.get(&cgroup, 0).is_ok() {
+            return Err(io::Error::other("it is being watched already"));
+        }
         self.activity.insert(cgroup, Activity::default(), 0).map_err(full)?;
-        self.watches
-            .insert(restartable, Watch { owner: cgroup, ..Watch::default() }, 0)
-            .map_err(full)?;
-        [cgroup, restartable].into_iter().try_for_each(|id| self.count_in_filter(id, 1))
+        if let Some(id) = restartable {
+            self.watches
+                .insert(id, Watch { owner: cgroup, ..Watch::default() }, 0)
+                .map_err(full)?;
+        }
+        [cgroup].into_iter().chain(restartable).try_for_each(|id| self.count_in_filter(id, 1))
     }
 
-    pub fn remove(&mut self, cgroup: u64, restartable: u64) {
-        for id in [cgroup, restartable] {
+    pub fn remove(&mut self, cgroup: u64, restartable: Option<u64>) {
+        for id in [cgroup].into_iter().chain(restartable) {
             let _ = (self.watches.remove(&id), self.count_in_filter(id, -1));
         }
         let _ = self.activity.remove(&cgroup);

@@ -179,7 +179,11 @@ impl Wait {
 
 fn threads(target: &Target) -> Option<Vec<u32>> {
     let listing = fs::read_to_string(target.cgroup.join("cgroup.threads")).ok()?;
-    Some(procfs::numbers(&listing).filter(|&thread| thread != target.init_pid).collect())
+    Some(
+        procfs::numbers(&listing)
+            .filter(|&thread| thread != target.init_pid || target.is_foreign())
+            .collect(),
+    )
 }
 
 fn is_asleep(status: &str) -> bool {

@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-use turnpoint_inspector_common::{Activity, SocketOwner, Watch};
+use turnpoint_inspector_common::{Activity, FOREIGN, SocketOwner, Watch};
 use turnpoint_model::{Digest, HeldFile, Inode, Probed, ProcessChange, Share, Stir};
 
 use crate::{
@@ -27,11 +27,22 @@ pub struct Target {
     /// Its directory in the v2 tree.
     pub cgroup: PathBuf,
     /// That of its restartable jobs. What they do counts, but they are no survivors.
-    pub restartable: PathBuf,
+    /// `None` for a container that another runtime started, whose pid 1 is a survivor too.
+    pub restartable: Option<PathBuf>,
     /// The btrfs subvolume that is its tree.
     pub volume: u64,
     pub init_pid: u32,
     pub shares: Vec<Share>,
+}
+
+impl Target {
+    pub fn foreign(cgroup: PathBuf, init_pid: u32) -> Self {
+        Self { cgroup, restartable: None, volume: FOREIGN, init_pid, shares: Vec::new() }
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.restartable.is_none()
+    }
 }
 
 pub struct Tracker {
@@ -39,7 +50,7 @@ pub struct Tracker {
     target: Target,
     site: Site,
     cgroup_id: u64,
-    restartable_id: u64,
+    restartable_id: Option<u64>,
     /// The container as of the last cut. Without one, everything counts as changed.
     baseline: Option<Baseline>,
     /// Who slept just before this freeze, and the activity then.
@@ -87,6 +98,11 @@ impl Findings {
         self.survey.moved_share.as_deref()
     }
 
+    /// For a foreign container: whether a process could change a file and not its change time.
+    pub fn maps_for_writing(&self) -> bool {
+        self.survey.maps_for_writing
+    }
+
     /// A digest of the limits and priorities that init passes on to commands.
     pub fn inherited(&self) -> Option<Digest> {
         self.survey.inherited
@@ -114,8 +130,8 @@ impl Tracker {
     /// It has no baseline until the first [`Self::reset`].
     pub fn new(inspector: &Arc<Inspector>, target: Target) -> io::Result<Self> {
         let cgroup_id = fs::metadata(&target.cgroup)?.ino();
-        let (restartable_id, site) =
-            (fs::metadata(&target.restartable)?.ino(), Site::open(&target)?);
+        let restartable = target.restartable.as_ref().map(fs::metadata).transpose()?;
+        let (restartable_id, site) = (restartable.map(|it| it.ino()), Site::open(&target)?);
         inspector.shared().add(cgroup_id, restartable_id)?;
         let tracker = Self {
             inspector: inspector.clone(),
@@ -169,6 +185,31 @@ impl Tracker {
         const LOOKS: usize = 50;
         let look = || self.findings(Depth::Whole, || self.activity());
         (1..LOOKS).find_map(|_| look().ok()).map_or_else(look, Ok)
+    }
+
+    /// A whole cut with no freeze, for a foreign container. Whatever happens during it counts both for this
+    /// turn and for the next. Also returns what `meanwhile` does, and whether all slept throughout.
+    pub fn cut_in_passing<T>(
+        &mut self,
+        meanwhile: impl FnOnce() -> T,
+    ) -> io::Result<(Findings, T, bool)> {
+        self.start_period()?;
+        let before = self.activity()?;
+        let is_asleep = Waits::observe(&self.target).is_some();
+        let (done, looked) = (meanwhile(), self.peek());
+        self.baseline = None;
+        let mut findings = looked?;
+        let mut survey = std::mem::take(&mut findings.survey);
+        survey.opaque |= !self.watch_sockets(&survey);
+        findings.survey.held.clone_from(&survey.held);
+        findings.survey.maps_for_writing = survey.maps_for_writing;
+        self.inspector.drained().events.insert(self.cgroup_id, Events::default());
+        let is_settled = is_asleep && self.activity()? == before;
+        if !is_settled {
+            findings.stir.get_or_insert(Stir::Ran);
+        }
+        self.baseline = Some(Baseline { survey, activity: before, is_settled });
+        Ok((findings, done, is_settled))
     }
 
     /// Call just before a freeze. From here on every task counts as a survivor.

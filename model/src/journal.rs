@@ -273,15 +273,22 @@ pub enum Action {
 impl Action {
     /// Short, and safe to print.
     pub fn summary(&self) -> String {
-        const MAX_BYTES: usize = 200;
-        let words = match self {
-            Self::Upload { path, .. } => vec![&b"upload"[..], path.as_bytes()],
-            Self::Download { path, .. } => vec![&b"download"[..], path.as_bytes()],
-            Self::Exec { argv, .. } => Vec::from_iter(argv.iter().map(|word| match word {
-                Word::Text(text) => text.as_bytes(),
-                Word::Bytes(bytes) => bytes,
-            })),
+        let named = |verb: &str, path: &String| {
+            Self::summary_of(&[verb.into(), path.clone()].map(Word::Text))
         };
+        match self {
+            Self::Upload { path, .. } => named("upload", path),
+            Self::Download { path, .. } => named("download", path),
+            Self::Exec { argv, .. } => Self::summary_of(argv),
+        }
+    }
+
+    pub fn summary_of(argv: &[Word]) -> String {
+        const MAX_BYTES: usize = 200;
+        let words = Vec::from_iter(argv.iter().map(|word| match word {
+            Word::Text(text) => text.as_bytes(),
+            Word::Bytes(bytes) => bytes,
+        }));
         excerpt(&words.join(&b' '), MAX_BYTES)
     }
 }

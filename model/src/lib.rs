@@ -2,6 +2,7 @@
 
 mod audit;
 mod authority;
+mod berth;
 mod changes;
 mod conversation;
 mod effects;
@@ -22,6 +23,7 @@ mod watchdog;
 
 pub use audit::*;
 pub use authority::*;
+pub use berth::*;
 pub use changes::*;
 pub use conversation::*;
 pub use effects::*;

@@ -38,6 +38,10 @@ pub struct Spec {
     pub effects_denied: bool,
     /// The id of the token that made it, if one did.
     pub made_by: Option<String>,
+    /// The path of its [`crate::Berth`], if it runs only for as long as a container of containerd's does.
+    pub berth: Option<String>,
+    /// Files in its shares have the same owners inside as on the host.
+    pub keeps_ids: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

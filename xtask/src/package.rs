@@ -17,6 +17,13 @@ pub fn run(layout: &Layout) -> Result<()> {
     let (built, out) =
         (build::workspace(layout, Profile::RELEASE, &[])?, layout.target.join("packages"));
     make(layout, &built.turnpoint, Profile::RELEASE, &out)?;
+    let (version, tag) =
+        (env!("CARGO_PKG_VERSION"), concat!("turnpoint:", env!("CARGO_PKG_VERSION")));
+    // Only root can read all of the tree.
+    let mut image = crate::root::command(layout.repository.join("deploy/kubernetes/image"), &[])?;
+    let [archive, package] =
+        [format!("turnpoint-image-{version}.tar"), format!("turnpoint_{version}_amd64.deb")];
+    image.arg(tag).args([layout::demo_root(), out.join(archive), out.join(package)]).run()?;
     fs::read_dir(out)?.try_for_each(|entry| entry.map(|it| println!("{}", it.path().display())))?;
     Ok(())
 }

@@ -19,7 +19,7 @@ class ScriptedChat(BaseChatModel):
         return self
 
     def _generate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
-        results = [it.text for it in messages if it.type == "tool"]
+        results = [str(it.text) for it in messages if it.type == "tool"]
         if command := script.next_command(results):
             call = {"id": f"call-{len(results)}", "name": self.tool, "args": {"command": command}}
             message = AIMessage("", tool_calls=[call])

@@ -56,7 +56,7 @@ impl Offers {
         let names_no_path =
             rootfs.is_empty() && docker_config.is_empty() && copies.is_empty() && mounts.is_empty();
         access.only_if(
-            names_no_path && !image.starts_with('/'),
+            names_no_path && request.berth.is_empty() && !image.starts_with('/'),
             "name a path of the host's; give an image, and upload files",
         )?;
         let is_listed = registry_of(image).is_some_and(|it| self.registries.contains(&it));

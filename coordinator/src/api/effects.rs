@@ -96,9 +96,14 @@ impl Effects for Service {
             Ok(v1::Outcome::NotDone) => Some(false),
             _ => None,
         };
-        let is_in_doubt = |it: &Effect| matches!(it.state, turnpoint_model::EffectState::InDoubt { .. });
-        let settles = sandbox.minutes.known.borrow().ledger.effects.get(&id).is_some_and(is_in_doubt);
-        self.1.only_if(!(self.1.is_an_agents() && settles && happened == Some(false)), "clear an effect that is in doubt")?;
+        let is_in_doubt =
+            |it: &Effect| matches!(it.state, turnpoint_model::EffectState::InDoubt { .. });
+        let settles =
+            sandbox.minutes.known.borrow().ledger.effects.get(&id).is_some_and(is_in_doubt);
+        self.1.only_if(
+            !(self.1.is_an_agents() && settles && happened == Some(false)),
+            "clear an effect that is in doubt",
+        )?;
         let (agent, result) = (check::seated(&agent)?, check::result(result)?);
         self.0.finish(sandbox.clone(), agent, (id, Epoch(epoch)), happened, result).await?;
         let effect = shown(id, &sandbox.minutes.known.borrow().ledger.effects[&id]);

@@ -4,6 +4,7 @@
 mod authority;
 mod check;
 mod effects;
+mod observed;
 mod oversight;
 mod page;
 mod router;
@@ -24,6 +25,7 @@ use std::{
     time::Duration,
 };
 
+pub use observed::Observations;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixListener;
 use turnpoint_proto::SOCKET_NAME;

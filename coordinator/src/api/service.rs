@@ -136,9 +136,14 @@ impl Turnpoint for Service {
         let stamp = Stamp::of(&request.request_id, &request)?;
         let (name, no_logins) =
             (check::name(&request.name)?, self.0.engine.store.state.path().join("no-logins"));
+        self.refuse_if_observed(&name)?;
         let (recipe, spec) = self.0.offers.blueprint(&self.1, request, no_logins)?;
         let sandbox = self.0.create(self.1.clone(), name, recipe, spec, stamp).await?;
         Ok(Response::new(view::sandbox(&sandbox)))
+    }
+
+    async fn observe(&self, request: Request<v1::ObserveRequest>) -> Answer<v1::Turn> {
+        Ok(Response::new(self.begin_observing(request.into_inner()).await?))
     }
 
     async fn get_sandbox(&self, request: Request<v1::GetSandboxRequest>) -> Answer<v1::Sandbox> {
@@ -238,6 +243,7 @@ impl Turnpoint for Service {
         let stamp = Stamp::of(&request.request_id, &request)?;
         let (name, agent) = (check::name(&request.name)?, check::agent(&request.agent)?);
         let turn = self.named(&request.sandbox, request.turn, &request.label).await?;
+        self.refuse_if_observed(&name)?;
         if self.1.is_an_agents() {
             self.0.enforce_budgets(&self.find(&request.sandbox)?).await?;
         }
@@ -253,13 +259,10 @@ impl Turnpoint for Service {
 
     async fn remove(&self, request: Request<v1::RemoveRequest>) -> Answer<v1::RemoveResponse> {
         let request = request.into_inner();
-        self.0
-            .remove(
-                &self.1,
-                check::name(&request.sandbox)?,
-                Stamp::of(&request.request_id, &request)?,
-            )
-            .await?;
+        let name = check::name(&request.sandbox)?;
+        if !self.stop_observing(&name) {
+            self.0.remove(&self.1, name, Stamp::of(&request.request_id, &request)?).await?;
+        }
         Ok(Response::new(v1::RemoveResponse {}))
     }
 
@@ -304,6 +307,9 @@ impl Turnpoint for Service {
 
     async fn end_turn(&self, request: Request<v1::EndTurnRequest>) -> Answer<v1::Turn> {
         let mut request = request.into_inner();
+        if let Some(observed) = self.observed(&request.sandbox) {
+            return Ok(Response::new(observed.end_turn(request).await?));
+        }
         let (caller, _visit) = self.caller(&request.sandbox, &request.agent).await?;
         let scrutiny = match (request.fingerprint, request.glance) {
             (true, _) => Scrutiny::Fingerprint,
@@ -333,6 +339,12 @@ impl Turnpoint for Service {
         request: Request<v1::BeginTurnRequest>,
     ) -> Answer<v1::BeginTurnResponse> {
         let request = request.into_inner();
+        if let Some(observed) = self.observed(&request.sandbox) {
+            return Ok(Response::new(v1::BeginTurnResponse {
+                last: observed.last(),
+                ..Default::default()
+            }));
+        }
         let (Caller { sandbox, run, agent, .. }, _visit) =
             self.spender(&request.sandbox, &request.agent).await?;
         let passage = self.0.pass_gate(&sandbox, &run, &agent, request.waive).await?;
@@ -346,6 +358,9 @@ impl Turnpoint for Service {
 
     async fn get_turn(&self, request: Request<v1::GetTurnRequest>) -> Answer<v1::Turn> {
         let request = request.into_inner();
+        if let Some(observed) = self.observed(&request.sandbox) {
+            return Ok(Response::new(observed.turn(request.turn)?));
+        }
         let (sandbox, turn) = (self.find(&request.sandbox)?, TurnNumber(request.turn));
         match (request.wait, request.patient) {
             (true, true) => sandbox.run().wait_for(|board| !board.is_queued(turn)).await,
@@ -360,6 +375,9 @@ impl Turnpoint for Service {
         request: Request<v1::ListTurnsRequest>,
     ) -> Answer<v1::ListTurnsResponse> {
         let request = request.into_inner();
+        if let Some(observed) = self.observed(&request.sandbox) {
+            return Ok(Response::new(v1::ListTurnsResponse { turns: observed.turns() }));
+        }
         let turns = self.0.turns(&*self.find(&request.sandbox)?).await?;
         let listed =
             turns.into_iter().filter(|turn| request.include_left_behind || !turn.left_behind);
@@ -368,6 +386,9 @@ impl Turnpoint for Service {
 
     async fn diff(&self, request: Request<v1::DiffRequest>) -> Answer<v1::DiffResponse> {
         let request = request.into_inner();
+        if let Some(observed) = self.observed(&request.sandbox) {
+            return Ok(Response::new(observed.diff(request.turn)?));
+        }
         let (sandbox, number) = (self.find(&request.sandbox)?, TurnNumber(request.turn));
         sandbox.run().await_turn(number).await;
         let turn = self.0.turn(&sandbox, number).await?;
@@ -375,7 +396,7 @@ impl Turnpoint for Service {
         if changes.is_none() && matches!(turn.outcome, Outcome::Durable { .. }) {
             return Err(Error::collected(number).into());
         }
-        Ok(Response::new(view::diff(turn, changes.unwrap_or_default())))
+        Ok(Response::new(view::diff(view::turn(turn), changes.unwrap_or_default())))
     }
 
     async fn preview(&self, request: Request<v1::PreviewRequest>) -> Answer<v1::PreviewResponse> {

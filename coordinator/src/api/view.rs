@@ -253,7 +253,7 @@ pub fn health(health: Health) -> v1::CheckResponse {
     }
 }
 
-fn verdict(verdict: Verdict) -> v1::Verdict {
+pub fn verdict(verdict: Verdict) -> v1::Verdict {
     match verdict {
         Verdict::None => v1::Verdict::None,
         Verdict::Filesystem => v1::Verdict::Filesystem,
@@ -291,9 +291,9 @@ pub fn preview(rule: &Rule, changes: Changes) -> v1::PreviewResponse {
     }
 }
 
-pub fn diff(of: Turn, changes: Changes) -> v1::DiffResponse {
+pub fn diff(of: v1::Turn, changes: Changes) -> v1::DiffResponse {
     v1::DiffResponse {
-        turn: Some(turn(of)),
+        turn: Some(of),
         paths: changes.paths.into_iter().map(path_change).collect(),
         paths_omitted: changes.paths_omitted,
         processes: changes.processes.into_iter().map(process_change).collect(),
@@ -376,5 +376,6 @@ pub fn job(job: JobStatus) -> v1::Job {
         terminal,
         exit: job.exit.map(result_of).map(exit),
         output_bytes,
+        restored_bytes: job.restored_bytes,
     }
 }

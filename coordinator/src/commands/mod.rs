@@ -10,7 +10,7 @@ pub use control::Input;
 pub use events::{Event, Events};
 pub use transfer::{Download, Upload};
 use turnpoint_catalog::Answer;
-use turnpoint_engine::{Replies, Shim};
+use turnpoint_engine::{Replies, Shim, berth_of};
 use turnpoint_model::{Action, AgentId, CommandId, CommandResult};
 use turnpoint_wire::{
     init::Command,
@@ -71,8 +71,9 @@ impl Coordinator {
         let (this, admission) = (self.clone(), self.admit(&caller).await?);
         let Caller { sandbox, run, agent, .. } = caller;
         to_the_end(async move {
-            let (Order { mut spec, options, action }, defaults) =
-                (order, sandbox.spec.defaults.clone());
+            let Order { mut spec, options, action } = order;
+            let defaults = berth_of(&sandbox.spec)
+                .map_or_else(|| sandbox.spec.defaults.clone(), |it| it.defaults);
             (spec.base_environment, spec.base_directory) =
                 (defaults.environment, defaults.directory);
             spec.user = spec.user.or(defaults.user);

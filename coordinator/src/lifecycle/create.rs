@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use tokio::net::TcpListener;
 use turnpoint_catalog::{Answer, Birth, Checkpoint, Key, Lease, SandboxRecord, Scope, unix_ms};
-use turnpoint_engine::{Origin, Plan, Progress, Recipe, Shares, random};
+use turnpoint_engine::{Origin, Plan, Progress, Recipe, Shares, berthed, random};
 use turnpoint_model::{
     AgentId, Changes, EffectRoute, Entry, Epoch, JournalPosition, MANIFEST_FORMAT, Manifest, Name,
     Rule, SandboxId, SavedState, Spec, Tenant, TurnNumber, Verdict,
@@ -155,7 +155,11 @@ impl Coordinator {
         let lender = source.clone();
         let forked = to_the_end(async move {
             let start = Instant::now();
-            let mut spec = Spec { made_by: access.token_id(), ..source.spec.clone() };
+            let mut spec = Spec { made_by: access.token_id(), ..berthed(source.spec.clone()) };
+            // It is in no pod, and so under no pod's network policy.
+            if let (Some(_), Some(network)) = (spec.berth.take(), &mut spec.network) {
+                network.outbound = false;
+            }
             let reservation = this.registry.reserve(&access, &name, &spec, Arc::default())?;
             spec.effects_denied |= deny_effects || spec.policy.deny_fork_effects;
             let route = route.or(spec.effects_denied.then_some(EffectRoute::Replay));

@@ -38,6 +38,7 @@ impl Coordinator {
             proxy,
             webhook,
             breakers: Default::default(),
+            observations: Default::default(),
             validation_slots: Semaphore::new(VALIDATIONS_AT_ONCE),
             engine,
             tokens: Tokens::new(catalog.tokens().await?),

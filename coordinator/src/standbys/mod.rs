@@ -46,7 +46,7 @@ impl Standbys {
 
     /// A standby would not notice a change to the host's files.
     pub fn can_serve(&self, plan: &Plan) -> bool {
-        self.budget > 0 && plan.spec.shares.is_empty()
+        self.budget > 0 && plan.spec.shares.is_empty() && plan.spec.berth.is_none()
     }
 
     /// `plan` must name a new instance. A fresh one's snapshot is the pool's from now on, to release.

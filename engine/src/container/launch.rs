@@ -10,12 +10,12 @@ use std::{
 };
 
 use turnpoint_inspector::{Target, Tracker};
-use turnpoint_model::{Comparison, Image, SavedState};
+use turnpoint_model::{Berth, Comparison, Image, SavedState};
 use turnpoint_wire::shim::{INIT_NAME, Launch, Ledger, Paged, Prelude, Request, Share, Step};
 
 use super::{Container, Containers, Tracking, audit::Sampling, notes::Notes};
 use crate::{
-    Context, Error, Plan, Result, Runtime, Shim, auditor, ledger,
+    Context, Error, Plan, Result, Runtime, Shim, auditor, berth_of, ledger,
     shim::{Dialogue, SHIM_VERB},
     weighing::Since,
 };
@@ -98,6 +98,12 @@ impl Containers {
     pub(super) fn spawn(&self, plan: &Plan, from: &SavedState, pace: Pace) -> Result<()> {
         let (state, files) = (&self.store.state, &self.store.files);
         self.store.check_snapshot(from.snapshot)?;
+        let berth = berth_of(&plan.spec);
+        if plan.spec.berth.is_some() && berth.is_none() {
+            return Err(Error::Unfit(
+                "it runs only as a container of containerd's; start that".into(),
+            ));
+        }
         let ledger = ledger::load(from, &self.store.blobs(plan.sandbox))?;
         let directory = state.instance(plan.instance);
         fs::create_dir(&directory).context("make a folder for the instance")?;
@@ -127,7 +133,7 @@ impl Containers {
                 init.context("write the sandbox's init")?;
             }
             is_lazy = stored.is_some();
-            let launch = self.describe(plan, join(cloning)?.path, ledger);
+            let launch = self.describe(plan, berth, join(cloning)?.path, ledger);
             let launch = Launch { is_standby: pace == Pace::Standby, ..launch };
             // A shim that has failed has left its reason to be read.
             let _ =
@@ -150,8 +156,12 @@ impl Containers {
     }
 
     /// With no image.
-    fn describe(&self, plan: &Plan, tree: PathBuf, ledger: Ledger) -> Launch {
+    fn describe(&self, plan: &Plan, berth: Option<Berth>, tree: PathBuf, ledger: Ledger) -> Launch {
         let (limits, shares) = (plan.spec.limits, plan.spec.shares.iter().cloned());
+        let mut network = plan.network(&self.resolvers);
+        if let (Some(network), Some(berth)) = (&mut network, berth) {
+            (network.pod, network.resolvers) = (Some(berth.network), berth.resolvers);
+        }
         Launch {
             directory: self.store.state.instance(plan.instance),
             tree,
@@ -165,7 +175,8 @@ impl Containers {
             pages_follow: false,
             is_standby: false,
             ledger,
-            network: plan.network(&self.resolvers),
+            network,
+            keeps_ids: plan.spec.keeps_ids,
             shares: shares
                 .map(|it| Share { host: it.host, path: it.path, read_only: it.read_only })
                 .collect(),
@@ -186,7 +197,7 @@ impl Containers {
         let shim = Shim::in_directory(&directory)?;
         let init_pid = shim.pid()?;
         let cgroup = self.cgroup.child(plan.instance);
-        let (cgroup, restartable) = (cgroup.saved(), cgroup.restartable().path().into());
+        let (cgroup, restartable) = (cgroup.saved(), Some(cgroup.restartable().path().into()));
         let volume = self.store.files.tree(plan.instance)?.volume;
         let shares = plan.spec.shares.clone();
         let target = Target { cgroup: cgroup.clone(), restartable, volume, init_pid, shares };

@@ -76,7 +76,7 @@ impl Sandbox {
         });
 
         let (cgroup, restartable) =
-            (container.cgroup.saved(), container.cgroup.restartable().path().into());
+            (container.cgroup.saved(), Some(container.cgroup.restartable().path().into()));
         let target = Target {
             cgroup,
             restartable,
@@ -142,6 +142,7 @@ fn describe(setup: &Setup, tree: &Path) -> Launch {
         network: None,
         shares: Vec::new(),
         owner: (0, 0),
+        keeps_ids: false,
     }
 }
 

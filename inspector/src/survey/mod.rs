@@ -2,6 +2,7 @@
 //! alter without waking them, and the files that they depend on.
 
 mod descriptors;
+mod foreign;
 mod ipc;
 pub mod procfs;
 mod shares;
@@ -33,6 +34,7 @@ pub struct Survey {
     /// Something may have been altered in a way that no fingerprint would show.
     pub opaque: bool,
     pub has_restartable: bool,
+    pub maps_for_writing: bool,
     pub held: BTreeSet<HeldFile>,
     /// Descriptors are in flight in a socket, so `held` is not the whole story.
     pub holds_unknown: bool,
@@ -66,7 +68,8 @@ pub struct Site {
     init: u32,
     init_settings: Vec<File>,
     members: File,
-    restartable: File,
+    /// `None` for a foreign container.
+    restartable: Option<File>,
     ipc: ipc::Listings,
     root: u64,
     /// How the tree's files are recognised. `stat` gives each subvolume a device of its own, while
@@ -89,7 +92,11 @@ impl Site {
         let (init, members) = (target.init_pid, File::open(target.cgroup.join("cgroup.procs"))?);
         let root = fs::metadata(format!("/proc/{init}/root"))?;
         let (ipc, filesystem) = (ipc::Listings::open(init)?, procfs::root_device(init)?);
-        let restartable = File::open(target.restartable.join("cgroup.procs"))?;
+        let restartable = target
+            .restartable
+            .as_ref()
+            .map(|it| File::open(it.join("cgroup.procs")))
+            .transpose()?;
         let init_settings = SETTINGS.iter().map(|name| File::open(format!("/proc/{init}/{name}")));
         let init_settings = init_settings.collect::<io::Result<_>>()?;
         Ok(Self {
@@ -110,7 +117,7 @@ impl Survey {
     /// Exact if the container is frozen.
     pub fn take(site: &Site, depth: Depth) -> io::Result<Self> {
         let ipc = site.ipc.digest()?;
-        let jobs = procfs::read_again(&site.restartable)?;
+        let jobs = site.restartable.as_ref().map_or(Ok(String::new()), procfs::read_again)?;
         let has_restartable = !jobs.is_empty();
         let mut survey = Self { ipc, has_restartable, opaque: ipc.is_some(), ..Self::default() };
         // An image records the mode of each process's root, init's too.
@@ -124,7 +131,7 @@ impl Survey {
         priorities(site.init, &mut hasher)?;
         survey.inherited = Some(finish(&hasher));
         for pid in procfs::numbers(&procfs::read_again(&site.members)?) {
-            if pid != site.init {
+            if pid != site.init || site.restartable.is_none() {
                 let process = match survey.visit(pid, site, depth) {
                     Err(_) if has_no_memory(pid) => survey.note_ending(pid, site),
                     visited => visited?,
@@ -171,6 +178,9 @@ impl Survey {
         }
         self.visit_descriptors(pid, inner_pid, site, depth, &mut hasher)?;
         shares::hash_held(pid, site, &mut hasher)?;
+        if site.restartable.is_none() {
+            self.visit_foreign(pid, &threads, &mut hasher)?;
+        }
 
         Ok(Process {
             inner_pid,

@@ -53,6 +53,8 @@ pub struct Launch {
     pub shares: Vec<Share>,
     /// The user and group in the sandbox whom a shared folder's owner appears as.
     pub owner: (u32, u32),
+    /// In place of that, every id in a shared folder is the same inside.
+    pub keeps_ids: bool,
 }
 
 /// It has no answer of its own.
@@ -77,6 +79,8 @@ pub struct Network {
     pub signer: Option<(String, String)>,
     /// With none, the host's are asked.
     pub resolvers: Vec<SocketAddr>,
+    /// A network namespace that is the outside, in place of the host's. Its own rules then decide.
+    pub pod: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -257,6 +261,8 @@ pub struct JobStatus {
     pub role: Role,
     pub exit: Option<Exit>,
     pub output_bytes: u64,
+    /// How much of that it had when this instance began.
+    pub restored_bytes: u64,
 }
 
 /// The part of a checkpoint that the shim holds.

@@ -16,7 +16,7 @@ from turnpoint import Denied, Invalid, Mount, NotFound, Sandbox, Unauthenticated
 from turnpoint.v1 import turnpoint_pb2 as pb
 
 METHODS = [it for service in pb.DESCRIPTOR.services_by_name.values() for it in service.methods]
-OPERATORS = {"Drain", "CreateToken", "ListTokens", "RevokeToken"}
+OPERATORS = {"Drain", "Observe", "CreateToken", "ListTokens", "RevokeToken"}
 # These name no sandbox, and answer for the caller's own tenant.
 OWN = {"Status", "ListSandboxes", "Create"}
 PAGES = re.findall(r'"(\w+)" => ask!', (REPOSITORY / "coordinator/src/api/page.rs").read_text())

@@ -36,7 +36,7 @@ pub enum Goal {
     Demo,
     /// Also the tests' trees and tools
     Tests,
-    /// Also Node.js, Temporal, Prometheus and a browser
+    /// Also Node.js, Temporal, Prometheus, containerd and a browser
     Clients,
     /// Also QEMU, Debian 13's kernel with OpenZFS, and a disk for the guest
     Zfs,
@@ -118,7 +118,14 @@ impl Plan {
             ]);
         }
         if goal >= Goal::Clients {
-            packages.extend(["chromium", "fonts-dejavu-core", "systemd"]);
+            packages.extend([
+                "chromium",
+                "containernetworking-plugins",
+                "fonts-dejavu-core",
+                "systemd",
+            ]);
+            // Debian's would remove Docker's own.
+            packages.extend(crate::shell::which("containerd").is_none().then_some("containerd"));
             steps.push(client_tools::step());
         }
         if goal >= Goal::Zfs {

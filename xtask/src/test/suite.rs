@@ -52,7 +52,7 @@ impl Suite {
         match self {
             Self::Unit | Self::Demo => Goal::Demo,
             Self::BlackBox(name) if name == ZFS => Goal::Zfs,
-            Self::BlackBox(name) if name == CLIENTS => Goal::Clients,
+            Self::BlackBox(name) if name == CLIENTS || name == "containerd" => Goal::Clients,
             Self::Lint => Goal::Clients,
             Self::BlackBox(_) => Goal::Tests,
         }

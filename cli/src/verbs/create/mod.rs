@@ -135,6 +135,7 @@ impl Blueprint {
         let mut watcher = client.clone();
         let (authority, watches) = self.oversight.given();
         let request = CreateRequest {
+            berth: String::new(),
             name: name.into(),
             authority: Some(authority),
             watches,

@@ -73,6 +73,8 @@ pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
         sleep_after_ms: request.sleep_after_ms,
         authority: oversight::authority(request.authority.unwrap_or_default())?,
         watches: oversight::watches(request.watches)?,
+        keeps_ids: !request.berth.is_empty(),
+        berth: (!request.berth.is_empty()).then(|| path("the berth", request.berth)).transpose()?,
         ..Spec::default()
     };
     if spec.runtime == RuntimeKind::Microvm {
@@ -89,7 +91,8 @@ fn runtime(number: i32) -> Result<RuntimeKind> {
     }
 }
 
-fn fits_a_microvm(Spec { limits, shares, .. }: &Spec) -> Result<()> {
+fn fits_a_microvm(Spec { limits, shares, berth, .. }: &Spec) -> Result<()> {
+    require(berth.is_none(), || "a microVM cannot be a container of containerd's".into())?;
     require(shares.is_empty(), || "a microVM cannot share a folder; use `--copy`".into())?;
     require(limits.cpus.is_none_or(|cpus| cpus <= 32.0), || {
         "a microVM may have up to 32 cores".into()

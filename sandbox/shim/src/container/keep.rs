@@ -78,6 +78,7 @@ impl Keeper for Freezer {
         match request {
             Request::Relaunch => {
                 self.container.tell_widows();
+                self.container.mirror_ports()?;
                 Ok(commands.relaunch())
             }
             Request::Rename { hostname } => self.container.rename(&hostname).map(|()| Reply::Done),

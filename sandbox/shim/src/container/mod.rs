@@ -66,6 +66,18 @@ impl Container {
         std::mem::take(&mut *self.widows.lock().unwrap_or_else(PoisonError::into_inner)).tell();
     }
 
+    /// In a pod, has the pod's address listen wherever the sandbox does.
+    pub(crate) fn mirror_ports(&self) -> Result<()> {
+        use rustix::net::{AddressFamily, SocketType, netlink::SOCK_DIAG};
+
+        let Some(gateway) = self.gateway.as_ref().filter(|it| it.is_in_a_pod()) else {
+            return Ok(());
+        };
+        let lister =
+            socket_inside(self.pid, AddressFamily::NETLINK, SocketType::RAW, Some(SOCK_DIAG));
+        lister.map(|it| gateway.mirror(it)).context("list the sandbox's ports")
+    }
+
     pub fn rename(&self, hostname: &str) -> Result<()> {
         let rename = || {
             move_into_thread_name_spaces(

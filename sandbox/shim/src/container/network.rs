@@ -34,6 +34,12 @@ pub fn start_gateway(wiring: Wiring, network: &Network, directory: &Path) -> Res
     // Each connection takes six.
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    if let Some(pod) = &network.pod {
+        // Its threads start after this, and so are there too.
+        let namespace = File::open(pod).context("find the container's network")?;
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+            .context("join the container's network")?;
+    }
     Gateway::start(wiring, network, directory).context("start the gateway")
 }
 

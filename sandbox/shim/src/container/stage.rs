@@ -99,6 +99,9 @@ fn mount_share(launch: &Launch, share: &Share, at: &str) -> io::Result<()> {
         File::from(openat2(CWD, &share.host, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
     let (found, base) = (folder.metadata()?, launch.id_base);
     let map = |on_disk: u32, inside: u32| {
+        if launch.keeps_ids {
+            return format!("0 {base} {IDS}");
+        }
         let (own, next) = (base + inside, base + inside + 1);
         let ranges = [(on_disk, own, 1), (base, base, inside), (next, next, IDS - inside - 1)];
         let ranges = ranges.into_iter().filter(|&(.., count)| count > 0);

@@ -28,6 +28,7 @@ pub struct Job {
     pub open: bool,
     pub deadline: Option<Instant>,
     pub paused: bool,
+    restored_bytes: u64,
     /// How far each attached reader has got.
     pub readers: BTreeMap<u64, u64>,
     pub changed: watch::Sender<()>,
@@ -78,7 +79,16 @@ impl Job {
         let remaining = remaining_ms.map(std::time::Duration::from_millis);
         let deadline = remaining.and_then(|remaining| Instant::now().checked_add(remaining));
         let changed = watch::Sender::new(());
-        Self { record, version, open, deadline, paused: false, readers: BTreeMap::new(), changed }
+        Self {
+            restored_bytes: record.output.end(),
+            record,
+            version,
+            open,
+            deadline,
+            paused: false,
+            readers: BTreeMap::new(),
+            changed,
+        }
     }
 
     pub fn touch(&mut self) {
@@ -132,6 +142,7 @@ impl Job {
             terminal: self.record.terminal,
             exit: self.record.exit,
             output_bytes: self.record.output.end(),
+            restored_bytes: self.restored_bytes,
         }
     }
 }

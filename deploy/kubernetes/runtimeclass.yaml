@@ -1,0 +1,8 @@
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata:
+  name: turnpoint
+handler: turnpoint
+scheduling:
+  nodeSelector:
+    turnpoint/node: "true"
