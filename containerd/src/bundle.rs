@@ -16,6 +16,8 @@ use turnpoint_proto::v1;
 const SANDBOX: &str = "turnpoint/sandbox";
 const CONTAINER: &str = "turnpoint/container";
 const AGENT: &str = "turnpoint/agent";
+const FILES_ONLY: &str = "turnpoint/files-only";
+const TURN: &str = "turnpoint/turn";
 /// A sandbox has its own.
 const PROVIDED: [&str; 6] = ["/proc", "/sys", "/sys/fs/cgroup", "/dev", "/dev/shm", "/dev/mqueue"];
 /// Writable files that are of use as copies.
@@ -108,6 +110,19 @@ impl Bundle {
 
     pub fn is_an_agent(&self) -> bool {
         self.annotations.get(AGENT).is_some_and(|it| it == "true")
+    }
+
+    pub fn accepts_files_only(&self) -> bool {
+        self.annotations.get(FILES_ONLY).is_some_and(|it| it == "true")
+    }
+
+    /// `None` is the head.
+    pub fn turn(&self) -> Result<Option<u64>> {
+        self.annotations
+            .get(TURN)
+            .map(|it| it.parse())
+            .transpose()
+            .with_context(|| format!("{TURN} must be a turn's number"))
     }
 
     /// A pod's tenant is its namespace, so that it cannot take a sandbox of another's.
@@ -206,7 +221,7 @@ impl Bundle {
             cpus: given("cpu", "quota")
                 .map(|it| it as f64 / given("cpu", "period").unwrap_or(100_000) as f64),
             memory_bytes: given("memory", "limit"),
-            pids: given("pids", "limit").map(|it| it.min(1 << 22) as u32),
+            pids: given("pids", "limit").map(|it| it.clamp(2, 1 << 22) as u32),
             disk_bytes: None,
         }
     }
@@ -223,9 +238,9 @@ impl Bundle {
             user: Some(self.process.user()),
             directory: Some(self.process.cwd.clone()).filter(|it| !it.is_empty()),
         };
-        let (shares, v1::Limits { cpus, memory_bytes, .. }) =
+        let (shares, v1::Limits { cpus, memory_bytes, pids, .. }) =
             (self.folders()?.into_iter().map(|it| it.host).collect(), self.limits());
-        Ok(Berth { network, resolvers, shares, defaults, cpus, memory_bytes })
+        Ok(Berth { network, resolvers, shares, defaults, cpus, memory_bytes, pids })
     }
 
     /// A container may take up a sandbox only if this is that of the one that made it.

@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// Its value is the bundle's likeness.
-pub const LABEL: &str = "turnpoint/container";
+const LABEL: &str = "turnpoint/container";
 const SIGKILL: u32 = 9;
 /// SIGINT, SIGQUIT and SIGTERM.
 const STOP_SIGNALS: [u32; 3] = [2, 3, 15];
@@ -59,7 +59,8 @@ impl Container {
         let (mut berth, found) = (berth::reserve(&daemon.berth).await?, daemon.find().await?);
         if let Some(sandbox) = &found {
             ensure!(
-                sandbox.labels.get(LABEL) == Some(&bundle.likeness()?),
+                daemon.is_berthed(sandbox)
+                    && sandbox.labels.get(LABEL) == Some(&bundle.likeness()?),
                 "the sandbox {0} was made with another image, command, user or mounts; choose a new name, or give it up with `turnpoint rm {0} --tenant {1}`",
                 sandbox.name,
                 sandbox.tenant
@@ -82,13 +83,32 @@ impl Container {
     }
 
     pub async fn start(&self) -> Result<Place> {
-        let (sandbox, agent) = self.daemon.who();
-        if self.daemon.find().await?.is_some_and(|it| it.state() == SandboxState::Crashed) {
+        let (daemon, turn) = (&self.daemon, self.bundle.turn()?);
+        let restore = async |files_only| {
+            let ((sandbox, agent), effects) = (daemon.who(), v1::EffectRoute::Replay.into());
             call!(
-                self.daemon,
+                daemon,
                 restore,
-                v1::RestoreRequest { sandbox, agent, request_id: new_id(), ..Default::default() }
-            )?;
+                v1::RestoreRequest {
+                    sandbox,
+                    agent,
+                    turn,
+                    files_only,
+                    effects,
+                    request_id: new_id(),
+                    ..Default::default()
+                }
+            )
+        };
+        if (turn.is_some() || self.jobs().await.is_err())
+            && let Err(refusal) = restore(false).await
+        {
+            let why = refusal.message();
+            ensure!(
+                self.bundle.accepts_files_only(),
+                "{why} (here, use the annotation turnpoint/files-only or turnpoint/turn)"
+            );
+            restore(true).await?;
         }
         let mut place = Place::default();
         self.find_entry_point(&mut place).await?;
@@ -160,24 +180,36 @@ impl Container {
         }
     }
 
+    /// This wakes it.
+    async fn jobs(&self) -> Result<Vec<v1::Job>, Status> {
+        Ok(call!(
+            self.daemon,
+            list_jobs,
+            v1::ListJobsRequest { sandbox: self.daemon.name.clone() }
+        )?
+        .jobs)
+    }
+
     /// In a new instance, it is the one that the checkpoint has running, or else is started.
     async fn find_entry_point(&self, place: &mut Place) -> Result<(), Status> {
         let daemon = &self.daemon;
         let instance = async || {
             Ok::<_, Status>(daemon.find().await?.map_or((0, 0), |it| (it.epoch, it.init_pid)))
         };
-        // This wakes it.
-        let list =
-            async || call!(daemon, list_jobs, v1::ListJobsRequest { sandbox: daemon.name.clone() });
-        list().await?;
-        let (now, jobs) = (instance().await?, list().await?.jobs);
+        self.jobs().await?;
+        let (now, jobs) = (instance().await?, self.jobs().await?);
         if now == place.instance {
             return Ok(());
         }
         let (summary, known) =
             (summary_of(&self.main.program.args), self.main.command.load(Relaxed));
         let is_it = |job: &&v1::Job| {
-            job.background && job.summary == summary && (job.exit.is_none() || job.command == known)
+            {
+                // A restore that leaves processes out shows them as killed.
+                let counts =
+                    job.exit.is_none_or(|it| job.command == known && it.code != KILLED as i32);
+                job.background && job.summary == summary && counts
+            }
         };
         for (path, source, content) in
             self.bundle.files(&daemon.name).map_err(|it| Status::internal(it.to_string()))?
@@ -191,15 +223,18 @@ impl Container {
             }
             None => {
                 let request = self.main.request(daemon, &self.bundle.process);
+                let request = v1::ExecRequest {
+                    background: true,
+                    is_agent: self.bundle.is_an_agent(),
+                    ..request
+                };
+                // A restore from here on refuses the command, since the list would be out of date.
+                daemon.acknowledge(false).await?;
+                if instance().await? != now {
+                    return Err(Status::aborted("the sandbox was restored as it started"));
+                }
                 self.main
-                    .launch(
-                        daemon,
-                        v1::ExecRequest {
-                            background: true,
-                            is_agent: self.bundle.is_an_agent(),
-                            ..request
-                        },
-                    )
+                    .begin(&mut daemon.client.clone().exec(request).await?.into_inner())
                     .await?;
                 place.offset = 0;
             }
@@ -248,6 +283,10 @@ async fn make_sandbox(daemon: &Daemon, bundle: &Bundle, rootfs: &[Mount]) -> Res
         limits: Some(bundle.limits()),
         mounts: bundle.folders()?,
         network: Some(v1::Network { outbound: true, ..Default::default() }),
+        policy: Some(v1::Policy {
+            accept_files_only: bundle.accepts_files_only(),
+            ..Default::default()
+        }),
         labels: [(LABEL.into(), bundle.likeness()?)].into(),
         request_id: new_id(),
         ..Default::default()

@@ -61,15 +61,23 @@ impl Daemon {
         for _ in 0..RETRIES {
             match call(self.client.clone()).await {
                 Err(status) if is_disconnect(&status) => tokio::time::sleep(RETRY_PERIOD).await,
-                Err(status) if reason(&status) == "REWOUND" => {
-                    let (sandbox, agent) = self.who();
-                    let request = v1::AcknowledgeRequest { sandbox, agent, ..Default::default() };
-                    let _ = self.client.clone().acknowledge(request).await;
-                }
+                Err(status) if reason(&status) == "REWOUND" => drop(self.acknowledge(false).await),
                 other => return other.map(Response::into_inner),
             }
         }
         call(self.client.clone()).await.map(Response::into_inner)
+    }
+
+    /// It waits for any restore or waking that is under way.
+    pub async fn acknowledge(&self, dry_run: bool) -> Result<(), Status> {
+        let (sandbox, agent) = self.who();
+        let request = v1::AcknowledgeRequest { sandbox, agent, dry_run, ..Default::default() };
+        self.client.clone().acknowledge(request).await.map(drop)
+    }
+
+    /// A fork is not, though it has the same labels.
+    pub fn is_berthed(&self, sandbox: &v1::Sandbox) -> bool {
+        self.berth.as_os_str() == &*sandbox.berth
     }
 
     pub async fn find(&self) -> Result<Option<v1::Sandbox>, Status> {
@@ -83,6 +91,7 @@ impl Daemon {
     pub async fn stop(&self) -> Result<(), Status> {
         use v1::SandboxState::{Recovering, Running};
 
+        let _ = self.acknowledge(true).await;
         while let Some(state @ (Running | Recovering)) = self.find().await?.map(|it| it.state()) {
             if state == Running {
                 call!(

@@ -96,13 +96,13 @@ impl Shim for Runtime {
     async fn delete_shim(&mut self) -> Result<DeleteResponse> {
         let stopped = async {
             let daemon = Daemon::of(&Bundle::read()?, &self.id).await?;
-            if daemon.find().await?.is_some_and(|it| it.labels.contains_key(container::LABEL)) {
+            if daemon.find().await?.is_some_and(|it| daemon.is_berthed(&it)) {
                 let _vacant = berth::reserve(&daemon.berth).await?;
                 daemon.stop().await?;
             }
             anyhow::Ok(())
         };
-        // With no daemon, the next container of that name stops it.
+        // A daemon that is down stops it when it starts.
         let _ = stopped.await;
         Ok(DeleteResponse {
             exit_status: KILLED,

@@ -88,11 +88,15 @@ impl Process {
         request: v1::ExecRequest,
     ) -> Result<Streaming<v1::CommandEvent>, Status> {
         let mut events = call!(daemon, exec, request)?;
+        self.begin(&mut events).await.map(|()| events)
+    }
+
+    pub async fn begin(&self, events: &mut Streaming<v1::CommandEvent>) -> Result<(), Status> {
         let Some(Event::Started(started)) = events.message().await?.and_then(|it| it.event) else {
             return Err(Status::internal("the daemon did not say that the command had started"));
         };
         self.command.store(started.command, Relaxed);
-        Ok(events)
+        Ok(())
     }
 
     pub async fn rejoin(

@@ -18,3 +18,8 @@ pub fn berthed(mut spec: Spec) -> Spec {
     }
     spec
 }
+
+/// It needs one to run.
+pub fn has_no_container(spec: &Spec) -> bool {
+    spec.berth.is_some() && berth_of(spec).is_none()
+}

@@ -31,7 +31,7 @@ use std::{
     sync::Arc,
 };
 
-pub use berth::{berth_of, berthed};
+pub use berth::{berth_of, berthed, has_no_container};
 pub use counters::{Counters, Counts};
 pub use doctor::{Finding, Health, examine};
 pub use error::Error;

@@ -18,6 +18,7 @@ pub struct Berth {
     pub defaults: Defaults,
     pub cpus: Option<f64>,
     pub memory_bytes: Option<u64>,
+    pub pids: Option<u32>,
 }
 
 impl Berth {
@@ -27,6 +28,7 @@ impl Berth {
             .zip(&self.shares)
             .for_each(|(share, host)| share.host.clone_from(host));
         (spec.limits.cpus, spec.limits.memory_bytes) = (self.cpus, self.memory_bytes);
+        spec.limits.pids = self.pids.unwrap_or(spec.limits.pids);
         spec.defaults.clone_from(&self.defaults);
     }
 }

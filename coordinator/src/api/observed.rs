@@ -30,8 +30,8 @@ struct History {
     turns: Vec<v1::Turn>,
     /// Those of the last turns.
     diffs: VecDeque<Changes>,
-    /// Of each request id, the turn that it ended.
-    requests: BTreeMap<String, u64>,
+    /// Of each agent's request id, the turn that it ended.
+    requests: BTreeMap<(String, String), u64>,
 }
 
 impl Service {
@@ -85,10 +85,10 @@ impl Observation {
                 "nothing is saved of an attached container, so give no state".into(),
             ));
         }
+        let key = (request.agent.clone(), request.request_id.clone());
         let judge = move || {
             let (start, mut observed) = (Instant::now(), lock(&self.observed));
-            if let Some(number) = { lock(&self.history).requests.get(&request.request_id).copied() }
-            {
+            if let Some(number) = { lock(&self.history).requests.get(&key).copied() } {
                 return self.turn(number);
             }
             let judged = observed.judge();
@@ -103,9 +103,7 @@ impl Observation {
             };
             (turn.agent, turn.checkpoint_ms) = (request.agent, start.elapsed().as_secs_f64() * 1e3);
             let turn = turn.clone();
-            history.requests.extend(
-                (!request.request_id.is_empty()).then_some((request.request_id, turn.turn)),
-            );
+            history.requests.extend((!request.request_id.is_empty()).then_some((key, turn.turn)));
             Ok(turn)
         };
         tokio::task::spawn_blocking(judge).await?

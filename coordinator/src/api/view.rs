@@ -74,6 +74,7 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         watches: sandbox.spec.watches.iter().map(watch).collect(),
         escalation: known.open_escalation().map(|(id, _)| id),
         effects_denied: sandbox.spec.effects_denied,
+        berth: sandbox.spec.berth.clone().unwrap_or_default(),
         tokens: known.spent(Symptom::Tokens),
         name: sandbox.name.to_string(),
         tenant: sandbox.key.tenant.0.to_string(),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use turnpoint_catalog::Told;
-use turnpoint_engine::{berth_of, random};
+use turnpoint_engine::{has_no_container, random};
 use turnpoint_model::{Entry, JournalPosition, MAX_RECOVERIES, STEADY_LIFE, backoff};
 
 use super::Choice;
@@ -13,8 +13,7 @@ impl Coordinator {
     /// Marks a run as crashed, and starts any recovery. Only the first call does anything.
     pub(super) fn crashed(self: &Arc<Self>, sandbox: &Arc<Sandbox>, run: &Arc<Run>) {
         self.metrics.crashes.inc_by(run.running().is_ok().into());
-        let has_no_container = sandbox.spec.berth.is_some() && berth_of(&sandbox.spec).is_none();
-        if sandbox.spec.policy.manual_recovery || has_no_container {
+        if sandbox.spec.policy.manual_recovery || has_no_container(&sandbox.spec) {
             run.give_up(None);
         } else if run.begin_recovery() {
             tokio::spawn(self.clone().recover(sandbox.clone(), run.clone()));

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::Semaphore;
 use turnpoint_catalog::{Catalog, Lease, Outcome, SandboxRecord, Turn};
-use turnpoint_engine::{Engine, Shares};
+use turnpoint_engine::{Engine, Shares, has_no_container};
 use turnpoint_model::Rule;
 
 use super::remove::remove_expired;
@@ -95,7 +95,7 @@ impl Coordinator {
         let (turn_count, board) =
             (turns.len() as u64, self.rebuild_board(&record, &lease, turns).await?);
         let plan = plan(&record.key, record.instance, record.spec.clone());
-        let instance = match record.running {
+        let instance = match record.running && !has_no_container(&record.spec) {
             true => self.engine(move |engine| engine.runtimes.of(&plan).adopt(&plan)).await,
             false => Err(Error::NotRunning),
         };

@@ -113,6 +113,11 @@ pub fn first_process(cgroup: &Path) -> Result<u32> {
     if identity(format!("/proc/{first}/root")) == identity("/".into()) {
         return Err(unfit("its root is the host's, so its files cannot be told from others"));
     }
+    if fs::read_link(format!("/proc/{first}/root")).is_ok_and(|it| it != Path::new("/")) {
+        return Err(unfit(
+            "its first process is in a chroot, and the files outside that cannot be seen",
+        ));
+    }
     let mounts = |pid| identity(format!("/proc/{pid}/ns/mnt"));
     match members.iter().filter_map(|&pid| mounts(pid)).all(|it| Some(it) == mounts(first)) {
         true => Ok(first),

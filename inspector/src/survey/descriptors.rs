@@ -77,7 +77,7 @@ impl Survey {
                 for (device, inode) in info.lines().filter_map(procfs::watched_file) {
                     // An image has a watch by its path, and a move in a shared folder goes unseen.
                     self.opaque |= !site.shares.is_empty();
-                    if device == site.filesystem {
+                    if device == site.filesystem || site.restartable.is_none() {
                         self.hold(inode, true);
                     }
                 }

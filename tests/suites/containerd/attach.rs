@@ -104,6 +104,14 @@ with open('/proc/1/mem', 'r+b', 0) as memory: memory.seek(start); memory.write(b
     );
     expect(&plain, &start, "full");
     expect(&plain, "pkill -USR1 python3; sleep 0.2", "full");
+
+    let watch = "import ctypes, signal; c = ctypes.CDLL(None); c.inotify_add_watch(c.inotify_init(), b'/dev/shm/a/b', 2)
+open('/app/watching', 'w').close(); signal.pause()";
+    let start = format!(
+        "mkdir -p /dev/shm/a/b; python3 -Bc \"{watch}\" & until [ -e watching ]; do sleep 0.05; done"
+    );
+    expect(&plain, &start, "full");
+    expect(&plain, "mv /dev/shm/a /dev/shm/c", "full");
 }
 
 /// A program with gVisor's name stands in for it.

@@ -14,7 +14,7 @@ from rig import IS_LONG, setting, wait_until
 
 (EXAMPLE,) = yaml.safe_load((DEPLOY / "agent.yaml").read_text())["spec"]["containers"]
 SERVER = EXAMPLE["command"] + EXAMPLE["args"]
-# The cases' runner calls this as the binary. A crash is the container's death, and its return a new task.
+# The cases' runner calls this as the binary. A crash is the container's death.
 THROUGH_CTR = f"""#!/bin/sh -e
 case $1 in
 create) exec ctr run -d --null-io --runtime {RUNTIME} --rootfs "$4" "$2" sleep infinity ;;
@@ -36,15 +36,17 @@ def test_a_server_comes_back_exact_with_its_volume_and_address(node, snapshotter
     (volume := node.folder / "volume").mkdir()
     log, daemon = node.folder / "log", node.daemon
 
-    def start(name, *command):
-        options = ["--runtime", RUNTIME, "--annotation", "turnpoint/sandbox=box", "--env", "A=b"]
+    def start(name, *command, sandbox="box", more=()):
+        options = ["--runtime", RUNTIME, "--annotation", f"turnpoint/sandbox={sandbox}", *more]
+        options += ["--env", "A=b"]
         options += ["--with-ns", "network:/run/netns/pod", "--memory-limit", 200 << 20]
         options += ["--mount", f"type=bind,src={volume},dst=/work,options=rbind:rw"]
         options += ["--snapshotter", snapshotter, "--log-uri", f"file://{log}"]
         return node.run("run", "-d", *options, IMAGE, name, *command)
 
     def inside(script):
-        daemon.run("restore", "box") if daemon.run("gate", "box").returncode else None
+        if daemon.run("gate", "box").returncode:
+            daemon.json("restore", "box")
         return daemon.json("exec", "box", "--", "sh", "-c", script)["stdout"]
 
     assert not start("first", *SERVER).stderr
@@ -92,13 +94,27 @@ def test_a_server_comes_back_exact_with_its_volume_and_address(node, snapshotter
     assert not start("third", *SERVER).stderr
     assert count_at("10.98.0.2") == 3
 
+    # With its processes left out, the entry point starts afresh.
+    daemon.json("restore", "box", "--files-only")
+    assert count_at("10.98.0.2") == 1
+    assert "another image" in start("on-a-fork", *SERVER, sandbox="copy").stderr
+
+    inside("sleep 999 </work/note >&- 2>&- &")
+    daemon.json("turn", "box", "--wait")
+    node.ctr("task", "rm", "--force", "third")
+    (volume / "note").unlink()
+    assert "turnpoint/files-only" in start("fourth", *SERVER).stderr
+    node.run("task", "rm", "--force", "fourth")
+    assert not start("fifth", *SERVER, more=["--annotation", "turnpoint/files-only=true"]).stderr
+    assert (count_at("10.98.0.2"), inside("cat /saved")) == (1, "b\n")
+
 
 def test_streams_signals_and_exit_codes(node):
     def words(name, *options):
         return ["run", "--runtime", RUNTIME, *options, "--rootfs", setting("DEMO_ROOTFS"), name]
 
     ran = node.run(*words("brief", "--rm"), "sh", "-c", "echo out; echo err >&2; exit 7")
-    assert (ran.returncode, ran.stdout, ran.stderr) == (7, "out\n", "err\n")
+    assert (ran.returncode, ran.stdout, ran.stderr) == (7, "out\n", "err\n"), ran.stderr
     assert node.run(*words("missing", "--rm"), "no-such-program").returncode == 127
     for option, cause in [("--privileged", "privileged"), ("--read-only", "read-only root")]:
         assert cause in node.run(*words("refused", "--rm", option), "true").stderr
@@ -118,8 +134,9 @@ def test_streams_signals_and_exit_codes(node):
         os.write(cat.stdin.fileno(), b"typed\n")
         assert cat.stdout.readline() == b"typed\n"
     assert cat.returncode == 0
-    _, terminal = pty.openpty()
-    assert "/dev/pts/" in node.run(*execute, "-t", "box", "tty", stdin=terminal).stdout
+    screen, terminal = pty.openpty()
+    assert not node.run(*execute, "-t", "box", "tty", stdin=terminal).returncode
+    assert b"/dev/pts/" in os.read(screen, 100)
 
     node.ctr("task", "kill", "box")
     wait_until(lambda: node.task("box")[1] == "STOPPED")

@@ -101,7 +101,7 @@ def test_a_pods_container_comes_back_exact_with_its_volume_and_address(node):
     assert [it["name"] for it in daemon.json("ls", "--all-tenants")] == ["counter"]
     assert daemon.json("ls", "--tenant", "team")[0]["limits"]["cpus"] == 1.5
 
-    # It is on the pod's network: its sidecar answers, closed ports refuse, and peers see the pod's address.
+    # Its sidecar answers, closed ports refuse, and peers see the pod's address.
     kubelet.sh(agent, "curl -sf --retry 99 --retry-all-errors --retry-delay 1 192.0.0.1:9000")
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection((address, 8001))

@@ -281,7 +281,7 @@ class Policy(_message.Message):
     def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ..., deny_fork_effects: bool = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime", "authority", "watches", "escalation", "tokens", "effects_denied", "tenant")
+    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime", "authority", "watches", "escalation", "tokens", "effects_denied", "tenant", "berth")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -318,6 +318,7 @@ class Sandbox(_message.Message):
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     EFFECTS_DENIED_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
+    BERTH_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: SandboxState
     epoch: int
@@ -347,7 +348,8 @@ class Sandbox(_message.Message):
     tokens: int
     effects_denied: bool
     tenant: str
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., escalation: _Optional[int] = ..., tokens: _Optional[int] = ..., effects_denied: bool = ..., tenant: _Optional[str] = ...) -> None: ...
+    berth: str
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., escalation: _Optional[int] = ..., tokens: _Optional[int] = ..., effects_denied: bool = ..., tenant: _Optional[str] = ..., berth: _Optional[str] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("outbound", "allow", "deny", "ports", "guard", "intercept")
@@ -394,7 +396,7 @@ class Mount(_message.Message):
     def __init__(self, host: _Optional[str] = ..., path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
 class CreateRequest(_message.Message):
-    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input", "retention", "sleep_after_ms", "runtime", "authority", "watches")
+    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input", "retention", "sleep_after_ms", "runtime", "authority", "watches", "berth")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -421,6 +423,7 @@ class CreateRequest(_message.Message):
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
     AUTHORITY_FIELD_NUMBER: _ClassVar[int]
     WATCHES_FIELD_NUMBER: _ClassVar[int]
+    BERTH_FIELD_NUMBER: _ClassVar[int]
     name: str
     rootfs: str
     limits: Limits
@@ -440,7 +443,20 @@ class CreateRequest(_message.Message):
     runtime: Runtime
     authority: Authority
     watches: _containers.RepeatedCompositeFieldContainer[Watch]
-    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ...) -> None: ...
+    berth: str
+    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., berth: _Optional[str] = ...) -> None: ...
+
+class ObserveRequest(_message.Message):
+    __slots__ = ("sandbox", "cgroup", "pid", "container")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    CGROUP_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    cgroup: str
+    pid: int
+    container: str
+    def __init__(self, sandbox: _Optional[str] = ..., cgroup: _Optional[str] = ..., pid: _Optional[int] = ..., container: _Optional[str] = ...) -> None: ...
 
 class GetSandboxRequest(_message.Message):
     __slots__ = ("sandbox",)
@@ -1112,7 +1128,7 @@ class ListJobsRequest(_message.Message):
     def __init__(self, sandbox: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("command", "summary", "background", "terminal", "exit", "output_bytes", "restartable", "is_agent")
+    __slots__ = ("command", "summary", "background", "terminal", "exit", "output_bytes", "restartable", "is_agent", "restored_bytes")
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     BACKGROUND_FIELD_NUMBER: _ClassVar[int]
@@ -1121,6 +1137,7 @@ class Job(_message.Message):
     OUTPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
     RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
     IS_AGENT_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_BYTES_FIELD_NUMBER: _ClassVar[int]
     command: int
     summary: str
     background: bool
@@ -1129,7 +1146,8 @@ class Job(_message.Message):
     output_bytes: int
     restartable: bool
     is_agent: bool
-    def __init__(self, command: _Optional[int] = ..., summary: _Optional[str] = ..., background: bool = ..., terminal: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., output_bytes: _Optional[int] = ..., restartable: bool = ..., is_agent: bool = ...) -> None: ...
+    restored_bytes: int
+    def __init__(self, command: _Optional[int] = ..., summary: _Optional[str] = ..., background: bool = ..., terminal: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., output_bytes: _Optional[int] = ..., restartable: bool = ..., is_agent: bool = ..., restored_bytes: _Optional[int] = ...) -> None: ...
 
 class ListJobsResponse(_message.Message):
     __slots__ = ("jobs",)
