@@ -17,7 +17,7 @@ SERVER = EXAMPLE["command"] + EXAMPLE["args"]
 # The cases' runner calls this as the binary. A crash is the container's death.
 THROUGH_CTR = f"""#!/bin/sh -e
 case $1 in
-create) exec ctr run -d --null-io --runtime {RUNTIME} --rootfs "$4" "$2" sleep infinity ;;
+create) exec ctr run -d --null-io --runtime {RUNTIME} --rootfs "$4" "$2" perl -e sleep ;;
 kill) exec ctr task rm --force "$2" ;;
 restore) [ -n "$3" ] || ctr task start -d --null-io "$2" ;;
 rm) ctr task rm --force "$2" || true; ctr container rm "$2" ;;
