@@ -13,6 +13,6 @@ fn main() -> std::process::ExitCode {
         trials.retain(|it| !it.name().contains("test_the_cases"));
         trials.push(skipped_for_lack_of("cases"));
     }
-    trials.extend(attach::trials());
-    turnpoint_tests::run(trials)
+    // The longest goes first.
+    turnpoint_tests::run(attach::trials().into_iter().rev().chain(trials).collect())
 }

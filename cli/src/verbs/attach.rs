@@ -83,7 +83,7 @@ async fn observe(sandbox: String, subject: Option<Subject>, context: &Context) -
     let [saved, without_a_dump] =
         [none, none + filesystem].map(|it| it as f64 / turns.max(1) as f64);
     let line = format!(
-        "{turns} turns: {none} none, {filesystem} filesystem, {process} process, {full} full\n\
+        "{turns} turns: {none} none, {filesystem} filesystem, {process} process, {full} full; \
          {:.0}% need no checkpoint, and {:.0}% no dump of processes",
         100.0 * saved,
         100.0 * without_a_dump

@@ -10,6 +10,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from counting import run
+from rig import IS_LONG
 from turnpoint import Refused, Rewound
 
 THREAD = {"configurable": {"thread_id": "one"}}
@@ -116,7 +117,7 @@ def test_time_travel_moves_both_and_reading_moves_neither(box, durability):
         assert state["log"] == log_of(box) == [*"abc"] * (1 if past.next else 2)
 
 
-@pytest.mark.parametrize("durability", DURABILITIES)
+@pytest.mark.parametrize("durability", DURABILITIES if IS_LONG else ["async"])
 def test_a_step_that_fails_in_part_is_redone_whole(box, durability):
     from langgraph.types import Command, interrupt
 
@@ -141,7 +142,7 @@ def test_a_step_that_fails_in_part_is_redone_whole(box, durability):
     assert sorted(state["log"]) == sorted(log_of(box)) == ["a", "quick", "slow", "z"]
 
 
-@pytest.mark.parametrize("durability", DURABILITIES)
+@pytest.mark.parametrize("durability", DURABILITIES if IS_LONG else ["async"])
 def test_a_subgraph_goes_on_from_its_own_step(box, durability):
     saver, ran = saver_for(box), []
 

@@ -31,12 +31,11 @@ def test_a_daemon_runs_from_its_file_and_reports_to_systemd_a_collector_and_its_
     collector.start()
     daemon.kill()
 
-    command = [setting("BIN"), "serve", "--config", config]
+    command = [*daemon.command, "serve", "--config", config]
     config.write_text("pool-size = '1G'\n\nlog-fromat = 'json'\n")
     refused = subprocess.run(command, capture_output=True, text=True)
     assert refused.returncode == 2 and f"{config}:3: log-fromat: there is no such" in refused.stderr
     settings = {
-        "state-dir": str(daemon.state_dir),
         "log-format": "json",
         "otlp-endpoint": f"http://127.0.0.1:{port}",
     }

@@ -79,6 +79,7 @@ fn gives_each_verdict() {
         share["share_saved"],
         share["none"].as_f64().unwrap() / share["turns"].as_f64().unwrap()
     );
+    assert!(plain.daemon.cli(&["attach", &plain.name]).ok().contains(" full; "));
     assert!(plain.cli("gate", &[]).json()["last"]["turn"] == share["turns"]);
 
     plain.runc(&["kill", &plain.name, "KILL"]).run().ok();

@@ -118,7 +118,7 @@ class Run:
             self.box.close()
 
 
-@pytest.mark.parametrize("retry", ["same", "fresh"])
+@pytest.mark.parametrize("retry", ["same", "fresh"] if IS_LONG else ["fresh"])
 @pytest.mark.parametrize("mode", ["declared", "guarded"])
 def test_no_charge_is_doubled_or_unrecorded(daemon, bank, make, mode, retry):
     steps = [it for it in STEPS if mode == "declared" or it != "declared"]
