@@ -2,12 +2,17 @@
 //!
 //! The crate touches only its database.
 
+mod fleet;
+mod postgres;
 mod records;
+mod sql;
 mod sqlite;
 
 use async_trait::async_trait;
+pub use fleet::*;
+pub use postgres::Address;
 pub use records::*;
-pub use sqlite::Sqlite;
+pub use sql::Database;
 use turnpoint_model::{
     Action, AgentId, CallId, Changes, CommandId, CommandResult, Digest, EffectId, Entry,
     InstanceId, JournalPosition, Kept, Manifest, ManifestError, Message, Name, Parts, Tenant,
@@ -20,6 +25,13 @@ pub enum Error {
     Exists(Name),
     #[error("the sandbox was restored or removed meanwhile")]
     Stale,
+    #[error("the sandbox has gone to another host")]
+    Moved,
+    #[error("{0}")]
+    Refused(String),
+    /// Nothing was changed.
+    #[error("cannot reach the catalog: {0}")]
+    Unreachable(String),
     #[error("turn {0} cannot be used: {1}")]
     Manifest(TurnNumber, ManifestError),
     #[error("the catalog was written by a newer Turnpoint; upgrade to open it")]
@@ -33,10 +45,11 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A method that takes a [`Lease`] does nothing, and fails with `Stale`, under an old epoch. One
-/// that takes a [`Ticket`] records its answer in the same transaction.
+/// that takes a [`Ticket`] records its answer in the same transaction. Every change to a sandbox fails
+/// with `Moved` under an old tenure. A method that fails has changed nothing.
 #[async_trait]
 pub trait Catalog: Keeping + Sleeping + Overseeing + Admitting + Send + Sync {
-    /// Of every tenant, for a daemon that is starting.
+    /// This host's, of every tenant, for a daemon that is starting.
     async fn sandboxes(&self) -> Result<Vec<SandboxRecord>>;
 
     /// Adds a running sandbox, whose first checkpoint is turn 0.
@@ -106,7 +119,7 @@ pub trait Catalog: Keeping + Sleeping + Overseeing + Admitting + Send + Sync {
 
     async fn changes(&self, key: &Key, turn: TurnNumber) -> Result<Option<Changes>>;
 
-    /// Those of `parts` that no checkpoint names.
+    /// Those of `parts` that no checkpoint of this host's sandboxes names.
     async fn unreferenced(&self, parts: Parts) -> Result<Parts>;
 
     async fn start_command(

@@ -3,13 +3,16 @@
 use serde::{Deserialize, Serialize};
 use turnpoint_model::{
     AgentId, CallId, Changes, CommandId, Cost, Digest, EffectId, Entry, Epoch, InstanceId,
-    JournalPosition, Jump, Manifest, Message, Name, Rule, SandboxId, Spec, Tenant, TurnNumber,
+    JournalPosition, Jump, Manifest, Message, Name, Rule, SandboxId, Spec, Tenant, Tenure,
+    TurnNumber,
 };
 
+/// A sandbox, for as long as it is on one host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
     pub tenant: Tenant,
     pub id: SandboxId,
+    pub tenure: Tenure,
 }
 
 /// The right to change a sandbox, which lasts for one epoch.
@@ -116,6 +119,10 @@ pub struct Turn {
     pub pin: Option<Pin>,
     /// Its checkpoint has been removed.
     pub collected: bool,
+    /// Its checkpoint is in the remote store.
+    pub remote: bool,
+    /// It counts as collected because its checkpoint went with a host.
+    pub lost: bool,
 }
 
 /// It keeps a checkpoint from being removed.

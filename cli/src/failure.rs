@@ -4,6 +4,7 @@ use std::{error::Error, process::ExitCode};
 
 use nix::sys::signal::Signal;
 use tonic::Status;
+use turnpoint_proto::is_disconnect;
 
 use crate::{
     output::{self, Closed},
@@ -17,11 +18,6 @@ pub fn report(error: &anyhow::Error, code: u8) -> ExitCode {
     }
     output::note(&describe(error.as_ref()));
     error.downcast_ref().map_or(code, |&Interrupted(signal)| 128 + signal as u8).into()
-}
-
-/// Whether the connection broke, as opposed to the daemon answering with an error.
-pub fn is_disconnect(status: &Status) -> bool {
-    status.source().is_some() && !status.metadata().contains_key(turnpoint_proto::REASON_KEY)
 }
 
 /// The error and its causes, each said once.

@@ -36,7 +36,7 @@ struct Cli {
     #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
     #[arg(env = "TURNPOINT_STATE_DIR", default_value = "/var/lib/turnpoint")]
     state_dir: PathBuf,
-    /// Call the daemon here, and not on its socket
+    /// Call the daemon here, and not on its socket; several hosts of a fleet have commas between them
     #[arg(long, global = true, env = "TURNPOINT_URL", help_heading = "Global options")]
     url: Option<String>,
     /// Call with the token in this file [default: any in TURNPOINT_TOKEN]
@@ -106,7 +106,10 @@ fn main() -> ExitCode {
             let [url, tenant] = [url, tenant].map(|it| it.filter(|it| !it.is_empty()));
             run_client(
                 *verb,
-                &verbs::Context { address: Address { state_dir, url, token, tenant }, json },
+                &verbs::Context {
+                    address: Address { state_dir, url, token, tenant, is_local: false },
+                    json,
+                },
             )
         }),
         Verb::Completions { shell } => {

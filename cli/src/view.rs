@@ -32,6 +32,7 @@ pub struct TurnJson<'a> {
     pinned: bool,
     label: Option<&'a str>,
     collected: bool,
+    stored: Option<&'static str>,
 }
 
 pub fn turn_json(turn: &Turn) -> TurnJson<'_> {
@@ -56,6 +57,17 @@ pub fn turn_json(turn: &Turn) -> TurnJson<'_> {
         pinned: turn.pinned,
         label: Some(&*turn.label).filter(|label| !label.is_empty()),
         collected: turn.collected,
+        stored: stored(turn),
+    }
+}
+
+/// Where its checkpoint is durable.
+pub fn stored(turn: &Turn) -> Option<&'static str> {
+    match turn.remote {
+        _ if turn.lost => Some("lost"),
+        _ if turn.collected || turn.state() != TurnState::Durable => None,
+        true => Some("remote"),
+        false => Some("local"),
     }
 }
 
@@ -92,6 +104,7 @@ pub fn reason(turn: &Turn) -> String {
     let left_behind = if turn.left_behind { "[left behind] " } else { "" };
     let files_only = if turn.files_only { "[files only] " } else { "" };
     let keeping = match (turn.collected, turn.pinned, &*turn.label) {
+        _ if turn.lost => "[lost with its host] ".into(),
         (true, ..) => "[collected] ".into(),
         (_, false, _) => String::new(),
         (_, true, "") => "[pinned] ".into(),
@@ -120,6 +133,7 @@ pub fn sandbox_state(state: SandboxState) -> &'static str {
         SandboxState::Asleep => "asleep",
         SandboxState::Crashed => "crashed",
         SandboxState::Recovering => "recovering",
+        SandboxState::Stranded => "stranded",
     }
 }
 
@@ -142,7 +156,10 @@ pub fn sandbox_json(sandbox: &Sandbox) -> Value {
             "fail_open": policy.fail_open,
             "accept_inexact": policy.accept_inexact,
             "deny_fork_effects": policy.deny_fork_effects,
+            "wait_for_remote": policy.wait_for_remote,
         },
+        "host": Some(&sandbox.host).filter(|it| !it.is_empty()),
+        "standby_host": Some(&sandbox.standby_host).filter(|it| !it.is_empty()),
         "effects_denied": sandbox.effects_denied,
         "requires": sandbox.authority.as_ref().map(|it| &it.required),
         "watches": Vec::from_iter(sandbox.watches.iter().map(|it| {
@@ -216,13 +233,14 @@ mod tests {
             "turn": 3, "verdict": null, "state": "pending", "rule": "", "reason": "", "parent": 2,
             "epoch": 1, "agent": "", "ended_unix_ms": 0, "checkpoint_ms": 0.0, "frozen_ms": 0.0,
             "queued_ms": 0.0, "exposed_ms": 0.0, "file_bytes": 0, "process_bytes": 0, "left_behind": false, "files_only": false,
-            "pinned": false, "label": null, "collected": false,
+            "pinned": false, "label": null, "collected": false, "stored": null,
         });
         assert_eq!(json!(turn_json(&turn)), expected);
 
         turn.set_state(TurnState::Durable);
         turn.set_verdict(Verdict::None);
         (expected["state"], expected["verdict"]) = (json!("durable"), json!("none"));
+        expected["stored"] = json!("local");
         assert_eq!(json!(turn_json(&turn)), expected);
     }
 }

@@ -17,12 +17,15 @@ use tokio::{
 };
 use tonic::Status;
 use turnpoint_model::{Action, Word};
-use turnpoint_proto::v1::{self, SandboxState};
+use turnpoint_proto::{
+    is_away, reason,
+    v1::{self, SandboxState},
+};
 
 use crate::{
     berth,
     bundle::Bundle,
-    daemon::{Daemon, RETRY_PERIOD, is_disconnect, new_id, reason},
+    daemon::{Daemon, RETRY_PERIOD, new_id},
     process::{KILLED, Process},
 };
 
@@ -56,7 +59,9 @@ impl Container {
         bundle.check()?;
         let (daemon, main) =
             (Daemon::of(&bundle, id).await?, Process::new(bundle.process.clone(), streams)?);
-        let (mut berth, found) = (berth::reserve(&daemon.berth).await?, daemon.find().await?);
+        let mut berth = berth::reserve(&daemon.berth).await?;
+        daemon.claim().await?;
+        let found = daemon.find().await?;
         if let Some(sandbox) = &found {
             ensure!(
                 daemon.is_berthed(sandbox)
@@ -133,7 +138,7 @@ impl Container {
         };
         let mut berth = self.berth.lock().await;
         let _ = berth.as_ref().map(|it| it.set_len(0));
-        while self.daemon.stop().await.is_err_and(|it| is_disconnect(&it)) {}
+        while self.daemon.stop().await.is_err_and(|it| is_away(&it)) {}
         *berth = None;
         let _ = holder.kill().await;
         code
@@ -254,7 +259,7 @@ impl Container {
             loop {
                 match async { process.relay(events?, &mut offset).await }.await {
                     Ok(code) => return code,
-                    Err(status) if is_disconnect(&status) || reason(&status) == "DRAINED" => {
+                    Err(status) if is_away(&status) || reason(&status) == "DRAINED" => {
                         sleep(RETRY_PERIOD).await
                     }
                     Err(_) => return KILLED,

@@ -1,14 +1,13 @@
 //! Calls about one sandbox, which ride out its recoveries and the daemon's restarts.
 
 use std::{
-    error::Error,
     path::PathBuf,
     time::{Duration, UNIX_EPOCH},
 };
 
 use anyhow::Result;
 use tonic::{Response, Status};
-use turnpoint_proto::{Address, Client, REASON_KEY, v1};
+use turnpoint_proto::{Address, Client, Mover, is_away, reason, v1};
 
 use crate::bundle::Bundle;
 
@@ -20,16 +19,9 @@ const RETRIES: usize = 300;
 #[derive(Clone)]
 pub struct Daemon {
     pub client: Client,
+    mover: Mover,
     pub name: String,
     pub berth: PathBuf,
-}
-
-pub fn reason(status: &Status) -> &str {
-    status.metadata().get(REASON_KEY).and_then(|it| it.to_str().ok()).unwrap_or_default()
-}
-
-pub fn is_disconnect(status: &Status) -> bool {
-    reason(status).is_empty() && status.source().is_some()
 }
 
 pub fn new_id() -> String {
@@ -44,8 +36,19 @@ impl Daemon {
             std::env::var_os("TURNPOINT_STATE_DIR").unwrap_or("/var/lib/turnpoint".into()),
         );
         let berth = state_dir.join(format!("berths/{tenant}/{name}"));
-        let address = Address { state_dir, tenant: Some(tenant.to_string()), ..Address::default() };
-        Ok(Self { client: address.client().await?, name: name.to_string(), berth })
+        // Once another host has the sandbox, it is another container's.
+        let address = Address {
+            state_dir,
+            tenant: Some(tenant.to_string()),
+            is_local: true,
+            ..Address::default()
+        };
+        Ok(Self {
+            client: address.client().await?,
+            mover: address.mover().await?,
+            name: name.to_string(),
+            berth,
+        })
     }
 
     /// The sandbox and the agent, for a request.
@@ -60,7 +63,7 @@ impl Daemon {
     {
         for _ in 0..RETRIES {
             match call(self.client.clone()).await {
-                Err(status) if is_disconnect(&status) => tokio::time::sleep(RETRY_PERIOD).await,
+                Err(status) if is_away(&status) => tokio::time::sleep(RETRY_PERIOD).await,
                 Err(status) if reason(&status) == "REWOUND" => drop(self.acknowledge(false).await),
                 other => return other.map(Response::into_inner),
             }
@@ -78,6 +81,23 @@ impl Daemon {
     /// A fork is not, though it has the same labels.
     pub fn is_berthed(&self, sandbox: &v1::Sandbox) -> bool {
         self.berth.as_os_str() == &*sandbox.berth
+    }
+
+    /// Brings it from any other host of a fleet that has it.
+    pub async fn claim(&self) -> Result<(), Status> {
+        let request = v1::MigrateRequest {
+            sandbox: self.name.clone(),
+            for_container: true,
+            ..Default::default()
+        };
+        let migrate = |_| {
+            let (mut mover, request) = (self.mover.clone(), request.clone());
+            async move { mover.migrate(request).await }
+        };
+        match self.insist(migrate).await {
+            Err(status) if reason(&status) == "NOT_FOUND" => Ok(()),
+            other => other.map(drop),
+        }
     }
 
     pub async fn find(&self) -> Result<Option<v1::Sandbox>, Status> {
@@ -115,8 +135,12 @@ impl Daemon {
             ..Default::default()
         };
         let turn = call!(self, end_turn, request)?.turn;
-        call!(self, get_turn, v1::GetTurnRequest { sandbox, turn, wait: true, patient: false })
-            .map(drop)
+        call!(
+            self,
+            get_turn,
+            v1::GetTurnRequest { sandbox, turn, wait: true, ..Default::default() }
+        )
+        .map(drop)
     }
 
     /// A file that has that content already is left alone.

@@ -22,7 +22,6 @@ use tokio::sync::{Mutex, oneshot};
 
 use crate::{
     container::{Container, Place},
-    daemon::is_disconnect,
     process::{KILLED, Process},
 };
 
@@ -284,7 +283,9 @@ fn refusal(code: Code, why: &str) -> ttrpc::Error {
 fn failure(error: impl Into<anyhow::Error>) -> ttrpc::Error {
     let error = error.into();
     let why = match error.downcast_ref::<tonic::Status>() {
-        Some(status) if is_disconnect(status) => "the daemon does not answer".into(),
+        Some(status) if turnpoint_proto::is_disconnect(status) => {
+            "the daemon does not answer".into()
+        }
         Some(status) => status.message().into(),
         None => format!("{error:#}"),
     };

@@ -41,6 +41,11 @@ pub enum Error {
     Unauthenticated,
     #[error("{0}")]
     Denied(String),
+    #[error("the sandbox has gone to another host; try again")]
+    Moved,
+    /// The catalog, the remote store or another host is away.
+    #[error("{0}")]
+    Unavailable(String),
     /// A refusal, because something stored is not as it was.
     #[error("{0}")]
     Damaged(String),
@@ -67,6 +72,8 @@ impl Error {
             Self::NotRunning => (Code::FailedPrecondition, "NOT_RUNNING"),
             Self::NotDurable(..) | Self::Overdue(..) => (Code::FailedPrecondition, "NOT_DURABLE"),
             Self::Drained => (Code::Unavailable, "DRAINED"),
+            Self::Moved => (Code::Unavailable, "MOVED"),
+            Self::Unavailable(_) => (Code::Unavailable, "UNAVAILABLE"),
             Self::NoSpace(_) => (Code::ResourceExhausted, "NO_SPACE"),
             Self::Refused(_) => (Code::FailedPrecondition, "REFUSED"),
             Self::Damaged(_) => (Code::DataLoss, "CORRUPT"),
@@ -85,6 +92,7 @@ impl Error {
             Self::Denied(_) => 403,
             Self::NotFound(_) => 404,
             Self::NotDurable(..) | Self::Overdue(..) | Self::Drained | Self::NoSpace(_) => 503,
+            Self::Moved | Self::Unavailable(_) => 503,
             Self::Failed(_) => 500,
             _ => 409,
         }
@@ -97,6 +105,9 @@ impl Error {
 
 impl From<turnpoint_engine::Error> for Error {
     fn from(error: turnpoint_engine::Error) -> Self {
+        if let Some(remote) = error.cause().and_then(of_the_store) {
+            return remote.into();
+        }
         let words = error.to_string();
         match error {
             turnpoint_engine::Error::Gone => Self::NotRunning,
@@ -121,11 +132,42 @@ impl From<turnpoint_catalog::Error> for Error {
         match error {
             Catalog::Exists(_) => Self::Exists(words),
             Catalog::Manifest(_, ManifestError::Corrupt(_)) => Self::Damaged(words),
-            Catalog::Stale | Catalog::Manifest(..) | Catalog::Newer => Self::Refused(words),
+            Catalog::Stale | Catalog::Manifest(..) | Catalog::Newer | Catalog::Refused(_) => {
+                Self::Refused(words)
+            }
+            Catalog::Moved => Self::Moved,
+            Catalog::Unreachable(_) => Self::Unavailable(words),
             Catalog::NoSpace => Self::NoSpace(words),
             Catalog::Database(_) => Self::Failed(words),
         }
     }
+}
+
+impl From<&turnpoint_remote::Error> for Error {
+    fn from(error: &turnpoint_remote::Error) -> Self {
+        match error {
+            turnpoint_remote::Error::Unreachable(_) => Self::Unavailable(error.to_string()),
+            turnpoint_remote::Error::Damaged(..) => Self::Damaged(error.to_string()),
+            _ => Self::Refused(error.to_string()),
+        }
+    }
+}
+
+impl From<turnpoint_remote::Error> for Error {
+    fn from(error: turnpoint_remote::Error) -> Self {
+        (&error).into()
+    }
+}
+
+/// For a copy to or from the remote store.
+impl From<std::io::Error> for Error {
+    fn from(cause: std::io::Error) -> Self {
+        turnpoint_engine::Error::Io { action: "copy a part of a checkpoint".into(), cause }.into()
+    }
+}
+
+fn of_the_store(cause: &std::io::Error) -> Option<&turnpoint_remote::Error> {
+    cause.get_ref()?.downcast_ref()
 }
 
 impl From<BadName> for Error {

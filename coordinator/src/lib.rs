@@ -6,13 +6,16 @@ mod api;
 mod commands;
 mod effects;
 mod error;
+mod fleet;
 mod lifecycle;
 mod listener;
+mod locks;
 mod metrics;
 mod network;
 mod oversight;
 mod proxy;
 mod registry;
+mod remote;
 mod requests;
 mod retention;
 mod run;
@@ -27,6 +30,7 @@ pub use access::Offers;
 pub use api::{Doors, serve};
 pub use error::Error;
 use error::Result;
+pub use fleet::{Options as FleetOptions, move_catalog};
 pub use listener::Tls;
 pub use proxy::Options as ProxyOptions;
 use tokio::sync::Semaphore;
@@ -45,11 +49,16 @@ pub struct Options {
     pub proxy: ProxyOptions,
     /// It is told of each escalation.
     pub webhook: Option<turnpoint_llm::Url>,
+    /// `None` for a single host.
+    pub fleet: Option<FleetOptions>,
 }
 
 pub struct Coordinator {
     engine: Engine,
     catalog: Box<dyn Catalog>,
+    fleet: Option<fleet::Member>,
+    remote: Option<remote::Remote>,
+    shelf: lifecycle::Shelf,
     tokens: access::Tokens,
     offers: Offers,
     metrics: metrics::Metrics,

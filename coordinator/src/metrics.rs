@@ -29,6 +29,8 @@ pub struct Metrics {
     files_only: Counter,
     pub failures: Counter,
     pub crashes: Counter,
+    pub upload_failures: Counter,
+    pub takeovers: Counter,
 }
 
 impl Default for Metrics {
@@ -45,6 +47,8 @@ impl Default for Metrics {
             files_only: Counter::default(),
             failures: Counter::default(),
             crashes: Counter::default(),
+            upload_failures: Counter::default(),
+            takeovers: Counter::default(),
         };
         // A series that starts at 1 shows no rise.
         for verdict in [Verdict::None, Verdict::Filesystem, Verdict::Process, Verdict::Full] {
@@ -126,9 +130,28 @@ impl Coordinator {
             own.calls.clone(),
         );
 
+        registry.register(
+            "upload_failures",
+            "Tries at the remote store that failed",
+            own.upload_failures.clone(),
+        );
+        registry.register(
+            "takeovers",
+            "Sandboxes taken from hosts whose leases had lapsed",
+            own.takeovers.clone(),
+        );
+        let uploads = self.uploads().unwrap_or_default();
+        registry.register(
+            "upload_lag_seconds",
+            "The age of the oldest checkpoint that is not in the remote store",
+            ConstGauge::new(uploads.lag_ms as f64 / 1e3),
+        );
+
         let (counts, overload) =
             (*self.engine.store.counters.lock(), self.engine.inspector.overload());
         for (name, help, count) in [
+            ("uploaded_bytes", "To the remote store", uploads.uploaded_bytes),
+            ("downloaded_bytes", "From it", uploads.downloaded_bytes),
             ("events_lost", "Events that did not fit the probes' ring", overload.events_lost),
             (
                 "missed_by_probes",
@@ -180,6 +203,8 @@ impl Coordinator {
             ("escalations_open", "Questions that wait for a person", escalations as u64),
             ("effects_in_doubt", "Effects whose outcome is not known", doubts as u64),
             ("drained", "1 while the host is drained", self.is_drained().into()),
+            ("leased", "0 while a host of a fleet cannot renew its lease", self.has_lease().into()),
+            ("upload_backlog", "Checkpoints that are not in the remote store yet", uploads.backlog),
             ("disk_free_bytes", "On the state directory's filesystem", free),
             ("disk_bytes", "The size of that", whole),
         ] {

@@ -2,7 +2,7 @@
 //! restore waits for it, and reaches the new one. One that connects to a sleeping sandbox wakes it.
 
 use std::{
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -39,6 +39,23 @@ pub async fn bind(spec: &mut Spec) -> Result<Vec<TcpListener>> {
         listeners.push(listener);
     }
     Ok(listeners)
+}
+
+/// The same for a sandbox that had them on another host. One that is taken here gets a new number, and one at
+/// an address that this host lacks goes to loopback.
+pub async fn bind_anew(spec: &mut Spec) -> Result<Vec<TcpListener>> {
+    for Port { host, .. } in spec.network.iter_mut().flat_map(|network| &mut network.ports) {
+        let (address, loopback) = (host.ip(), Ipv4Addr::LOCALHOST.into());
+        let choices = [
+            *host,
+            (address, 0).into(),
+            SocketAddr::new(loopback, host.port()),
+            SocketAddr::new(loopback, 0),
+        ];
+        *host =
+            TcpListener::bind(&choices[..]).await.and_then(|it| it.local_addr()).unwrap_or(*host);
+    }
+    bind(spec).await
 }
 
 impl Coordinator {
@@ -108,7 +125,7 @@ async fn serve(
             let _room = room;
             let _visit = match coordinator.visit(&sandbox).await {
                 Ok(visit) => visit,
-                Err(Error::Drained) => return,
+                Err(Error::Drained | Error::Moved) => return,
                 Err(error) => {
                     failed_at.send_replace(Some(Instant::now()));
                     tracing::warn!(sandbox = %sandbox.name, %error, "a connection was turned away");

@@ -1,23 +1,15 @@
 //! Request ids. Calls with the same id take turns, and the catalog records an answer in the very
 //! transaction that does the work, so a repeat finds either that answer or no trace of the first.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
-};
-
 use tokio::sync::OwnedMutexGuard;
 use turnpoint_catalog::{Answer, Scope, Ticket};
 use turnpoint_model::{Digest, Tenant, excerpt};
 
-use crate::{Coordinator, Error, Result};
+use crate::{Coordinator, Error, Result, locks::Locks};
 
 const MAX_ID_BYTES: usize = 256;
 
-type Lock = tokio::sync::Mutex<()>;
-
-#[derive(Default)]
-pub struct Requests(Mutex<HashMap<(Tenant, Scope, String), Weak<Lock>>>);
+pub type Requests = Locks<(Tenant, Scope, String)>;
 
 /// What identifies a call, before its scope is known.
 pub struct Stamp(Option<(String, Digest)>);
@@ -55,26 +47,12 @@ impl Claim {
     }
 }
 
-impl Requests {
-    fn lock_for(&self, key: (Tenant, Scope, String)) -> Arc<Lock> {
-        let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(key, Arc::downgrade(&lock));
-        lock
-    }
-}
-
 impl Coordinator {
     pub(crate) async fn claim(&self, tenant: &Tenant, scope: Scope, stamp: Stamp) -> Result<Claim> {
         let Some((request_id, fingerprint)) = stamp.0 else {
             return Ok(Claim { held: None, earlier: None });
         };
-        let guard = self
-            .requests
-            .lock_for((tenant.clone(), scope.clone(), request_id.clone()))
-            .lock_owned()
-            .await;
+        let guard = self.requests.lock((tenant.clone(), scope.clone(), request_id.clone())).await;
         let earlier = match self.catalog.receipt(tenant, &scope, &request_id).await? {
             Some((first, _)) if first != fingerprint => return Err(reused(&request_id)),
             receipt => receipt.map(|(_, answer)| answer),

@@ -73,6 +73,8 @@ impl Coordinator {
             let source = self.search(sandbox, 0, false).await?.source.map(|it| it.turn);
             kept.iter_mut().for_each(|it| it.is_needed |= Some(it.turn) == source);
         }
+        let unsent = self.needed_for_uploads(sandbox).await?;
+        kept.iter_mut().for_each(|it| it.is_needed |= unsent.contains(&it.turn));
         let removed = rules.surplus(&kept, unix_ms());
         Ok(Collection { kept: kept.len() - removed.len(), removed })
     }
@@ -142,6 +144,9 @@ impl Coordinator {
 
 async fn tidy(coordinator: Weak<Coordinator>, sandbox: Weak<Sandbox>) {
     while let (Some(this), Some(sandbox)) = (coordinator.upgrade(), sandbox.upgrade()) {
+        if sandbox.tenancy.has_left() {
+            return;
+        }
         let (rules, untidy) = (sandbox.spec.retention, sandbox.untidy.clone());
         if this.surplus(&sandbox, rules).await.is_ok_and(|it| !it.removed.is_empty())
             && let Err(error) = this.collect(sandbox.clone(), rules).await

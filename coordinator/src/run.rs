@@ -25,6 +25,8 @@ pub struct Run {
     pub killed: AtomicBool,
     /// Whether its sleep is for an escalation.
     pub parked: AtomicBool,
+    /// Whether its sleep is for a move to another host.
+    pub leaving: AtomicBool,
     /// Whether the daemon is listening to a relay in it. It is locked while that begins.
     pub has_link: Mutex<bool>,
     /// Shared by a call from the gate until the shim has it; exclusive to a cut.
@@ -49,6 +51,8 @@ enum Life {
     Superseded {
         had_crashed: bool,
     },
+    /// Another host has the sandbox.
+    Left,
 }
 
 impl Run {
@@ -65,6 +69,7 @@ impl Run {
             life: watch::Sender::new(running.map_or(Life::Crashed(None), Life::Running)),
             killed: AtomicBool::new(false),
             parked: AtomicBool::new(false),
+            leaving: AtomicBool::new(false),
             has_link: Mutex::default(),
             order: Arc::default(),
             outflow: Outflow::default(),
@@ -84,6 +89,7 @@ impl Run {
             life: watch::Sender::new(Life::Running(instance)),
             killed: AtomicBool::new(false),
             parked: AtomicBool::new(false),
+            leaving: AtomicBool::new(false),
             has_link: Mutex::default(),
             order: Arc::default(),
             outflow: Outflow::default(),
@@ -106,6 +112,8 @@ impl Run {
             Life::Asleep if self.parked.load(Relaxed) => Err(Error::Escalated(
                 "the sandbox was parked; `turnpoint escalations` says why".into(),
             )),
+            Life::Asleep if self.leaving.load(Relaxed) => Err(Error::Moved),
+            Life::Left => Err(Error::Moved),
             // Otherwise only a drain puts a sandbox to sleep under a call that visits it.
             Life::Asleep => Err(Error::Drained),
             Life::Superseded { had_crashed: true } => Err(Error::NotRunning),
@@ -168,7 +176,11 @@ impl Run {
     }
 
     pub fn is_superseded(&self) -> bool {
-        matches!(*self.life.borrow(), Life::Superseded { .. })
+        matches!(*self.life.borrow(), Life::Superseded { .. } | Life::Left)
+    }
+
+    pub fn leave(&self) {
+        self.life.send_replace(Life::Left);
     }
 
     pub fn supersede(&self) {

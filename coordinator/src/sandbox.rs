@@ -12,9 +12,11 @@ use turnpoint_model::{InstanceId, Name, Share, Spec};
 
 use crate::{
     Error, Result,
+    fleet::Tenancy,
     network::Ports,
     oversight::{Minutes, Pulse},
     proxy::Calls,
+    remote::Backlog,
     run::Run,
     sleep::Visits,
     turns::Habits,
@@ -31,6 +33,8 @@ pub struct Sandbox {
     pub is_undrained: AtomicBool,
     /// Since the daemon started.
     pub sleeps: AtomicU32,
+    pub tenancy: Tenancy,
+    pub backlog: Backlog,
     pub ports: Ports,
     pub habits: Habits,
     pub visits: Visits,
@@ -58,7 +62,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn new(record: SandboxRecord, run: Arc<Run>) -> Arc<Self> {
+    /// `host` is given in a fleet.
+    pub fn new(record: SandboxRecord, run: Arc<Run>, host: Option<Name>) -> Arc<Self> {
         let SandboxRecord { key, name, spec, created_unix_ms, .. } = record;
         Arc::new(Self {
             key,
@@ -68,6 +73,8 @@ impl Sandbox {
             recoveries: AtomicU32::new(0),
             is_undrained: AtomicBool::new(false),
             sleeps: AtomicU32::new(0),
+            tenancy: Tenancy::new(host),
+            backlog: Backlog::default(),
             ports: Ports::default(),
             habits: Habits::default(),
             visits: Visits::default(),
@@ -111,17 +118,23 @@ impl Sandbox {
         self.current.send_replace(run);
     }
 
-    /// Fails if the sandbox has been removed.
+    /// Fails if the sandbox has been removed, or has left.
     pub async fn lock(&self) -> Result<MutexGuard<'_, ()>> {
+        let guard = self.lock_as_it_is().await;
+        match self.run().is_superseded() {
+            _ if self.tenancy.has_left() => Err(Error::Moved),
+            true => Err(Error::superseded()),
+            false => Ok(guard),
+        }
+    }
+
+    pub async fn lock_as_it_is(&self) -> MutexGuard<'_, ()> {
         let guard = self.lifecycle.lock().await;
         if self.retiring.try_lock().is_err() {
             self.hurry_retirement.notify_one();
             drop(self.retiring.lock().await);
         }
-        if self.run().is_superseded() {
-            return Err(Error::superseded());
-        }
-        Ok(guard)
+        guard
     }
 
     pub fn expires_unix_ms(&self) -> Option<u64> {
@@ -158,4 +171,8 @@ pub fn plan(key: &Key, instance: InstanceId, spec: Spec) -> Plan {
 /// One of 16,384 ranges of ids that start at 2^30, above those that distributions hand out.
 pub fn random_id_base() -> u32 {
     (1 << 30) + (u32::from(u16::from_ne_bytes(random()) >> 2) << 16)
+}
+
+pub fn is_an_id_base(id: u32) -> bool {
+    id >> 30 == 1 && id.is_multiple_of(1 << 16)
 }

@@ -55,6 +55,16 @@ impl Error {
         }
     }
 
+    /// The failure of a system call, or of a reader or writer that the engine was given.
+    pub fn cause(&self) -> Option<&io::Error> {
+        match self {
+            Self::Io { cause, .. } | Self::Files(turnpoint_filesystem::Error::Io { cause, .. }) => {
+                Some(cause)
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_bad_root(&self) -> bool {
         matches!(self, Self::Files(turnpoint_filesystem::Error::BadRoot(_)))
     }

@@ -22,6 +22,7 @@ mod shares;
 mod shim;
 mod state_dir;
 mod store;
+mod traits;
 mod weighing;
 mod workers;
 
@@ -44,8 +45,9 @@ pub use runtime::{Cut, Instance, Plan, Runtime, Stillness, Unstored};
 pub use runtimes::Runtimes;
 pub use shares::{SharedChanges, Shares};
 pub use shim::{MACHINE_SHIM_VERB, Replies, SHIM_VERB, Shim};
-pub use state_dir::StateDir;
-pub use store::{Blobs, Checked, Store};
+pub use state_dir::{Membership, StateDir};
+pub use store::{Blobs, Checked, Export, Import, Store};
+pub use turnpoint_filesystem::stream::Source;
 use turnpoint_filesystem::{Btrfs, Filesystem, Zfs};
 pub use turnpoint_filesystem::{PoolOptions, Progress};
 use turnpoint_inspector::Inspector;
@@ -84,12 +86,14 @@ pub struct Engine {
     /// A cut holds one of these from before its freeze until its data is on disk.
     pub workers: Workers,
     images: Images,
+    /// But for its Firecracker, which may be replaced.
+    traits: turnpoint_model::Traits,
 }
 
 impl Engine {
     /// Checks the host before it makes anything.
     pub fn open(state_dir: &Path, config: Config) -> Result<Self> {
-        let (criu, _) = Criu::find(config.criu.as_deref())?;
+        let (criu, criu_version) = Criu::find(config.criu.as_deref())?;
         turnpoint_shim::Cgroup::unified_root()?;
         if config.soft_dirty && !turnpoint_shim::has_soft_dirty() {
             let cause =
@@ -100,6 +104,7 @@ impl Engine {
         zfs.as_deref().map(turnpoint_filesystem::check_zfs).transpose()?;
         let inspector = load_probes(zfs.is_some(), &config.without_hooks)?;
         let state = StateDir::lock(state_dir)?;
+        let traits = traits::of_this_host(&criu_version, zfs.is_some());
         let files: Box<dyn Filesystem> = match zfs {
             Some(dataset) => Box::new(Zfs::open(state.path(), &dataset)?),
             None => Box::new(Btrfs::open(state.path(), config.pool)?),
@@ -127,7 +132,14 @@ impl Engine {
             max_bytes: config.layer_cache_bytes,
         };
         let images = Images { cache, insecure: config.insecure_registries };
-        Ok(Self { runtimes, store, inspector, images, workers: Workers::new(config.scheduler) })
+        Ok(Self {
+            runtimes,
+            store,
+            inspector,
+            images,
+            traits,
+            workers: Workers::new(config.scheduler),
+        })
     }
 }
 

@@ -134,7 +134,7 @@ impl Engine {
     }
 
     /// Its real path.
-    fn shareable(&self, host: &str) -> Furnished<String> {
+    pub fn shareable(&self, host: &str) -> Furnished<String> {
         let unfit = |why: &dyn ToString| {
             BadRoot(format!("cannot mount {}: {}", excerpt(host.as_bytes(), 300), why.to_string()))
         };

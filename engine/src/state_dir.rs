@@ -5,6 +5,7 @@
 //! turnpoint.sock           the API
 //! catalog.db               sandboxes, manifests and journals
 //! catalog.reserve          space that lets a sandbox be removed from a full disk
+//! fleet.json               which host it is, in which fleet, if its catalog is PostgreSQL
 //! proxy.key                what the proxy's addresses are derived from
 //! pool/, pool.img          trees and snapshots
 //! pool.zfs                 the dataset that has them instead
@@ -27,7 +28,8 @@ use std::{
 };
 
 use rustix::fs::FallocateFlags;
-use turnpoint_model::{Digest, InstanceId, SandboxId};
+use serde::{Deserialize, Serialize};
+use turnpoint_model::{Digest, HostId, InstanceId, Name, SandboxId, Tenant};
 use turnpoint_shim::Cgroup;
 
 use crate::{Context, Error, Result};
@@ -40,10 +42,14 @@ pub const GUESTS: &str = "guests";
 pub const INSTANCES: &str = "instances";
 const BERTHS: &str = "berths";
 const CATALOG: [&str; 3] = ["catalog.db", "catalog.db-wal", "catalog.db-shm"];
+const MEMBERSHIP: &str = "fleet.json";
+/// The catalog that it had before it joined a fleet.
+const OLD_CATALOG: &str = "catalog.old.db";
 const RESERVE: &str = "catalog.reserve";
 const RESERVE_BYTES: u64 = 16 << 20;
 /// In a directory without the mark, these are somebody else's, and must not be purged.
-const RESERVED: [&str; 11] = [
+const RESERVED: [&str; 12] = [
+    MEMBERSHIP,
     BERTHS,
     IMAGES,
     BLOBS,
@@ -60,6 +66,14 @@ const RESERVED: [&str; 11] = [
 pub struct StateDir {
     path: PathBuf,
     _lock: File,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Membership {
+    pub host: HostId,
+    /// The id in its catalog. Another catalog would know of none of its sandboxes, and have them removed.
+    pub fleet: String,
+    pub joined_unix_ms: u64,
 }
 
 impl StateDir {
@@ -107,6 +121,44 @@ impl StateDir {
         self.path.join(CATALOG[0])
     }
 
+    pub fn membership(&self) -> Result<Option<Membership>> {
+        let path = self.path.join(MEMBERSHIP);
+        let read = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+        };
+        read.context(format!("read {}", path.display()))
+    }
+
+    /// Durably. With `None` it is a single host's again.
+    pub fn set_membership(&self, membership: Option<&Membership>) -> Result<()> {
+        let (path, draft) = (self.path.join(MEMBERSHIP), self.path.join(BLOBS).join(MEMBERSHIP));
+        let write = |membership| {
+            fs::write(&draft, serde_json::to_vec(membership)?)?;
+            fs::set_permissions(&draft, fs::Permissions::from_mode(0o600))?;
+            sync(&draft).and_then(|()| fs::rename(&draft, &path))
+        };
+        let written = membership.map_or_else(|| fs::remove_file(&path), write);
+        written.and_then(|()| sync(&self.path)).context(format!("write {}", path.display()))
+    }
+
+    /// Whether SQLite has ever been given its catalog.
+    pub fn has_catalog(&self) -> bool {
+        fs::metadata(self.catalog()).is_ok_and(|it| it.len() > 0)
+    }
+
+    /// Call with the catalog closed.
+    pub fn retire_catalog(&self) -> Result<()> {
+        let renamed = fs::rename(self.catalog(), self.path.join(OLD_CATALOG));
+        renamed.and_then(|()| sync(&self.path)).context("put the old catalog aside")?;
+        CATALOG.iter().try_for_each(|name| remove(&self.path.join(name)))
+    }
+
+    /// Where a container of containerd's says what it gives that sandbox.
+    pub fn berth(&self, tenant: &Tenant, name: &Name) -> PathBuf {
+        self.path.join(BERTHS).join(tenant.0.as_str()).join(name.as_str())
+    }
+
     /// Sets space aside, if there is any.
     pub fn keep_reserve(&self) {
         if let Ok(file) = open_private(&self.path.join(RESERVE)) {
@@ -143,7 +195,7 @@ impl StateDir {
         let names = [
             &[BERTHS, IMAGES, BLOBS, LAYERS, GUESTS, INSTANCES][..],
             &CATALOG,
-            &[RESERVE, "turnpoint.sock", LOCK],
+            &[OLD_CATALOG, MEMBERSHIP, RESERVE, "turnpoint.sock", LOCK],
         ]
         .concat();
         names.into_iter().try_for_each(|name| remove(&self.path.join(name)))

@@ -214,7 +214,10 @@ impl Course<'_> {
     }
 
     async fn pass(&self, bytes: &[u8], to_server: &mut (impl AsyncWrite + Unpin)) -> bool {
-        let passed = async { to_server.write_all(bytes).await.and(to_server.flush().await) };
+        let passed = async {
+            self.gateway.log.leased().await?;
+            to_server.write_all(bytes).await.and(to_server.flush().await)
+        };
         passed.await.inspect_err(|error| self.ending.write_failed(error)).is_ok()
     }
 

@@ -111,6 +111,7 @@ impl Gateway {
         question: Question<'_>,
         transport: Transport,
     ) -> io::Result<Vec<u8>> {
+        self.log.leased().await?;
         let reply = self.resolver.ask(question, transport).await?;
         for record in Packet::parse(&reply).map(|packet| packet.answers).unwrap_or_default() {
             if let RData::A(found) = record.rdata {

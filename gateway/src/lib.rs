@@ -39,7 +39,7 @@ use std::{
 };
 
 pub use guard::{Failure as Unanswered, GUARD_SOCKET, Guards, Plea, Response, Verdict};
-pub use log::{Logbook, Note};
+pub use log::{Logbook, Note, boot_clock};
 pub use netlink::LINK_NAME;
 pub use rules::{BadRule, Rules};
 pub use tls::{new_signer, provider as crypto_provider};
@@ -192,6 +192,7 @@ impl Gateway {
         if self.is_in_a_pod {
             // The gateway's own address stands for the pod's loopback.
             let address = if *to.ip() == GATEWAY_ADDRESS { Ipv4Addr::LOCALHOST } else { *to.ip() };
+            self.log.leased().await?;
             return timeout(CONNECT_PATIENCE, TcpStream::connect((address, to.port()))).await?;
         }
         let is_host = netlink::is_local(*to.ip())?;
@@ -201,6 +202,7 @@ impl Gateway {
             self.look_up_ruled_names().await;
         }
         judge().map_err(io::Error::other)?;
+        self.log.leased().await?;
         timeout(CONNECT_PATIENCE, TcpStream::connect(to)).await?
     }
 

@@ -4,7 +4,8 @@
 //! ```text
 //! sent.log   a line of JSON for each note, which the daemon copies to the journal
 //! sent.era   eight bytes that the daemon changes at each cut; while they are missing or zero, the
-//!            instance is not the sandbox's present one, and nothing that needs a note may leave
+//!            instance is not the sandbox's present one, and nothing that needs a note may leave;
+//!            then eight more: the time on the boot clock, in nanoseconds, from which nothing at all may
 //! ```
 //!
 //! The gateway writes a note and then looks at the era. The daemon shuts the era and then reads the
@@ -16,11 +17,17 @@ use std::{
     io::{self, Write},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::{
+    fs::{FallocateFlags, fallocate},
+    time::{ClockId, clock_gettime},
+};
 use serde::{Deserialize, Serialize};
 use turnpoint_model::{EffectId, Traffic};
 
@@ -30,6 +37,9 @@ use crate::lock;
 const MAX_NOTES: usize = 10_000;
 const PAGE_BYTES: u64 = 1 << 20;
 const SHUT_PERIOD: Duration = Duration::from_millis(5);
+/// A lease may be cut short, as when a single host joins a fleet.
+const REREAD_PERIOD: Duration = Duration::from_secs(1);
+const LAPSED_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,6 +62,13 @@ pub struct Logbook {
 pub(crate) struct Log {
     book: Logbook,
     noted: Mutex<Noted>,
+    /// Until then it need not be read again.
+    lease_end_ns: AtomicU64,
+}
+
+/// It goes on while the machine is suspended, and is never set.
+pub fn boot_clock() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 
 #[derive(Default)]
@@ -77,6 +94,11 @@ impl Logbook {
 
     pub fn shut(&self) -> io::Result<()> {
         self.era.write_all_at(&[0; 8], 0)
+    }
+
+    /// Lets traffic out until that time on the [`boot_clock`].
+    pub fn lease_until(&self, end: Duration) -> io::Result<()> {
+        self.era.write_all_at(&u64::try_from(end.as_nanos()).unwrap_or(u64::MAX).to_ne_bytes(), 8)
     }
 
     /// Frees the space of all before an offset.
@@ -106,7 +128,28 @@ impl Logbook {
 impl Log {
     pub fn create(directory: &Path) -> io::Result<Self> {
         let book = Logbook::open(directory)?;
-        book.shut().map(|()| Self { book, noted: Mutex::default() })
+        book.shut().and(book.lease_until(Duration::ZERO))?;
+        Ok(Self { book, noted: Mutex::default(), lease_end_ns: 0.into() })
+    }
+
+    /// Returns while no other host can have taken the sandbox over. Call just before anything leaves.
+    pub async fn leased(&self) -> io::Result<()> {
+        let has_lapsed = || u128::from(self.lease_end_ns.load(Relaxed)) <= boot_clock().as_nanos();
+        let mut pause = Duration::ZERO;
+        while has_lapsed() {
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+            pause = LAPSED_PERIOD.min(2 * pause + Duration::from_millis(1));
+            // A read that meets a write may get part of each.
+            let read = || {
+                let mut end = [0; 8];
+                self.book.era.read_at(&mut end, 8).map(|_| u64::from_ne_bytes(end))
+            };
+            let most = (boot_clock() + REREAD_PERIOD).as_nanos() as u64;
+            self.lease_end_ns.store(read()?.min(read()?).min(most), Relaxed);
+        }
+        Ok(())
     }
 
     /// Returns when the traffic may leave.
@@ -152,6 +195,19 @@ impl Log {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn nothing_leaves_without_a_lease() {
+        let folder = tempfile::tempdir().unwrap();
+        let (log, book) =
+            (Log::create(folder.path()).unwrap(), Logbook::open(folder.path()).unwrap());
+        for end in [Duration::ZERO, boot_clock()] {
+            book.lease_until(end).unwrap();
+            assert!(tokio::time::timeout(4 * SHUT_PERIOD, log.leased()).await.is_err());
+        }
+        book.lease_until(Duration::MAX).unwrap();
+        log.leased().await.unwrap();
+    }
 
     #[tokio::test]
     async fn nothing_leaves_unnoted_and_a_flood_is_bounded() {

@@ -26,6 +26,8 @@ counter! {
     TurnNumber,
     /// Rises with every restore. Nothing commits under an old one.
     Epoch,
+    /// Rises whenever a sandbox goes to another host. Nothing commits under an old one.
+    Tenure,
     /// Never repeats in a sandbox.
     CommandId,
     /// Something that a sandbox did to the world, or set out to.
@@ -94,6 +96,8 @@ hex_id! {
     ImageId[12],
     /// One request to a model's provider.
     CallId[12],
+    /// A state directory in a fleet. A host that loses its disk comes back with another.
+    HostId[12],
     /// A BLAKE3 hash.
     Digest[32],
 }

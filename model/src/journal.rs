@@ -24,6 +24,12 @@ pub enum Entry {
         #[serde(default)]
         files_only: bool,
     },
+    /// From a file, which was exported from that sandbox.
+    Imported {
+        from: Name,
+        turn: TurnNumber,
+        files_only: bool,
+    },
     CommandStarted {
         command: CommandId,
         agent: AgentId,
@@ -56,6 +62,10 @@ pub enum Entry {
     TurnDurable {
         turn: TurnNumber,
         verdict: Verdict,
+    },
+    /// Its checkpoint is in the remote store, and so outlives the host.
+    TurnRemote {
+        turn: TurnNumber,
     },
     TurnFailed {
         turn: TurnNumber,
@@ -90,6 +100,14 @@ pub enum Entry {
     /// It was saved as it stood, and its instance ended.
     Slept,
     Woke,
+    /// Another host has it from here on.
+    Moved {
+        from: Name,
+        to: Name,
+        head: TurnNumber,
+        /// Their checkpoints were on the old host alone.
+        lost: Vec<TurnNumber>,
+    },
     /// Their checkpoints were removed.
     Collected {
         turns: Vec<TurnNumber>,

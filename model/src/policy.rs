@@ -24,6 +24,8 @@ pub struct Policy {
     pub accept_inexact: bool,
     /// Its forks may have no new declared or guarded effect.
     pub deny_fork_effects: bool,
+    /// The gate stays shut until the checkpoint is in the remote store too.
+    pub wait_for_remote: bool,
 }
 
 impl Default for Policy {
@@ -35,6 +37,7 @@ impl Default for Policy {
             fail_open: false,
             accept_inexact: false,
             deny_fork_effects: false,
+            wait_for_remote: false,
         }
     }
 }

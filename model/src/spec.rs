@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Authority, Policy, Retention, Watch};
+use crate::{Authority, Digest, Name, Policy, Retention, Watch};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,6 +42,10 @@ pub struct Spec {
     pub berth: Option<String>,
     /// Files in its shares have the same owners inside as on the host.
     pub keeps_ids: bool,
+    /// Of the import that its first files were made from.
+    pub base: Option<Digest>,
+    /// The host that keeps its last remote checkpoint at hand, and is the first to take it over.
+    pub standby_host: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

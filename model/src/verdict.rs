@@ -138,6 +138,7 @@ impl Stir {
 pub enum Rule {
     Created,
     Forked(Verdict),
+    Imported(Verdict),
     /// Unsaved files, kept by a restore, whose processes were gone or could not be saved.
     Salvaged,
     /// The processes had to be saved, and could not be, for this reason.
@@ -186,7 +187,7 @@ impl Rule {
 
     pub fn verdict(&self) -> Verdict {
         match self {
-            Self::Forked(verdict) | Self::Chosen(verdict) => *verdict,
+            Self::Forked(verdict) | Self::Imported(verdict) | Self::Chosen(verdict) => *verdict,
             Self::NothingChanged | Self::NoNetChange | Self::OnlyIgnored => Verdict::None,
             Self::Created | Self::Salvaged | Self::Unsaveable(_) | Self::FilesChanged => {
                 Verdict::Filesystem
@@ -211,6 +212,7 @@ impl Rule {
         match self {
             Self::Created => "created",
             Self::Forked(_) => "forked",
+            Self::Imported(_) => "imported",
             Self::Salvaged => "salvaged",
             Self::Unsaveable(_) => "unsaveable",
             Self::NothingChanged => "nothing-changed",
@@ -232,6 +234,7 @@ impl Rule {
         match self {
             Self::Created => "the sandbox was created".into(),
             Self::Forked(_) => "the sandbox was forked".into(),
+            Self::Imported(_) => "the sandbox was imported".into(),
             Self::Salvaged => "unsaved files, kept by a restore without their processes".into(),
             Self::Unsaveable(why) => format!("its processes cannot be saved: {why}"),
             Self::Chosen(Verdict::Full) => "the caller asked for everything".into(),

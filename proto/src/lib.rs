@@ -1,10 +1,14 @@
 //! The `turnpoint.v1` API: its generated types, its limits, and how a client reaches a daemon.
 
 mod connect;
+mod reasons;
+mod roster;
 
 pub use connect::{
-    Address, Bookkeeper, Client, ConnectError, Doorkeeper, Overseer, SOCKET_NAME, connect,
+    Address, Bookkeeper, Client, ConnectError, Doorkeeper, Exporter, Link, Mover, Overseer,
+    SOCKET_NAME, connect, endpoint, link,
 };
+pub use reasons::{is_away, is_disconnect, reason};
 
 pub mod v1 {
     #![allow(clippy::allow_attributes_without_reason, reason = "generated code")]
@@ -24,5 +28,7 @@ pub const MAX_CHUNK_BYTES: usize = 1 << 20;
 pub const REASON_KEY: &str = "turnpoint-reason";
 /// The header in which the operator names a tenant.
 pub const TENANT_KEY: &str = "turnpoint-tenant";
+/// With this header, a sandbox that another host has is not found.
+pub const LOCAL_KEY: &str = "turnpoint-local";
 /// The agent whose turns are ended by those that run inside a sandbox.
 pub const INSIDE_AGENT: &str = "inside";

@@ -9,7 +9,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::{Ran, Run, Running, on_microvms, scratch, setting, through, wait_until, zfs};
+use crate::{Ran, Run, Running, on_microvms, postgres, scratch, setting, through, wait_until, zfs};
 
 static SHARED: Mutex<Option<Arc<Daemon>>> = Mutex::new(None);
 
@@ -70,6 +70,9 @@ impl Daemon {
         }
         if on_microvms() && !options.iter().any(|option| option == "--guest-deadline") {
             options.extend(["--guest-deadline".into(), "20m".into()]);
+        }
+        if postgres::is_everywhere() {
+            options.extend(["--catalog".into(), postgres::database()]);
         }
         let daemon = Self {
             state_dir,

@@ -4,6 +4,7 @@
 mod criu;
 mod daemon;
 pub mod oci;
+pub mod postgres;
 mod process;
 mod pytest;
 mod roots;
@@ -58,6 +59,7 @@ pub fn trial(name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
 pub fn run(trials: Vec<Trial>) -> ExitCode {
     let conclusion = libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials);
     daemon::stop_shared();
+    postgres::stop();
     conclusion.exit_code()
 }
 

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command};
 
-use crate::{Run, Trial, setting, trial};
+use crate::{Run, Trial, postgres, setting, trial};
 
 /// `folder` is relative to the repository. `prepare` is called as each test starts.
 pub fn pytests(folder: &str, prepare: fn(&mut Command)) -> Vec<Trial> {
@@ -16,7 +16,8 @@ pub fn pytests(folder: &str, prepare: fn(&mut Command)) -> Vec<Trial> {
             .env(
                 "PYTHONPATH",
                 std::env::join_paths(
-                    ["clients/python/src", "tests/python"].map(|it| repository.join(it)),
+                    ["benches/fleet", "clients/python/src", "tests/python"]
+                        .map(|it| repository.join(it)),
                 )
                 .unwrap(),
             )
@@ -29,6 +30,9 @@ pub fn pytests(folder: &str, prepare: fn(&mut Command)) -> Vec<Trial> {
         pytest.arg(test);
         trial(test.trim_start_matches("tests/"), move || {
             prepare(&mut pytest);
+            pytest.envs(
+                postgres::is_everywhere().then(|| ("TURNPOINT_CATALOG", postgres::database())),
+            );
             let said = pytest.run().ok();
             assert!(said.lines().last().unwrap().starts_with("1 passed"), "{said}");
         })

@@ -251,7 +251,7 @@ fn malformed_requests_are_invalid() {
                         sandbox,
                         turn: u64::MAX,
                         wait: true,
-                        patient: false
+                        ..Default::default()
                     })
                     .await
             ),
@@ -271,7 +271,7 @@ fn end_turn_saving(sandbox: &Sandbox, save: Verdict, fingerprint: bool) -> Resul
         };
         let turn = client.end_turn(request).await?.into_inner().turn;
         Ok(client
-            .get_turn(GetTurnRequest { sandbox, turn, wait: true, patient: false })
+            .get_turn(GetTurnRequest { sandbox, turn, wait: true, ..Default::default() })
             .await?
             .into_inner())
     })

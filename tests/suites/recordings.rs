@@ -32,20 +32,7 @@ const RECORDINGS: [(&str, &[&str], bool); 16] = [
     ("polyglot-rust-c.coder", &[], false),
 ];
 
-/// Prints each listening port, the program behind it, and the first line of its answer.
-const PROBE: &str = r#"
-import glob, os, socket
-owners = {}
-for link in glob.glob("/proc/[0-9]*/fd/*"):
-    try: owners[os.readlink(link)] = open(link.split("/fd/")[0] + "/comm").read().strip()
-    except OSError: pass
-rows = [line.split() for table in ("tcp", "tcp6") for line in open("/proc/net/" + table)]
-ports = {int(row[1].split(":")[1], 16): owners[f"socket:[{row[9]}]"] for row in rows if row[3] == "0A"}
-for port, program in sorted(ports.items()):
-    with socket.create_connection(("localhost", port), timeout=60) as server:
-        server.sendall(b"GET /fib?n=10 HTTP/1.0\r\n\r\n")
-        print(port, program, server.makefile().readline().strip())
-"#;
+const PROBE: &str = include_str!("recordings/probe.py");
 
 fn main() -> ExitCode {
     let Some(folder) = shared("traces/terminal-bench") else {

@@ -19,6 +19,15 @@ pub fn install(package: &str, prefix: &Path) -> Result<()> {
     cache::publish(prefix, |partial| create(&micromamba, partial).arg(package).read().map(drop))
 }
 
+/// Makes a folder that works once it has been renamed to `destination`. It still needs its packages.
+pub fn create_for(folder: &Path, destination: &Path) -> Result<Command> {
+    let micromamba = which("micromamba")
+        .context("micromamba is not on the PATH; see https://mamba.readthedocs.io to install it")?;
+    let mut create = create(&micromamba, folder);
+    create.arg("--relocate-prefix").arg(destination);
+    Ok(create)
+}
+
 /// It still needs its packages.
 pub fn create(micromamba: &Path, prefix: &Path) -> Command {
     let mut create = Command::new(micromamba);

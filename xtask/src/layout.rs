@@ -40,6 +40,11 @@ pub fn client_tools() -> PathBuf {
     Path::new(CACHE).join("client-tools")
 }
 
+/// Has PostgreSQL and SeaweedFS in its `bin`.
+pub fn services() -> PathBuf {
+    Path::new(CACHE).join("services")
+}
+
 pub fn registry() -> PathBuf {
     Path::new(CACHE).join("bin/docker-registry")
 }

@@ -5,9 +5,12 @@ use std::{io, process::ExitCode};
 use anyhow::Result;
 use serde_json::json;
 use tonic::Streaming;
-use turnpoint_proto::v1::{CommandEvent, Exit, Output, Stream, command_event::Event};
+use turnpoint_proto::{
+    is_disconnect,
+    v1::{CommandEvent, Exit, Output, Stream, command_event::Event},
+};
 
-use crate::{failure::is_disconnect, output, view};
+use crate::{output, view};
 
 /// The most of each stream that `--json` holds.
 const MAX_GATHERED_BYTES: usize = 64 << 20;

@@ -2,6 +2,7 @@
 
 mod access;
 mod doctor;
+mod fleet;
 mod proxy;
 mod purge;
 mod serve;
@@ -19,6 +20,7 @@ use turnpoint_engine::MicroVmOptions;
 pub enum Verb {
     Serve(Box<serve::Serve>),
     Doctor(doctor::Doctor),
+    MoveCatalog(fleet::MoveCatalog),
     Purge(purge::Purge),
 }
 
@@ -63,6 +65,7 @@ impl Verb {
         match self {
             Self::Serve(serve) => serve.run(state_dir),
             Self::Doctor(doctor) => doctor.run(state_dir, json),
+            Self::MoveCatalog(verb) => verb.run(state_dir, json),
             Self::Purge(purge) => purge.run(state_dir, json),
         }
         .map(|()| ExitCode::SUCCESS)

@@ -9,7 +9,6 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use turnpoint_catalog::Sqlite;
 use turnpoint_coordinator::{Coordinator, Doors, Options, Tls};
 use turnpoint_engine::{Config, Engine, PoolOptions};
 use turnpoint_llm::Url;
@@ -18,6 +17,7 @@ use turnpoint_scheduler::{Deadlines, Limits};
 use super::{
     CriuChoice, MicroVmChoice, ZfsChoice,
     access::AccessChoice,
+    fleet::FleetChoice,
     proxy::{ProxyChoice, web_address},
     require_root,
 };
@@ -29,6 +29,7 @@ use crate::{logs, output, units};
   turnpoint serve
   turnpoint serve --config /etc/turnpoint/turnpoint.toml --check
   turnpoint serve --zfs tank/agents
+  turnpoint serve --catalog postgres://turnpoint@db.internal/turnpoint --store s3://checkpoints
   turnpoint serve --proxy 127.0.0.1:7878 --anthropic-key-file /etc/turnpoint/anthropic.key
   turnpoint serve --state-dir /srv/turnpoint --pool-size 20G --pool-max 200G")]
 pub struct Serve {
@@ -98,6 +99,8 @@ pub struct Serve {
     access: AccessChoice,
     #[command(flatten)]
     proxy: ProxyChoice,
+    #[command(flatten)]
+    fleet: FleetChoice,
 }
 
 impl Serve {
@@ -110,7 +113,13 @@ impl Serve {
             .iter()
             .chain(&proxy.address)
             .try_for_each(|it| Tls::required_at(doors.tls.as_ref(), *it))?;
-        let options = Options { offers, standby_bytes, proxy, webhook: self.escalation_webhook };
+        let options = Options {
+            offers,
+            standby_bytes,
+            proxy,
+            webhook: self.escalation_webhook,
+            fleet: self.fleet.options()?,
+        };
         if self.check {
             return output::line("the settings are sound");
         }
@@ -156,8 +165,7 @@ impl Serve {
 }
 
 async fn serve(engine: Engine, options: Options, doors: Doors) -> Result<()> {
-    let catalog = Sqlite::open(&engine.store.state.catalog())?;
-    let coordinator = Coordinator::start(engine, Box::new(catalog), options).await?;
+    let coordinator = Coordinator::start(engine, options).await?;
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let stop = async {

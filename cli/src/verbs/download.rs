@@ -7,7 +7,8 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 use indicatif::HumanBytes;
 use serde_json::json;
-use turnpoint_proto::v1::DownloadRequest;
+use tonic::Streaming;
+use turnpoint_proto::v1::{DownloadRequest, DownloadResponse};
 
 use super::{Agent, Context};
 use crate::{local_file::LocalFile, output, progress::Spinner, signals::Interrupts};
@@ -44,28 +45,38 @@ impl Download {
             path: path.clone(),
             archive: false,
         };
-        let mut pieces = client.download(request).await?.into_inner();
-        if to_stdout {
-            while let Some(piece) = pieces.message().await? {
-                output::write(io::stdout(), &piece.data)?;
-            }
-            return Ok(());
-        }
-
-        // Caught so that Ctrl-C removes the draft.
-        let mut interrupts = Interrupts::catch()?;
-        let mut file = LocalFile::create(&local)?;
-        let size_bytes = Cell::new(0);
-        let copy = async {
-            while let Some(piece) = pieces.message().await? {
-                file.write(&piece.data)?;
-                size_bytes.update(|size| size + piece.data.len() as u64);
-            }
-            file.finish()
-        };
-        let progress = async || Some(format!("downloading: {}", HumanBytes(size_bytes.get())));
-        Spinner::new().during(interrupts.unless(copy), progress).await??;
-        let line = format!("downloaded {} to {}", HumanBytes(size_bytes.get()), local.display());
-        context.print(&json!({"path": path, "size_bytes": size_bytes.get()}), &line)
+        let pieces = client.download(request).await?.into_inner();
+        let Some(size_bytes) = save(pieces, &local, "downloading").await? else { return Ok(()) };
+        let line = format!("downloaded {} to {}", HumanBytes(size_bytes), local.display());
+        context.print(&json!({"path": path, "size_bytes": size_bytes}), &line)
     }
+}
+
+/// Writes a file, whole or not at all, and returns its size; or else, for `-`, stdout.
+pub async fn save(
+    mut pieces: Streaming<DownloadResponse>,
+    local: &Path,
+    doing: &str,
+) -> Result<Option<u64>> {
+    if local == Path::new("-") {
+        while let Some(piece) = pieces.message().await? {
+            output::write(io::stdout(), &piece.data)?;
+        }
+        return Ok(None);
+    }
+
+    // Caught so that Ctrl-C removes the draft.
+    let mut interrupts = Interrupts::catch()?;
+    let mut file = LocalFile::create(local)?;
+    let size_bytes = Cell::new(0);
+    let copy = async {
+        while let Some(piece) = pieces.message().await? {
+            file.write(&piece.data)?;
+            size_bytes.update(|size| size + piece.data.len() as u64);
+        }
+        file.finish()
+    };
+    let progress = async || Some(format!("{doing}: {}", HumanBytes(size_bytes.get())));
+    Spinner::new().during(interrupts.unless(copy), progress).await??;
+    Ok(Some(size_bytes.get()))
 }

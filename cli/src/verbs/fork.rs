@@ -146,7 +146,7 @@ async fn settled_head(client: &mut Client, name: &str) -> Result<u64> {
 }
 
 fn saved(sandbox: &str, turn: u64) -> GetTurnRequest {
-    GetTurnRequest { sandbox: sandbox.into(), turn, wait: true, patient: false }
+    GetTurnRequest { sandbox: sandbox.into(), turn, wait: true, ..Default::default() }
 }
 
 async fn make(

@@ -36,12 +36,14 @@ impl Log {
                 turn.parent.map_or("-".to_owned(), |parent| parent.to_string()),
                 show_time(turn.ended_unix_ms),
                 view::outcome(turn).to_owned(),
+                view::stored(turn).unwrap_or("-").to_owned(),
                 show_ms(turn.checkpoint_ms),
                 show_ms(turn.exposed_ms),
                 agent + &view::reason(turn),
             ]
         });
-        let header = ["TURN", "PARENT", "ENDED", "VERDICT", "CHECKPOINT", "EXPOSED", "REASON"];
+        let header =
+            ["TURN", "PARENT", "ENDED", "VERDICT", "STORED", "CHECKPOINT", "EXPOSED", "REASON"];
         output::table(header, rows)
     }
 }

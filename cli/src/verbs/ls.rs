@@ -16,7 +16,7 @@ pub struct Ls {
     #[arg(short, long, value_name = "KEY[=VALUE]")]
     label: Vec<String>,
     /// Only those in this state
-    #[arg(long, value_parser = ["creating", "running", "asleep", "recovering", "crashed"])]
+    #[arg(long, value_parser = ["creating", "running", "asleep", "recovering", "crashed", "stranded"])]
     state: Option<String>,
     /// Those of every tenant, each as TENANT/NAME
     #[arg(long)]
@@ -60,13 +60,18 @@ impl Ls {
                 sandbox.expires_unix_ms.map(units::show_time).unwrap_or_default(),
                 view::ports(sandbox).join(","),
                 Vec::from_iter(labels).join(","),
+                sandbox.host.clone(),
             ];
             row.map(|cell| if cell.is_empty() { "-".into() } else { cell })
         });
         let titles = [
             "NAME", "STATE", "HEAD", "EPOCH", "CPUS", "MEMORY", "CREATED", "EXPIRES", "PORTS",
-            "LABELS",
+            "LABELS", "HOST",
         ];
-        output::table(titles, rows)
+        let is_a_fleet = listed.get_ref().sandboxes.iter().any(|it| !it.host.is_empty());
+        let columns = titles.len() - usize::from(!is_a_fleet);
+        output::rows(
+            [titles.map(String::from)].into_iter().chain(rows).map(|row| row[..columns].to_vec()),
+        )
     }
 }

@@ -12,11 +12,14 @@ mod effects;
 mod escalations;
 mod evidence;
 mod exec;
+mod export;
 mod fork;
 mod fsck;
 mod gate;
 mod gc;
 mod heartbeat;
+mod hosts;
+mod import;
 mod jobs;
 mod journal;
 mod kill;
@@ -24,6 +27,7 @@ mod log;
 mod ls;
 mod mcp;
 mod messages;
+mod migrate;
 mod network;
 mod page;
 mod pin;
@@ -82,6 +86,10 @@ pub enum Verb {
     Gc(gc::Gc),
     Sleep(sleep::Sleep),
     Drain(drain::Drain),
+    Hosts(hosts::Hosts),
+    Migrate(migrate::Migrate),
+    Export(export::Export),
+    Import(import::Import),
     Rm(rm::Rm),
     Proxy(proxy::Proxy),
     Messages(messages::Messages),
@@ -141,6 +149,10 @@ impl Verb {
             Self::Gc(verb) => verb.run(context).await?,
             Self::Sleep(verb) => verb.run(context).await?,
             Self::Drain(verb) => verb.run(context).await?,
+            Self::Hosts(verb) => verb.run(context).await?,
+            Self::Migrate(verb) => verb.run(context).await?,
+            Self::Export(verb) => verb.run(context).await?,
+            Self::Import(verb) => verb.run(context).await?,
             Self::Rm(verb) => verb.run(context).await?,
             Self::Mcp(verb) => verb.run(context).await?,
             Self::Page(verb) => verb.run(context).await?,

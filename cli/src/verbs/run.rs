@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::json;
 use tonic::Status;
 use turnpoint_proto::{
-    Client, INSIDE_AGENT, REASON_KEY,
+    Client, INSIDE_AGENT, is_away,
     v1::{
         AcknowledgeRequest, AttachRequest, EndTurnRequest, ExecRequest, Exit, GetSandboxRequest,
         GetTurnRequest, ListJobsRequest, TakeOverRequest, TurnState,
@@ -127,16 +127,16 @@ impl Follower {
                 done => return done,
             };
             let status = error.downcast_ref::<Status>();
-            let reason = status.and_then(|it| it.metadata().get(REASON_KEY)?.to_str().ok());
+            let reason = status.map(turnpoint_proto::reason);
             match reason {
                 Some("REWOUND" | "NOT_RUNNING") => {}
-                Some("NOT_RECOVERED" | "NOT_DURABLE" | "ESCALATED" | "DRAINED") => {
+                Some("NOT_RECOVERED" | "NOT_DURABLE" | "ESCALATED" | "DRAINED" | "UNAVAILABLE") => {
                     let words = failure::describe(error.as_ref());
                     if std::mem::replace(&mut said, words) != said {
                         output::note(&format!("waiting, as {said}"));
                     }
                 }
-                _ if status.is_some_and(failure::is_disconnect) => {}
+                _ if status.is_some_and(is_away) => {}
                 _ if reason != Some("FENCED")
                     && !error.is::<Closed>()
                     && self.has_moved_on().await => {}
@@ -191,7 +191,7 @@ impl Follower {
         let turn = self.client.end_turn(request).await?.into_inner().turn;
         let turn = self
             .client
-            .get_turn(GetTurnRequest { sandbox, turn, wait: true, patient: false })
+            .get_turn(GetTurnRequest { sandbox, turn, wait: true, ..Default::default() })
             .await?
             .into_inner();
         if turn.state() != TurnState::Durable || turn.epoch != self.epoch {
@@ -212,7 +212,7 @@ impl Follower {
                 self.epoch != 0
                     && (now.get_ref().epoch != self.epoch || now.get_ref().init_pid == 0)
             }
-            Err(status) => failure::is_disconnect(&status),
+            Err(status) => is_away(&status),
         }
     }
 }

@@ -1,10 +1,10 @@
 use anyhow::Result;
 use indicatif::HumanBytes;
 use serde_json::json;
-use turnpoint_proto::v1::StatusRequest;
+use turnpoint_proto::v1::{StatusRequest, Uploads};
 
 use super::Context;
-use crate::output;
+use crate::{output, units::show_ms};
 
 /// Say whether the daemon is ready; exits 0 once it is
 #[derive(clap::Args)]
@@ -26,6 +26,9 @@ impl Status {
                 "running": status.running,
                 "asleep": status.asleep,
                 "drained": status.drained,
+                "host": Some(&status.host).filter(|it| !it.is_empty()),
+                "leased": status.leased,
+                "uploads": status.uploads,
                 "standbys": status.standbys,
                 "standby_bytes": status.standby_bytes,
                 "standbys_used": status.standbys_used,
@@ -55,6 +58,15 @@ impl Status {
             let (ready, bytes, used) =
                 (status.standbys, HumanBytes(status.standby_bytes), status.standbys_used);
             output::line(&format!("standbys: {ready} ready in {bytes}, {used} used"))?;
+        }
+        if !status.host.is_empty() {
+            let lease = if status.leased { "holds its lease" } else { "cannot renew its lease" };
+            output::line(&format!("fleet: this is {}, and it {lease}", status.host))?;
+        }
+        if let Some(Uploads { backlog, lag_ms, failure, .. }) = &status.uploads {
+            let (lag, colon) =
+                (show_ms(*lag_ms as f64), if failure.is_empty() { "" } else { ": " });
+            output::line(&format!("uploads: {backlog} waiting, {lag} behind{colon}{failure}"))?;
         }
         if status.drained {
             output::line("drained: none may start or wake until `turnpoint drain --cancel`")?;

@@ -25,6 +25,9 @@ pub struct Turn {
     /// Return only once the turn is durable; fail if its checkpoint does
     #[arg(long)]
     wait: bool,
+    /// Return only once it is in the remote store too
+    #[arg(long)]
+    remote: bool,
     /// Save this file (up to 64 MiB; - for stdin) as the agent's state, for a restore to hand back
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
@@ -45,18 +48,29 @@ impl Turn {
         };
         let mut client = context.connect().await?;
         let mut turn = client.end_turn(request).await?.into_inner();
-        if self.wait && turn.state() == TurnState::Pending {
-            let request =
-                GetTurnRequest { sandbox: self.name, turn: turn.turn, wait: true, patient: false };
+        let (wait, remote) = (self.wait || self.remote, self.remote);
+        if remote || wait && turn.state() == TurnState::Pending {
+            let request = GetTurnRequest {
+                sandbox: self.name,
+                turn: turn.turn,
+                wait,
+                patient: false,
+                remote,
+            };
             let saving = format!("saving turn {}", turn.turn);
             turn = spin(&saving, client.get_turn(request)).await?.into_inner();
         }
-        if self.wait && turn.state() != TurnState::Durable {
+        if wait && turn.state() != TurnState::Durable {
             if context.json {
                 output::json(&view::turn_json(&turn))?;
             }
             bail!("turn {} was not saved: {}", turn.turn, turn.reason);
         }
+        ensure!(
+            !remote || turn.remote || turn.collected && !turn.lost,
+            "turn {} was lost with its host",
+            turn.turn
+        );
         context.print(&view::turn_json(&turn), &view::turn_line(&turn))
     }
 }

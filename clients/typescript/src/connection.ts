@@ -2,7 +2,7 @@ import { closeSync, openSync } from "node:fs";
 import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { type Client, createClient, type Interceptor } from "@connectrpc/connect";
+import { type Client, createClient, type Interceptor, type Transport } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
 
 import { is, translated, TurnpointError } from "./errors.js";
@@ -11,7 +11,7 @@ import { Effects, Oversight, Turnpoint } from "./generated/turnpoint/v1/turnpoin
 /** Each has its default in a variable: `TURNPOINT_STATE_DIR`, `_URL`, `_TOKEN` and `_TENANT`. */
 export interface Address {
   stateDir?: string;
-  /** In place of that folder's socket. */
+  /** In place of that folder's socket. Those of several hosts of a fleet have commas between them. */
   url?: string;
   token?: string;
   /** With no token, the tenant to act for. */
@@ -22,6 +22,8 @@ export interface Address {
 
 /** A daemon that is restarted or upgraded is back well within this. */
 const PATIENCE_MS = 30_000;
+/** A host that has died says nothing. */
+const PINGS = { pingIntervalMs: 10_000, pingTimeoutMs: 10_000 };
 const O_PATH = 0o10000000;
 
 /** The whole API, with its own types. */
@@ -29,7 +31,9 @@ export class Connection {
   readonly sandboxes: Client<typeof Turnpoint>;
   readonly oversight: Client<typeof Oversight>;
   readonly effects: Client<typeof Effects>;
-  readonly #session: Http2SessionManager;
+  readonly #sessions: Http2SessionManager[];
+  /** The one that calls go to. */
+  #present = 0;
   #hasAnswered = false;
 
   constructor(address: Address = {}) {
@@ -38,36 +42,37 @@ export class Connection {
     const token = (address.token ?? env.TURNPOINT_TOKEN)?.trim();
     const tenant = address.tenant ?? env.TURNPOINT_TENANT;
     const folder = address.stateDir ?? (env.TURNPOINT_STATE_DIR || "/var/lib/turnpoint");
-    if (url && !/^(https:\/\/|http:\/\/(localhost|127(\.\d+){3}|\[::1\])(:\d+)?\/?$)/.test(url)) {
+    const urls = url ? url.split(",").map((it) => it.trim()) : [];
+    if (!urls.every((it) => /^(https:\/\/|http:\/\/(localhost|127(\.\d+){3}|\[::1\])(:\d+)?\/?$)/.test(it))) {
       const why = "the daemon's URL must start with https://, or with http:// for loopback";
       throw new TurnpointError("INVALID", why);
     }
-    const baseUrl = url || "http://localhost";
-    this.#session = new Http2SessionManager(
-      baseUrl,
-      {},
-      url ? {} : { createConnection: () => open(folder) },
-    );
+    this.#sessions = url
+      ? urls.map((it) => new Http2SessionManager(it, PINGS))
+      : [new Http2SessionManager("http://localhost", {}, { createConnection: () => open(folder) })];
     const identify: Interceptor = (next) => (request) => {
       if (token) request.header.set("authorization", `Bearer ${token}`);
       if (tenant) request.header.set("turnpoint-tenant", tenant);
       return next(request);
     };
-    const transport = createGrpcTransport({
-      baseUrl,
-      sessionManager: this.#session,
-      interceptors: [identify],
-    });
+    const transports = this.#sessions.map((sessionManager) =>
+      createGrpcTransport({ baseUrl: sessionManager.authority, sessionManager, interceptors: [identify] }),
+    );
+    const present = () => transports[this.#present] as Transport;
+    const transport: Transport = {
+      unary: (...call) => present().unary(...call),
+      stream: (...call) => present().stream(...call),
+    };
     this.sandboxes = createClient(Turnpoint, transport);
     this.oversight = createClient(Oversight, transport);
     this.effects = createClient(Effects, transport);
   }
 
-  /** Rides out a restart of a daemon that has answered before. `attempt` must be safe to repeat. */
+  /** Rides out a takeover, or a restart of a daemon that has answered before. `attempt` must be safe to repeat. */
   async insist<T>(attempt: () => Promise<T>): Promise<T> {
     let since: number | undefined;
-    for (;;) {
-      const began = performance.now();
+    for (let tries = 1; ; tries++) {
+      const [began, called] = [performance.now(), this.#present];
       try {
         const answer = await attempt();
         this.#hasAnswered = true;
@@ -76,15 +81,16 @@ export class Connection {
         const [error, now] = [translated(cause), performance.now()];
         // An attempt that lasted had a daemon, so this is a new absence.
         if (since === undefined || now - began > 1000) since = now;
-        if (!is(error, "UNAVAILABLE") || !this.#hasAnswered || now - since > PATIENCE_MS)
-          throw error;
+        const hasHope = this.#hasAnswered || tries < this.#sessions.length;
+        if (!is(error, "UNAVAILABLE") || !hasHope || now - since > PATIENCE_MS) throw error;
+        this.#present = (called + 1) % this.#sessions.length;
         await sleep(100);
       }
     }
   }
 
   close(): void {
-    this.#session.abort();
+    for (const session of this.#sessions) session.abort();
   }
 }
 

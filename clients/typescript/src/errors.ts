@@ -1,6 +1,6 @@
 import { Code, ConnectError } from "@connectrpc/connect";
 
-/** The API's reasons, and `UNAVAILABLE` for when no daemon answers. */
+/** The API's reasons. `UNAVAILABLE` is also for `MOVED`, and for when no daemon answers. */
 export type Reason =
   | "INVALID"
   | "NOT_FOUND"
@@ -33,6 +33,7 @@ export class TurnpointError extends Error {
 export function translated(error: unknown): unknown {
   if (!(error instanceof ConnectError)) return error;
   const reason = error.metadata.get("turnpoint-reason");
+  if (reason === "MOVED") return new TurnpointError("UNAVAILABLE", error.rawMessage);
   if (reason) return new TurnpointError(reason as Reason, error.rawMessage);
   if (error.code === Code.OutOfRange) return new TurnpointError("INVALID", error.rawMessage);
   if (error.code === Code.Unimplemented) return new TurnpointError("FAILED", error.message);

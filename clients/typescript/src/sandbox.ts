@@ -44,6 +44,8 @@ export interface Turn {
   verdict?: "none" | "filesystem" | "process" | "full";
   reason: string;
   parent?: number;
+  /** Its checkpoint is in the remote store, and so outlives the host. */
+  remote: boolean;
 }
 
 export interface Restored {
@@ -299,12 +301,13 @@ function placeOf(
   return { ...named, filesOnly, effects: effects && ROUTES[effects] };
 }
 
-function turnOf({ turn, verdict, reason, parent }: v1.Turn): Turn {
+function turnOf({ turn, verdict, reason, parent, remote }: v1.Turn): Turn {
   return {
     number: Number(turn),
     verdict: VERDICTS[verdict],
     reason,
     parent: parent === undefined ? parent : Number(parent),
+    remote,
   };
 }
 

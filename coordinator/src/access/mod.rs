@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use tenants::Offers;
 pub use tokens::Tokens;
-use turnpoint_model::{Reach, Spec, Tenant, Token};
+use turnpoint_model::{Reach, SandboxId, Spec, Tenant, Token};
 
 use crate::{Error, Result, registry::Slot};
 
@@ -18,7 +18,7 @@ const FOR_A_SANDBOX: &str = "Status GetSandbox ListSandboxes Kill Restore Acknow
     Pin EndTurn BeginTurn GetTurn ListTurns Diff Preview ReadJournal Exec Attach WriteInput Signal Resize ListJobs \
     ListNetworkFailures Upload Download GetProxy ReadMessages LogMessages PinNote ListEvidence Heartbeat TakeOver \
     ListEscalations Declare Finish GetEffect ListEffects Compensate";
-const FOR_A_TENANT: &str = "Create Collect Verify Check SetReferences GiveEvidence RevokeEvidence Resolve Accept Approve ListApprovals";
+const FOR_A_TENANT: &str = "Create Collect Verify Check SetReferences GiveEvidence RevokeEvidence Resolve Accept Approve ListApprovals Export";
 
 #[derive(Clone)]
 pub struct Access {
@@ -47,13 +47,19 @@ impl Access {
 
     /// For a sandbox of its own tenant.
     pub fn reaches(&self, slot: &Slot) -> bool {
-        match (self.reach(), slot) {
-            (None | Some(Reach::Tenant), _) => true,
-            (Some(Reach::Metrics), _) => false,
-            (Some(Reach::Sandbox { id, .. }), Slot::Ready(it)) => {
-                it.key.id == *id || self.has_made(&it.spec)
+        match slot {
+            Slot::Ready(it) => self.reaches_one(it.key.id, &it.spec),
+            Slot::Creating { spec, .. } => {
+                matches!(self.reach(), None | Some(Reach::Tenant)) || self.has_made(spec)
             }
-            (Some(Reach::Sandbox { .. }), Slot::Creating { spec, .. }) => self.has_made(spec),
+        }
+    }
+
+    pub fn reaches_one(&self, sandbox: SandboxId, spec: &Spec) -> bool {
+        match self.reach() {
+            None | Some(Reach::Tenant) => true,
+            Some(Reach::Metrics) => false,
+            Some(Reach::Sandbox { id, .. }) => sandbox == *id || self.has_made(spec),
         }
     }
 

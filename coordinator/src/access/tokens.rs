@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use turnpoint_catalog::unix_ms;
@@ -10,19 +10,20 @@ use turnpoint_engine::random;
 use turnpoint_model::{CallId, Digest, Quota, Reach, Tenant, Token, excerpt};
 
 use super::Access;
-use crate::{Coordinator, Error, Result};
+use crate::{Coordinator, Error, Result, locks::lock};
 
 const MAX_TOKENS: usize = 100_000;
 
-pub struct Tokens(Mutex<HashMap<Digest, Arc<Token>>>);
+#[derive(Default)]
+pub struct Tokens {
+    known: Mutex<HashMap<Digest, Arc<Token>>>,
+    /// In a fleet, where other hosts change them: the version that was last read. It is locked during a read.
+    version: tokio::sync::Mutex<Option<String>>,
+}
 
 impl Tokens {
-    pub fn new(stored: Vec<Token>) -> Self {
-        Self(Mutex::new(stored.into_iter().map(|it| (it.digest, it.into())).collect()))
-    }
-
-    pub fn admit(&self, secret: &[u8]) -> Result<Access> {
-        access_of(self.known().get(&Digest::of(secret)))
+    pub fn are_as_of(&self, version: &str) -> bool {
+        self.version.try_lock().ok().is_none_or(|it| it.as_deref() == Some(version))
     }
 
     /// For a credential that was derived from it.
@@ -37,11 +38,33 @@ impl Tokens {
     }
 
     fn known(&self) -> MutexGuard<'_, HashMap<Digest, Arc<Token>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.known)
     }
 }
 
 impl Coordinator {
+    /// It has the digest of a secret.
+    pub(crate) async fn admit_token(&self, digest: Digest) -> Result<Access> {
+        if self.fleet.is_some() && !self.tokens.known().contains_key(&digest) {
+            self.refresh_tokens().await?;
+        }
+        access_of(self.tokens.known().get(&digest))
+    }
+
+    pub(crate) async fn refresh_tokens(&self) -> Result<()> {
+        let mut known = self.tokens.version.lock().await;
+        let version = match &self.fleet {
+            Some(member) => member.catalog.setting("tokens").await?,
+            None => None,
+        };
+        if version.is_none() || version != *known {
+            let stored = self.catalog.tokens().await?;
+            (*self.tokens.known(), *known) =
+                (stored.into_iter().map(|it| (it.digest, it.into())).collect(), version);
+        }
+        Ok(())
+    }
+
     /// Returns it with its secret.
     pub(crate) async fn create_token(
         &self,
@@ -69,12 +92,14 @@ impl Coordinator {
             expires_unix_ms,
             note,
         };
+        let _no_read = self.tokens.version.lock().await;
         self.catalog.add_token(&token).await?;
         self.tokens.known().insert(token.digest, token.clone().into());
         Ok((token, secret))
     }
 
     pub(crate) async fn revoke_token(&self, id: &str) -> Result<()> {
+        self.refresh_tokens().await?;
         let token = self.tokens.admit_id(id).ok().and_then(|it| it.token).ok_or_else(|| {
             Error::NotFound(format!(
                 "no token has the id \"{}\"; `turnpoint token ls` lists them",
@@ -85,6 +110,7 @@ impl Coordinator {
     }
 
     async fn forget_token(&self, token: &Token) -> Result<()> {
+        let _no_read = self.tokens.version.lock().await;
         self.catalog.remove_token(&token.id).await?;
         self.tokens.known().remove(&token.digest);
         Ok(())

@@ -4,6 +4,10 @@
 mod authority;
 mod check;
 mod effects;
+mod exports;
+mod fleet;
+mod follow;
+mod forward;
 mod observed;
 mod oversight;
 mod page;
@@ -62,7 +66,11 @@ pub async fn serve(
         None => None,
     };
     let url = tcp.as_ref().map(|it| it.url.clone());
-    let router = Router::new(coordinator, url.as_deref().unwrap_or_default()).await?;
+    if let Some((member, url)) = coordinator.fleet.as_ref().zip(url.clone()) {
+        member.url.get_or_init(|| url);
+        coordinator.registry.recount.notify_one();
+    }
+    let router = Router::new(coordinator.clone(), url.as_deref().unwrap_or_default()).await?;
     let listener = listen(&directory, doors.group);
     let listener = listener
         .map_err(|cause| Error::Failed(format!("cannot serve {}: {cause}", socket.display())))?;
@@ -80,12 +88,13 @@ pub async fn serve(
             }
         }
     };
-    tokio::select! {
-        () = accepting => {}
-        () = meanwhile => {}
-    }
+    let served = tokio::select! {
+        () = accepting => Ok(()),
+        () = meanwhile => Ok(()),
+        why = coordinator.ousted() => Err(why),
+    };
     let _ = fs::remove_file(&socket);
-    Ok(())
+    served
 }
 
 fn listen(path: &Path, group: Option<u32>) -> io::Result<UnixListener> {

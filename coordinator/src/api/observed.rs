@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Instant,
 };
 
@@ -12,7 +12,7 @@ use turnpoint_model::{Changes, Name, Rule, Tenant, Verdict};
 use turnpoint_proto::v1::{self, observe_request};
 
 use super::{service::Service, view};
-use crate::{Error, Result};
+use crate::{Error, Result, locks::lock};
 
 const KEPT_DIFFS: usize = 256;
 const CAVEAT: &str = "nothing was saved, and its files have no second witness";
@@ -157,8 +157,4 @@ impl History {
 
 fn taken(name: &Name) -> Error {
     turnpoint_catalog::Error::Exists(name.clone()).into()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

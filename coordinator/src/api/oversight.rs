@@ -60,8 +60,10 @@ impl Oversight for Service {
         request: Request<v1::GetProxyRequest>,
     ) -> Answer<v1::GetProxyResponse> {
         let v1::GetProxyRequest { sandbox, agent } = request.into_inner();
+        let url =
+            self.3.proxy_url.as_deref().or(self.0.proxy.url().filter(|_| !self.3.is_from_a_peer));
         let variables =
-            self.0.proxy_variables(&self.1, &*self.find(&sandbox)?, check::seated(&agent)?)?;
+            self.0.proxy_variables(&self.1, &*self.find(&sandbox)?, check::seated(&agent)?, url)?;
         Ok(Response::new(v1::GetProxyResponse { variables: variables.into_iter().collect() }))
     }
 
@@ -212,13 +214,16 @@ impl Oversight for Service {
         request: Request<v1::ListEscalationsRequest>,
     ) -> Answer<v1::ListEscalationsResponse> {
         let v1::ListEscalationsRequest { sandbox, include_resolved } = request.into_inner();
-        let ready = |slot| if let Slot::Ready(sandbox) = slot { Some(sandbox) } else { None };
         let sandboxes = match &*sandbox {
-            "" => self.0.registry.within(&self.1).into_values().filter_map(ready).collect(),
+            "" => self.0.registry.within(&self.1).values().filter_map(Slot::ready).collect(),
             name => vec![self.find(name)?],
         };
         let all = sandboxes.iter().flat_map(|it| escalations(it));
-        let escalations = all.filter(|it| include_resolved || it.resolution.is_none()).collect();
+        let mut escalations =
+            Vec::from_iter(all.filter(|it| include_resolved || it.resolution.is_none()));
+        if sandbox.is_empty() {
+            escalations.extend(self.escalations_elsewhere(include_resolved).await?);
+        }
         Ok(Response::new(v1::ListEscalationsResponse { escalations }))
     }
 

@@ -2,16 +2,13 @@
 //! browser would also send to every port that a sandbox has published on the same host.
 
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::{
-    Method, Request, Response,
-    body::{Bytes, Incoming},
-};
+use hyper::{Method, Request, Response, body::Bytes};
 use tonic::{Code, body::Body};
 use turnpoint_proto::v1::{
     effects_server::Effects, oversight_server::Oversight, turnpoint_server::Turnpoint,
 };
 
-use super::service::Service;
+use super::{forward::Parcel, service::Service};
 use crate::{Error, Result};
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
@@ -32,9 +29,8 @@ const FILES: [(&str, &str, &str); 7] = [
 pub async fn answer(
     service: Service,
     path: &str,
-    request: Request<Incoming>,
+    request: Request<Body>,
 ) -> Result<Response<Body>> {
-    let missing = || Error::NotFound("the page has nothing there".into());
     let Some(method) = path.strip_prefix("api/").filter(|_| request.method() == Method::POST)
     else {
         service.1.may_call("ListSandboxes")?;
@@ -42,15 +38,26 @@ pub async fn answer(
         return Ok(response(200, kind, content));
     };
     service.1.may_call(method)?;
-    let body = Limited::new(request.into_body(), MAX_REQUEST_BYTES).collect().await;
+    let (head, body) = request.into_parts();
+    let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
     let body = body
         .map_err(|_| Error::Invalid("the request is over 1 MiB, or was cut short".into()))?
         .to_bytes();
+    service
+        .route_json(method, Parcel::whole(head, body.clone()), |_| call(&service, method, &body))
+        .await
+}
+
+fn missing() -> Error {
+    Error::NotFound("the page has nothing there".into())
+}
+
+async fn call(service: &Service, method: &str, body: &[u8]) -> Result<Response<Body>> {
     let malformed = |cause| Error::Invalid(format!("the request cannot be read: {cause}"));
     macro_rules! ask {
         ($handler:ident) => {
             service
-                .$handler(tonic::Request::new(serde_json::from_slice(&body).map_err(malformed)?))
+                .$handler(tonic::Request::new(serde_json::from_slice(body).map_err(malformed)?))
                 .await
                 .map(|it| to_json(it.get_ref()))
         };

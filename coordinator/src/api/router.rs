@@ -14,17 +14,21 @@ use tonic::{Status, body::Body, service::Routes};
 use tower::ServiceExt;
 use tracing::{Instrument, field::Empty};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
-use turnpoint_model::{Reach, Tenant};
+use turnpoint_model::{Digest, Reach, Tenant};
 use turnpoint_proto::{
     DESCRIPTORS, MAX_MESSAGE_BYTES, REASON_KEY, TENANT_KEY,
     v1::{
-        effects_server::EffectsServer, oversight_server::OversightServer,
-        tokens_server::TokensServer, turnpoint_server::TurnpointServer,
+        effects_server::EffectsServer, exports_server::ExportsServer, fleet_server::FleetServer,
+        oversight_server::OversightServer, tokens_server::TokensServer,
+        turnpoint_server::TurnpointServer,
     },
 };
 
 use super::{page, service::Service};
-use crate::{Coordinator, Error, Result, TRACES, access::Access, listener::Stream};
+use crate::{
+    Coordinator, Error, Result, TRACES, access::Access, fleet::Hop, listener::Stream,
+    proxy::PATH_AMONG_PEERS,
+};
 
 /// A connection on which no token has been good by then is closed.
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
@@ -62,9 +66,9 @@ impl Router {
 
     pub async fn serve(self: Arc<Self>, stream: impl Stream + 'static, door: Door) {
         let (known, mut is_known) = watch::channel(door == Door::Socket);
-        let service = service_fn(move |request| {
+        let service = service_fn(move |request: Request<Incoming>| {
             let (this, known) = (self.clone(), known.clone());
-            async move { Ok::<_, Infallible>(this.answer(request, door, &known).await) }
+            async move { Ok::<_, Infallible>(this.answer(request.map(Body::new), door, &known).await) }
         });
         let mut server = auto::Builder::new(TokioExecutor::new());
         server.http1().timer(TokioTimer::new());
@@ -82,18 +86,20 @@ impl Router {
 
     async fn answer(
         &self,
-        request: Request<Incoming>,
+        mut request: Request<Body>,
         door: Door,
         known: &watch::Sender<bool>,
     ) -> Response<Body> {
         let path = request.uri().path().to_owned();
         let in_page = path.strip_prefix("/page/").and_then(|it| it.split_once('/'));
+        let hop = Hop::of(request.headers());
         let access = match in_page {
-            Some((secret, _)) => self.coordinator.tokens.admit(secret.as_bytes()),
-            None => self.identify(request.headers(), door),
+            _ if hop.is_from_a_peer => self.coordinator.admit_peer(request.headers_mut()).await,
+            Some((secret, _)) => self.coordinator.admit_token(Digest::of(secret.as_bytes())).await,
+            None => self.identify(request.headers(), door).await,
         };
         let service =
-            access.map(|access| Service(self.coordinator.clone(), access, self.url.clone()));
+            access.map(|access| Service(self.coordinator.clone(), access, self.url.clone(), hop));
         known.send_if_modified(|known| service.is_ok() && !std::mem::replace(known, true));
         let is_grpc = request
             .headers()
@@ -108,7 +114,18 @@ impl Router {
         let answered = async {
             match (service?, in_page) {
                 (service, Some((_, rest))) => page::answer(service, rest, request).await,
-                (Service(coordinator, access, _), None) if path == "/metrics" => {
+                (Service(coordinator, _, _, hop), None)
+                    if hop.is_from_a_peer && path.starts_with(PATH_AMONG_PEERS) =>
+                {
+                    let whole = request.uri().path_and_query().map_or("", |it| it.as_str());
+                    *request.uri_mut() =
+                        whole[PATH_AMONG_PEERS.len()..].parse().unwrap_or_default();
+                    coordinator
+                        .respond(request, false)
+                        .await
+                        .map_err(|it| Error::Unavailable(it.to_string()))
+                }
+                (Service(coordinator, access, ..), None) if path == "/metrics" => {
                     access.only_if(
                         matches!(access.reach(), None | Some(Reach::Metrics)),
                         "read the metrics",
@@ -125,7 +142,7 @@ impl Router {
         })
     }
 
-    fn identify(&self, headers: &HeaderMap, door: Door) -> Result<Access> {
+    async fn identify(&self, headers: &HeaderMap, door: Door) -> Result<Access> {
         let named = headers
             .get(TENANT_KEY)
             .map(|it| String::from_utf8_lossy(it.as_bytes()).parse().map(Tenant));
@@ -139,7 +156,7 @@ impl Router {
         let (_, secret) = parts
             .filter(|it| it.0.eq_ignore_ascii_case(b"bearer "))
             .ok_or(Error::Unauthenticated)?;
-        let access = self.coordinator.tokens.admit(secret.trim_ascii())?;
+        let access = self.coordinator.admit_token(Digest::of(secret.trim_ascii())).await?;
         access
             .only_if(
                 named.transpose()?.is_none_or(|it| it == access.tenant),
@@ -152,7 +169,7 @@ impl Router {
         &self,
         service: Service,
         path: &str,
-        request: Request<Incoming>,
+        request: Request<Body>,
     ) -> Result<Response<Body>> {
         let Some((name, method)) =
             path.strip_prefix("/turnpoint.v1.").and_then(|it| it.split_once('/'))
@@ -167,22 +184,27 @@ impl Router {
             let _ =
                 span.set_parent(TraceContextPropagator::new().extract(&Headers(request.headers())));
         }
-        macro_rules! ask {
-            ($server:ident) => {
-                $server::new(service)
-                    .max_decoding_message_size(MAX_MESSAGE_BYTES)
-                    .oneshot(request)
-                    .instrument(span.clone())
-                    .await
+        let serve = async |request| {
+            macro_rules! ask {
+                ($server:ident) => {
+                    $server::new(service.clone())
+                        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+                        .oneshot(request)
+                        .await
+                };
+            }
+            let Ok(response) = match name {
+                "Turnpoint" => ask!(TurnpointServer),
+                "Oversight" => ask!(OversightServer),
+                "Effects" => ask!(EffectsServer),
+                "Fleet" => ask!(FleetServer),
+                "Exports" => ask!(ExportsServer),
+                "Tokens" => ask!(TokensServer),
+                _ => Ok(Status::unimplemented("").into_http()),
             };
-        }
-        let Ok(response) = match name {
-            "Turnpoint" => ask!(TurnpointServer),
-            "Oversight" => ask!(OversightServer),
-            "Effects" => ask!(EffectsServer),
-            "Tokens" => ask!(TokensServer),
-            _ => Ok(Status::unimplemented("").into_http()),
+            Ok(response)
         };
+        let response = service.route_call(method, request, serve).instrument(span.clone()).await?;
         span.record("outcome", outcome(&response));
         Ok(response)
     }

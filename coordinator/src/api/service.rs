@@ -1,6 +1,6 @@
 //! Each call checks its request, hands it to the coordinator, and shows the answer.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tonic::{Request, Response, Status, Streaming};
 use turnpoint_catalog::{Outcome, Pin};
@@ -18,6 +18,7 @@ use crate::{
     Coordinator, Error,
     access::Access,
     commands::{self, Caller, Input},
+    fleet::Hop,
     lifecycle::{Choice, Restored},
     registry::Slot,
     requests::Stamp,
@@ -28,8 +29,9 @@ use crate::{
     turns::{Given, layers},
 };
 
-/// Made for one call: the coordinator, who is calling, and the daemon's URL if it has one.
-pub struct Service(pub Arc<Coordinator>, pub Access, pub Arc<str>);
+/// Made for one call: the coordinator, who is calling, the daemon's URL if it has one, and how the call came.
+#[derive(Clone)]
+pub struct Service(pub Arc<Coordinator>, pub Access, pub Arc<str>, pub Hop);
 
 pub type Answer<T> = Result<Response<T>, Status>;
 
@@ -65,13 +67,13 @@ impl Service {
     }
 
     /// For a call that needs the sandbox awake.
-    async fn visit(&self, sandbox: &str) -> crate::Result<(Arc<Sandbox>, Visit)> {
+    pub async fn visit(&self, sandbox: &str) -> crate::Result<(Arc<Sandbox>, Visit)> {
         let sandbox = self.find(sandbox)?;
         self.0.visit(&sandbox).await.map(|visit| (sandbox, visit))
     }
 
     /// The turn that is named by its number or its label, if by either.
-    async fn named(
+    pub async fn named(
         &self,
         sandbox: &str,
         turn: Option<u64>,
@@ -84,7 +86,7 @@ impl Service {
         }
     }
 
-    async fn restored(&self, restored: Restored) -> Answer<v1::RestoreResponse> {
+    pub async fn restored(&self, restored: Restored) -> Answer<v1::RestoreResponse> {
         let turn = self.0.turn(&restored.sandbox, restored.loss.turn).await?;
         Ok(Response::new(view::restored(restored, turn)))
     }
@@ -124,6 +126,9 @@ impl Turnpoint for Service {
             standbys_used: standbys.used,
             standbys_due: standbys.due,
             pid: std::process::id(),
+            host: self.0.host_name().map(|it| it.to_string()).unwrap_or_default(),
+            leased: self.0.has_lease(),
+            uploads: self.0.uploads(),
             hooks: inspector.hooks().iter().map(|&hook| hook.into()).collect(),
             missing_hooks: inspector.missing_hooks().iter().map(|&hook| hook.into()).collect(),
             counters: Some(view::counters(&self.0.engine)),
@@ -148,7 +153,10 @@ impl Turnpoint for Service {
 
     async fn get_sandbox(&self, request: Request<v1::GetSandboxRequest>) -> Answer<v1::Sandbox> {
         let name = check::name(&request.get_ref().sandbox)?;
-        Ok(Response::new(view::slot(&self.1.tenant, &name, &self.0.registry.slot(&self.1, &name)?)))
+        Ok(Response::new(match self.0.registry.slot(&self.1, &name) {
+            Ok(slot) => view::slot(&self.1.tenant, &name, &slot),
+            Err(missing) => view::placed(&self.placed(&name).await?.ok_or(missing)?),
+        }))
     }
 
     async fn list_sandboxes(
@@ -170,11 +178,11 @@ impl Turnpoint for Service {
         };
         let slots =
             if all_tenants { self.0.registry.list() } else { self.0.registry.within(&self.1) };
-        let sandboxes = slots
-            .iter()
-            .map(|((tenant, name), slot)| view::slot(tenant, name, slot))
-            .filter(is_wanted)
-            .collect();
+        let here = slots.iter().map(|((tenant, name), slot)| view::slot(tenant, name, slot));
+        // The catalog's word comes last, and so stands.
+        let all = here.chain(self.sandboxes_elsewhere(all_tenants).await?);
+        let all = BTreeMap::from_iter(all.map(|it| ((it.tenant.clone(), it.name.clone()), it)));
+        let sandboxes = all.into_values().filter(is_wanted).collect();
         Ok(Response::new(v1::ListSandboxesResponse { sandboxes }))
     }
 
@@ -261,7 +269,13 @@ impl Turnpoint for Service {
         let request = request.into_inner();
         let name = check::name(&request.sandbox)?;
         if !self.stop_observing(&name) {
-            self.0.remove(&self.1, name, Stamp::of(&request.request_id, &request)?).await?;
+            let stranded = self
+                .placed(&name)
+                .await?
+                .filter(|it| !it.host.is_live() && self.find(name.as_str()).is_err());
+            self.0
+                .remove(&self.1, name, stranded, Stamp::of(&request.request_id, &request)?)
+                .await?;
         }
         Ok(Response::new(v1::RemoveResponse {}))
     }
@@ -277,11 +291,7 @@ impl Turnpoint for Service {
             self.0.cancel_drain();
             return Ok(Response::new(v1::DrainResponse::default()));
         }
-        let drained = self.0.drain().await?.into_iter().map(|(name, failure)| v1::Drained {
-            sandbox: name,
-            failure: failure.map(|error| error.to_string()).unwrap_or_default(),
-        });
-        Ok(Response::new(v1::DrainResponse { sandboxes: drained.collect() }))
+        Ok(Response::new(v1::DrainResponse { sandboxes: self.0.drain().await? }))
     }
 
     async fn pin(&self, request: Request<v1::PinRequest>) -> Answer<v1::Turn> {
@@ -367,6 +377,9 @@ impl Turnpoint for Service {
             (true, false) => sandbox.run().await_turn(turn).await,
             (false, _) => {}
         }
+        if request.wait && request.remote {
+            self.0.await_remote(&sandbox, turn).await?;
+        }
         Ok(Response::new(view::turn(self.0.turn(&sandbox, turn).await?)))
     }
 
@@ -448,20 +461,22 @@ impl Turnpoint for Service {
             stamped.argv = vec![serde_json::json!(order.action).to_string()];
         }
         let stamp = Stamp::of(&request_id, &stamped)?;
+        let rejoin = v1::AttachRequest {
+            sandbox: stamped.sandbox.clone(),
+            follow: true,
+            ..Default::default()
+        };
         let events = match stamped.is_agent {
             true => self.0.exec_agent(caller, order, stamp).await?,
             false => self.0.exec(caller, order, stamp).await?,
         };
-        Ok(Response::new(streams::command(events, visit)))
+        Ok(Response::new(self.follow(events, visit, rejoin)))
     }
 
     async fn attach(&self, request: Request<v1::AttachRequest>) -> Answer<Self::AttachStream> {
-        let v1::AttachRequest { sandbox, command, offset, follow } = request.into_inner();
-        let (sandbox, visit) = self.visit(&sandbox).await?;
-        Ok(Response::new(streams::command(
-            self.0.attach(sandbox.run(), CommandId(command), offset, follow).await?,
-            visit,
-        )))
+        let request = request.into_inner();
+        let (events, visit) = self.rejoin(&request).await?;
+        Ok(Response::new(self.follow(events, visit, request)))
     }
 
     async fn write_input(

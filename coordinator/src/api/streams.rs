@@ -3,30 +3,18 @@
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
-use turnpoint_proto::v1::{self, command_event};
+use turnpoint_proto::v1;
 
-use super::{check, view};
+use super::check;
 use crate::{
     Error, Result,
-    commands::{Download, Events, Upload},
+    commands::{Download, Upload},
     sleep::Visit,
 };
 
 pub type Stream<T> = ReceiverStream<std::result::Result<T, Status>>;
 
 const BUFFERED_MESSAGES: usize = 4;
-
-pub fn command(mut events: Events, visit: Visit) -> Stream<v1::CommandEvent> {
-    produce(|sender| async move {
-        let _visit = visit;
-        let started = command_event::Event::Started(v1::Started { command: events.command.0 });
-        let _ = sender.send(Ok(v1::CommandEvent { event: Some(started) })).await;
-        while let Some(event) = events.next().await? {
-            let _ = sender.send(Ok(view::event(event))).await;
-        }
-        Ok(())
-    })
-}
 
 pub fn download(mut download: Download, visit: Visit) -> Stream<v1::DownloadResponse> {
     produce(|sender| async move {
@@ -48,7 +36,7 @@ pub fn pieces(whole: Vec<u8>) -> Stream<v1::DownloadResponse> {
 }
 
 /// Runs `work` until it ends, or the client hangs up.
-fn produce<T: Send + 'static, Work: Future<Output = Result<()>> + Send + 'static>(
+pub fn produce<T: Send + 'static, Work: Future<Output = Result<()>> + Send + 'static>(
     work: impl FnOnce(mpsc::Sender<std::result::Result<T, Status>>) -> Work,
 ) -> Stream<T> {
     let (sender, receiver) = mpsc::channel(BUFFERED_MESSAGES);

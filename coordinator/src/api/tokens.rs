@@ -48,6 +48,7 @@ impl Tokens for Service {
         &self,
         _: Request<v1::ListTokensRequest>,
     ) -> Answer<v1::ListTokensResponse> {
+        self.0.refresh_tokens().await?;
         Ok(Response::new(v1::ListTokensResponse {
             tokens: self.0.tokens.list().iter().map(|it| shown(it)).collect(),
         }))

@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering;
 
-use turnpoint_catalog::{JournalRecord, Outcome, Turn};
+use turnpoint_catalog::{JournalRecord, Outcome, Placed, Turn};
 use turnpoint_engine::Engine;
 use turnpoint_model::{
-    Authority, Changes, CommandResult, Comparison, Limits, Name, Network, PathChange,
+    Authority, Changes, CommandResult, Comparison, Host, Limits, Name, Network, PathChange,
     PathChangeKind, Policy, Port, ProcessChange, ProcessChangeKind, Remedy, Retention, Rule, Share,
-    Symptom, Tenant, TurnNumber, Verdict, Watch, printable,
+    Spec, Symptom, Tenant, Traits, TurnNumber, Verdict, Watch, printable,
 };
 use turnpoint_proto::{
     MAX_CHUNK_BYTES,
@@ -56,6 +56,39 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         }
         Err(_) => (v1::SandboxState::Crashed, String::new()),
     };
+    let known = sandbox.minutes.known.borrow();
+    v1::Sandbox {
+        escalation: known.open_escalation().map(|(id, _)| id),
+        tokens: known.spent(Symptom::Tokens),
+        state: state.into(),
+        not_recovered,
+        epoch: run.lease.epoch.0,
+        head: run.board.borrow().head.0,
+        init_pid: init_pid.unwrap_or(0),
+        comparison: run.running().ok().and_then(|instance| instance.comparison().map(comparison)),
+        host: sandbox.tenancy.host.as_ref().map(Name::to_string).unwrap_or_default(),
+        ..as_made(&sandbox.key.tenant, &sandbox.name, &sandbox.spec, sandbox.created_unix_ms)
+    }
+}
+
+/// One of another host's, as far as the catalog knows.
+pub fn placed(Placed { record, host }: &Placed) -> v1::Sandbox {
+    let state = match record.running {
+        _ if !host.is_live() => v1::SandboxState::Stranded,
+        true => v1::SandboxState::Running,
+        false if record.asleep => v1::SandboxState::Asleep,
+        false => v1::SandboxState::Crashed,
+    };
+    v1::Sandbox {
+        state: state.into(),
+        epoch: record.epoch.0,
+        head: record.head.0,
+        host: host.name.to_string(),
+        ..as_made(&record.key.tenant, &record.name, &record.spec, record.created_unix_ms)
+    }
+}
+
+fn as_made(tenant: &Tenant, name: &Name, spec: &Spec, created_unix_ms: u64) -> v1::Sandbox {
     let Policy {
         manual_recovery,
         accept_files_only,
@@ -63,23 +96,19 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         fail_open,
         accept_inexact,
         deny_fork_effects,
-    } = sandbox.spec.policy;
+        wait_for_remote,
+    } = spec.policy;
     let gate_deadline_ms = Some(gate_deadline_ms);
-    let (image, image_id) = sandbox.spec.origin.clone().unwrap_or_default();
-    let Retention { max_checkpoints, max_age_ms, max_bytes } = sandbox.spec.retention;
-    let mounts = sandbox.spec.shares.iter().cloned();
-    let known = sandbox.minutes.known.borrow();
+    let (image, image_id) = spec.origin.clone().unwrap_or_default();
+    let Retention { max_checkpoints, max_age_ms, max_bytes } = spec.retention;
+    let mounts = spec.shares.iter().cloned();
     v1::Sandbox {
-        authority: Some(authority(&sandbox.spec.authority)),
-        watches: sandbox.spec.watches.iter().map(watch).collect(),
-        escalation: known.open_escalation().map(|(id, _)| id),
-        effects_denied: sandbox.spec.effects_denied,
-        berth: sandbox.spec.berth.clone().unwrap_or_default(),
-        tokens: known.spent(Symptom::Tokens),
-        name: sandbox.name.to_string(),
-        tenant: sandbox.key.tenant.0.to_string(),
-        state: state.into(),
-        not_recovered,
+        authority: Some(authority(&spec.authority)),
+        watches: spec.watches.iter().map(watch).collect(),
+        effects_denied: spec.effects_denied,
+        berth: spec.berth.clone().unwrap_or_default(),
+        name: name.to_string(),
+        tenant: tenant.0.to_string(),
         policy: Some(v1::Policy {
             manual_recovery,
             accept_files_only,
@@ -87,29 +116,45 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
             fail_open,
             accept_inexact,
             deny_fork_effects,
+            wait_for_remote,
         }),
-        epoch: run.lease.epoch.0,
-        head: run.board.borrow().head.0,
-        limits: Some(limits(sandbox.spec.limits)),
-        created_unix_ms: sandbox.created_unix_ms,
-        runtime: match sandbox.spec.runtime {
+        limits: Some(limits(spec.limits)),
+        created_unix_ms,
+        runtime: match spec.runtime {
             turnpoint_model::RuntimeKind::Container => v1::Runtime::Container.into(),
             turnpoint_model::RuntimeKind::Microvm => v1::Runtime::Microvm.into(),
         },
-        init_pid: init_pid.unwrap_or(0),
-        ignored: sandbox.spec.ignored.clone(),
+        ignored: spec.ignored.clone(),
         image,
         image_id,
-        network: sandbox.spec.network.clone().map(network),
+        network: spec.network.clone().map(network),
         mounts: mounts
             .map(|Share { host, path, read_only }| v1::Mount { host, path, read_only })
             .collect(),
-        labels: sandbox.spec.labels.clone(),
-        expires_unix_ms: sandbox.expires_unix_ms(),
+        labels: spec.labels.clone(),
+        expires_unix_ms: spec.lifetime_ms.map(|it| created_unix_ms + it),
         retention: Some(v1::Retention { max_checkpoints, max_age_ms, max_bytes }),
-        sleep_after_ms: sandbox.spec.sleep_after_ms,
-        comparison: run.running().ok().and_then(|instance| instance.comparison().map(comparison)),
+        sleep_after_ms: spec.sleep_after_ms,
+        standby_host: spec.standby_host.as_ref().map(Name::to_string).unwrap_or_default(),
         ..Default::default()
+    }
+}
+
+pub fn host((host, sandboxes): (Host, u64)) -> v1::Host {
+    let Traits { vendor, features, kernel, criu, firecracker, filesystem } = host.traits;
+    let version = |[major, minor]: [u32; 2]| format!("{major}.{minor}");
+    v1::Host {
+        name: host.name.to_string(),
+        url: host.url,
+        lease_left_ms: host.lease_left_ms,
+        drained: host.is_drained,
+        sandboxes,
+        processor: vendor,
+        features: features.into_iter().collect(),
+        kernel: version(kernel),
+        criu: version(criu),
+        firecracker: firecracker.map(version).unwrap_or_default(),
+        filesystem,
     }
 }
 
@@ -218,6 +263,8 @@ pub fn turn(turn: Turn) -> v1::Turn {
         pinned: turn.pin.is_some(),
         label: turn.pin.and_then(|pin| pin.label).map(|it| it.to_string()).unwrap_or_default(),
         collected: turn.collected,
+        remote: turn.remote,
+        lost: turn.lost,
         ..Default::default()
     };
     match turn.outcome {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use turnpoint_engine::Replies;
-use turnpoint_model::{CommandId, CommandResult};
+use turnpoint_model::{CommandId, CommandResult, Epoch};
 use turnpoint_wire::{
     init::Stream,
     shim::{Reply, Request},
@@ -70,6 +70,10 @@ impl Events {
 
     pub(super) fn without_output(self) -> Self {
         Self { source: Source::Drained, ..self }
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.run.lease.epoch
     }
 
     /// A result is in the journal before it is returned.

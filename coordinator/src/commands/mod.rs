@@ -9,7 +9,10 @@ use std::sync::{Arc, PoisonError};
 pub use control::Input;
 pub use events::{Event, Events};
 pub use transfer::{Download, Upload};
-use turnpoint_catalog::Answer;
+use turnpoint_catalog::{
+    Answer,
+    Error::{Moved, Stale, Unreachable},
+};
 use turnpoint_engine::{Replies, Shim, berth_of};
 use turnpoint_model::{Action, AgentId, CommandId, CommandResult};
 use turnpoint_wire::{
@@ -121,9 +124,15 @@ impl Coordinator {
 
     async fn record_end(&self, run: &Run, command: CommandId, result: Option<CommandResult>) {
         run.recorded.lock().unwrap_or_else(PoisonError::into_inner).remove(&command);
-        match self.catalog.end_command(&run.lease, command, result).await {
-            Ok(()) | Err(turnpoint_catalog::Error::Stale) => {}
-            Err(error) => tracing::warn!(%command, %error, "a command's result is not on record"),
+        loop {
+            match self.catalog.end_command(&run.lease, command, result.clone()).await {
+                Ok(()) | Err(Stale | Moved) => return,
+                // Each try waits for the catalog.
+                Err(Unreachable(_)) if run.running().is_ok() => {}
+                Err(error) => {
+                    return tracing::warn!(%command, %error, "a command's result is not on record");
+                }
+            }
         }
     }
 }

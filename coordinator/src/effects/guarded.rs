@@ -79,6 +79,7 @@ impl Coordinator {
     ) -> Result<Option<Verdict>> {
         let intent = plea.intent();
         loop {
+            sandbox.tenancy.leased().await?;
             let alone = sandbox.guarding.lock().await;
             // In this order: one that is no longer on its way has its note in the log.
             let on_the_way = &*run.outflow.on_the_way() | &plea.on_the_way;
@@ -114,11 +115,11 @@ impl Coordinator {
         plea: &Plea,
         effect: EffectId,
     ) -> Result<Verdict> {
-        let (answer, mut beside) = (plea.send().await, Beside::default());
+        let (answer, mut result) = (plea.send(|| sandbox.tenancy.is_leased()).await, None);
         let doubted = |why| Entry::EffectDoubted { effect, why, escalates: true };
         let entry = match &answer {
             Ok(response) if response.status < 400 => {
-                beside.result = Some((effect, response.for_the_record()));
+                result = Some((effect, response.for_the_record()));
                 Entry::EffectEnded { effect, happened: true }
             }
             Ok(Response { status: status @ 500.., .. }) => {
@@ -129,8 +130,12 @@ impl Coordinator {
                 doubted(format!("the endpoint gave no answer: {why}"))
             }
         };
-        let effect = beside.result.is_some().then_some(effect);
-        self.enter(sandbox, beside, |_| Ok(vec![entry])).await?;
+        let effect = result.is_some().then_some(effect);
+        let beside = || Beside { result: result.clone(), ..Beside::default() };
+        sandbox
+            .tenancy
+            .outlast(|| self.enter(sandbox, beside(), |_| Ok(vec![entry.clone()])))
+            .await?;
         Ok(Verdict::of(&answer.unwrap_or_else(|failure| failure.response()), effect))
     }
 }

@@ -28,6 +28,11 @@ pub struct Outflow {
 pub struct Shut<'a>(&'a Run);
 
 impl Outflow {
+    /// After a failure the traffic is held up from the last lease's end.
+    pub fn lease_until(&self, end: Duration) {
+        let _ = self.book.get().map(|it| it.lease_until(end));
+    }
+
     /// Guarded effects whose clients are still there to read the response.
     pub(super) fn on_the_way(&self) -> MutexGuard<'_, BTreeSet<EffectId>> {
         self.on_the_way.lock().unwrap_or_else(PoisonError::into_inner)
@@ -51,7 +56,9 @@ impl Coordinator {
         };
         let _ = self
             .logbook(sandbox, run)
-            .and_then(|it| it.map_or(Ok(()), Logbook::begin_era))
+            .and_then(|it| {
+                it.map_or(Ok(()), |it| it.lease_until(sandbox.tenancy.end()).and(it.begin_era()))
+            })
             .map_err(&complain);
         let Some(network) = sandbox.spec.network.as_ref().filter(|it| it.outbound) else { return };
         if !network.guard.is_empty() {

@@ -7,7 +7,7 @@ use turnpoint_catalog::{Answer, Birth, Checkpoint, Key, Lease, SandboxRecord, Sc
 use turnpoint_engine::{Origin, Plan, Progress, Recipe, Shares, berthed, random};
 use turnpoint_model::{
     AgentId, Changes, EffectRoute, Entry, Epoch, JournalPosition, MANIFEST_FORMAT, Manifest, Name,
-    Rule, SandboxId, SavedState, Spec, Tenant, TurnNumber, Verdict,
+    Rule, SandboxId, SavedState, Spec, Tenant, Tenure, TurnNumber, Verdict,
 };
 
 use super::{Choice, Chosen, Restored, resumed};
@@ -27,16 +27,16 @@ const FIRST_TURN: TurnNumber = TurnNumber(0);
 const FIRST_EPOCH: Epoch = Epoch(1);
 
 /// What a new sandbox is made from.
-struct Seed {
-    first: Start,
-    listeners: Vec<TcpListener>,
-    manifest: Manifest,
+pub(super) struct Seed {
+    pub first: Start,
+    pub listeners: Vec<TcpListener>,
+    pub manifest: Manifest,
     /// The sandbox that has the blobs which the manifest names.
-    lender: Option<SandboxId>,
-    entry: Entry,
+    pub lender: Option<SandboxId>,
+    pub entry: Entry,
     /// What it inherits of its lender's ledger.
-    legacy: Vec<Entry>,
-    start: Instant,
+    pub legacy: Vec<Entry>,
+    pub start: Instant,
 }
 
 impl Coordinator {
@@ -54,10 +54,13 @@ impl Coordinator {
             return self.made_earlier(&access, &name, id);
         }
         self.refuse_if_drained()?;
+        if spec.policy.wait_for_remote || spec.standby_host.is_some() {
+            self.remote_for("a standby host, or a gate that waits for uploads,")?;
+        }
         to_the_end(async move {
             let (start, progress) = (Instant::now(), Arc::<Progress>::default());
             (spec.hostname, spec.id_base) = (name.to_string(), random_id_base());
-            let reservation = this.registry.reserve(&access, &name, &spec, progress.clone())?;
+            let reservation = this.reserve(&access, &name, &spec, progress.clone()).await?;
             let listeners = network::bind(&mut spec).await?;
             let (Origin::Tree(rootfs) | Origin::Image { reference: rootfs, .. }) = &recipe.origin;
             let entry = Entry::Created { rootfs: rootfs.clone() };
@@ -99,6 +102,7 @@ impl Coordinator {
         let is_kept = is_kept && plan.spec.network.iter().all(|it| it.signer.is_none());
         let made = self.engine(move |engine| {
             let base = engine.import(&plan.tenant, &recipe, &mut plan.spec, &progress)?;
+            plan.spec.base = Some(base.digest);
             let (reason, imported) =
                 (Reason::Fresh(base.digest), SavedState::of_files(base.snapshot));
             let (mut first, mut state) =
@@ -160,7 +164,7 @@ impl Coordinator {
             if let (Some(_), Some(network)) = (spec.berth.take(), &mut spec.network) {
                 network.outbound = false;
             }
-            let reservation = this.registry.reserve(&access, &name, &spec, Arc::default())?;
+            let reservation = this.reserve(&access, &name, &spec, Arc::default()).await?;
             spec.effects_denied |= deny_effects || spec.policy.deny_fork_effects;
             let route = route.or(spec.effects_denied.then_some(EffectRoute::Replay));
             spec.network
@@ -174,18 +178,7 @@ impl Coordinator {
             let Chosen { manifest: from, files_only, .. } = chosen;
             let agent_state = this.agent_state(&source, &from, &agent).await?;
             let entry = Entry::Forked { from: source.name.clone(), turn: from.turn, files_only };
-            let rule = Rule::Forked(if from.state.image.is_some() {
-                Verdict::Full
-            } else {
-                Verdict::Filesystem
-            });
-            let manifest = Manifest {
-                turn: FIRST_TURN,
-                parent: None,
-                journal_position: JournalPosition(0),
-                rule,
-                ..from
-            };
+            let manifest = as_a_first(from, Rule::Forked);
             let state = manifest.state.clone();
             let first =
                 this.standbys.start(Reason::Chosen, first_plan(&access.tenant, spec), &state);
@@ -216,7 +209,7 @@ impl Coordinator {
         })
     }
 
-    async fn bear(
+    pub(super) async fn bear(
         self: &Arc<Self>,
         name: &Name,
         seed: Seed,
@@ -224,7 +217,7 @@ impl Coordinator {
     ) -> Result<Arc<Sandbox>> {
         let Plan { tenant, sandbox: id, instance, spec } = seed.first.plan.clone();
         let mut record = SandboxRecord {
-            key: Key { tenant, id },
+            key: Key { tenant, id, tenure: Tenure(0) },
             name: name.clone(),
             spec,
             created_unix_ms: unix_ms(),
@@ -282,17 +275,29 @@ impl Coordinator {
         self.catalog.create_sandbox(birth, claim.ticket()).await?;
         let lease = Lease { key: record.key.clone(), epoch: record.epoch };
         let run = Run::new(lease, record.instance, Some(instance), Board::new(record.head));
-        let sandbox = Sandbox::new(record.clone(), run);
+        let sandbox = Sandbox::new(record.clone(), run, self.host_name());
         sandbox.minutes.take_in(JournalPosition(1), &legacy);
         self.review_effects(&sandbox).await;
         self.watch(&sandbox, resumed);
         self.keep_tidy(&sandbox);
+        self.upload_soon(&sandbox, FIRST_TURN);
+        self.keep_uploading(&sandbox);
         self.open_ports(&sandbox, listeners).await;
         sandbox.with_shares(Shares::look).await;
         Ok(sandbox)
     }
 }
 
-fn first_plan(tenant: &Tenant, spec: Spec) -> Plan {
-    plan(&Key { tenant: tenant.clone(), id: random().into() }, random().into(), spec)
+pub(super) fn first_plan(tenant: &Tenant, spec: Spec) -> Plan {
+    plan(
+        &Key { tenant: tenant.clone(), id: random().into(), tenure: Tenure(0) },
+        random().into(),
+        spec,
+    )
+}
+
+/// Another sandbox's checkpoint, as a new one's turn 0.
+pub(super) fn as_a_first(from: Manifest, rule: fn(Verdict) -> Rule) -> Manifest {
+    let rule = rule(if from.state.image.is_some() { Verdict::Full } else { Verdict::Filesystem });
+    Manifest { turn: FIRST_TURN, parent: None, journal_position: JournalPosition(0), rule, ..from }
 }

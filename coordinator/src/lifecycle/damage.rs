@@ -54,6 +54,9 @@ impl Coordinator {
         let (run, id) = (sandbox.run(), sandbox.key.id);
         let read = async {
             let Some(saved) = self.catalog.sleep(&sandbox.key).await? else { return Ok(()) };
+            if self.find_remotely(&sandbox.key, &saved.manifest).await? {
+                return Ok(());
+            }
             self.engine(move |it| it.store.check(id, &saved.manifest, &mut Checked::default()))
                 .await
         };
@@ -127,6 +130,9 @@ impl Coordinator {
         let read = async {
             let lost = || Error::Damaged(format!("turn {turn} has lost its manifest"));
             let manifest = self.catalog.manifest(&sandbox.key, turn).await?.ok_or_else(lost)?;
+            if self.find_remotely(&sandbox.key, &manifest).await? {
+                return Ok(());
+            }
             let mut known = std::mem::take(checked);
             let found;
             (found, *checked) = self

@@ -2,10 +2,12 @@
 
 mod create;
 mod damage;
+mod exports;
 mod recover;
 mod remove;
 mod restore;
 mod rewound;
+mod shelf;
 mod startup;
 mod verify;
 
@@ -14,9 +16,10 @@ use std::sync::{Arc, atomic::Ordering};
 pub use damage::Health;
 pub use restore::Restored;
 pub use rewound::{Loss, LostCommand, MAX_LISTED};
+pub use shelf::{Hold, Shelf};
 use turnpoint_catalog::{Key, Ticket};
 use turnpoint_engine::Instance;
-use turnpoint_model::{CommandId, EffectRoute, InstanceId, Manifest, Parts, TurnNumber};
+use turnpoint_model::{CommandId, EffectRoute, InstanceId, Manifest, TurnNumber};
 
 use crate::{Coordinator, Error, Result, commands, run::Run, sandbox::Sandbox};
 
@@ -58,7 +61,22 @@ impl Coordinator {
         self.manifest(&sandbox.key, turn).await
     }
 
-    async fn choose(&self, sandbox: &Sandbox, choice: Choice) -> Result<Chosen> {
+    /// One that is about to run here.
+    async fn choose(self: &Arc<Self>, sandbox: &Sandbox, choice: Choice) -> Result<Chosen> {
+        let chosen = self.pick(sandbox, choice).await?;
+        self.bring_to_run(sandbox, &chosen.manifest).await.map(|()| chosen)
+    }
+
+    pub(crate) async fn bring_to_run(
+        self: &Arc<Self>,
+        Sandbox { key, spec, .. }: &Sandbox,
+        manifest: &Manifest,
+    ) -> Result<()> {
+        self.check_fit(key, spec, manifest).await?;
+        self.bring(key, spec, manifest, None).await
+    }
+
+    async fn pick(&self, sandbox: &Sandbox, choice: Choice) -> Result<Chosen> {
         let turn = choice.turn.unwrap_or_else(|| sandbox.run().board.borrow().head);
         let mut manifest = self.checkpoint_of(sandbox, turn).await?;
         if choice.files_only && manifest.state.image.is_some_and(|image| image.unflushed) {
@@ -129,18 +147,6 @@ impl Coordinator {
     pub(crate) async fn discard(self: &Arc<Self>, instance: InstanceId) {
         if let Err(error) = self.engine(move |engine| engine.runtimes.discard(instance)).await {
             tracing::warn!(%instance, %error, "an unused instance stays until the daemon next starts");
-        }
-    }
-
-    /// Removes those of `parts` that no checkpoint names.
-    pub(crate) async fn release(self: &Arc<Self>, parts: Parts) {
-        let released = async {
-            let unused = self.catalog.unreferenced(parts).await?;
-            self.standbys.forget_parts(&unused);
-            self.engine(move |engine| engine.store.remove(&unused)).await
-        };
-        if let Err(error) = released.await {
-            tracing::warn!(%error, "unused parts stay until the daemon next starts");
         }
     }
 }

@@ -29,7 +29,8 @@ impl Coordinator {
             backoff(sandbox.recoveries.fetch_add(1, Ordering::Relaxed), random::<1>()[0])
         {
             tokio::time::sleep(wait).await;
-            let Err(error) = self.try_to_recover(&sandbox, &run).await else { return };
+            let tried = sandbox.tenancy.outlast(|| self.try_to_recover(&sandbox, &run));
+            let Err(error) = tried.await else { return };
             why = error.to_string();
             // Trying again cannot mend a damaged checkpoint, or give consent.
             if matches!(error, Error::Refused(_) | Error::Damaged(_) | Error::Escalated(_)) {
@@ -58,12 +59,18 @@ impl Coordinator {
             self.validate(sandbox, head).await;
         }
         let _slot = self.recovery_slots.acquire().await;
-        let _lifecycle = sandbox.lock().await;
+        let _lifecycle = sandbox.lock_as_it_is().await;
         // One that crashed as it fell asleep had been saved by then.
         if run.is_superseded() || run.is_asleep() {
             return Ok(());
         }
         run.settled().await;
+        // The catalog may have been away when it crashed.
+        if self.fleet.is_some() {
+            self.catalog
+                .mark_crashed(&sandbox.key, run.instance, run.killed.load(Ordering::Relaxed), None)
+                .await?;
+        }
         sandbox.minutes.refuse_if_escalated()?;
         let choice = self.authorise(sandbox, self.as_before(run).await?, "it crashed").await?;
         self.impose(sandbox, choice).await

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use turnpoint_catalog::{Scope, unix_ms};
+use turnpoint_catalog::{Placed, Scope, unix_ms};
 use turnpoint_model::{Name, SandboxId};
 
 use crate::{
@@ -52,21 +52,30 @@ impl Coordinator {
         to_the_end(async move { this.end_instance(&sandbox, &run, claim.ticket()).await }).await
     }
 
+    /// `stranded` is given if it is on a host whose lease has lapsed.
     pub(crate) async fn remove(
         self: &Arc<Self>,
         access: &Access,
         name: Name,
+        stranded: Option<Placed>,
         stamp: Stamp,
     ) -> Result<()> {
         let claim = self.claim(&access.tenant, Scope::Name(name.clone()), stamp).await?;
         if claim.earlier.is_some() {
             return Ok(());
         }
+        let may_remove = |spec| {
+            access.only_if(
+                !access.is_an_agents() || access.has_made(spec),
+                "remove any but its own forks",
+            )
+        };
+        if let Some((member, placed)) = self.fleet.as_ref().zip(stranded.as_ref()) {
+            may_remove(&placed.record.spec)?;
+            return Ok(member.catalog.remove_orphan(placed, &member.name, claim.ticket()).await?);
+        }
         let sandbox = self.registry.find(access, name.as_str())?;
-        access.only_if(
-            !access.is_an_agents() || access.has_made(&sandbox.spec),
-            "remove any but its own forks",
-        )?;
+        may_remove(&sandbox.spec)?;
         self.remove_this(sandbox, claim).await
     }
 
@@ -115,7 +124,7 @@ impl Coordinator {
         let _ = tokio::task::spawn_blocking(move || this.engine.store.state.keep_reserve()).await;
     }
 
-    pub(super) async fn remove_blobs(self: &Arc<Self>, sandbox: SandboxId) {
+    pub(crate) async fn remove_blobs(self: &Arc<Self>, sandbox: SandboxId) {
         if let Err(error) =
             self.engine(move |engine| engine.store.blobs(sandbox).remove_all()).await
         {

@@ -9,8 +9,8 @@ use std::{
 use turnpoint_catalog::{Answer, Checkpoint, Lease, Restoration, Scope, Told};
 use turnpoint_engine::{Instance, random};
 use turnpoint_model::{
-    AgentId, EffectRoute, Epoch, InstanceId, JournalPosition, Manifest, ManifestError, SavedState,
-    TurnNumber, Wish,
+    AgentId, EffectRoute, Epoch, InstanceId, JournalPosition, Manifest, ManifestError, PartName,
+    SavedState, TurnNumber, Wish,
 };
 
 use super::{Choice, Chosen, Loss, resumed};
@@ -223,6 +223,8 @@ impl Coordinator {
         let (id, Some(&digest)) = (sandbox.key.id, manifest.agents.get(agent)) else {
             return Ok(None);
         };
+        self.bring_some(&sandbox.key, &sandbox.spec, vec![PartName::Blob(digest)], (None, None))
+            .await?;
         self.engine(move |engine| engine.store.blobs(id).get(digest).map(Some)).await
     }
 
@@ -270,6 +272,7 @@ impl Coordinator {
             sandbox.replace_run(run);
             self.watch(sandbox, resumed);
             sandbox.untidy.notify_one();
+            sandbox.backlog.review();
             Ok(told)
         };
         let told = swapped.await;
@@ -290,6 +293,7 @@ impl Coordinator {
         let (start, head) = (Instant::now(), old.board.borrow().head);
         let (parent, running) = match self.manifest(&old.lease.key, head).await {
             Ok(parent) => (parent, old.running().ok()),
+            Err(error @ Error::Unavailable(_)) => return Err(error),
             // A damaged head must not block the way back. Nothing is known to be saved, then.
             Err(_) => (
                 Manifest {

@@ -5,16 +5,17 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::Semaphore;
-use turnpoint_catalog::{Catalog, Lease, Outcome, SandboxRecord, Turn};
+use tokio::{net::TcpListener, sync::Semaphore};
+use turnpoint_catalog::{Lease, Outcome, SandboxRecord, Turn};
 use turnpoint_engine::{Engine, Shares, has_no_container};
 use turnpoint_model::Rule;
 
 use super::remove::remove_expired;
 use crate::{
     Coordinator, Error, Options, Result,
-    access::Tokens,
+    fleet::{self, Member},
     proxy::Proxy,
+    remote,
     run::Run,
     sandbox::{Sandbox, plan},
     standbys::{self, Standbys},
@@ -30,10 +31,11 @@ const INTERRUPTED: &str = "the daemon stopped before it was saved";
 impl Coordinator {
     pub async fn start(
         engine: Engine,
-        catalog: Box<dyn Catalog>,
-        Options { offers, standby_bytes, proxy, webhook }: Options,
+        Options { offers, standby_bytes, proxy, webhook, fleet }: Options,
     ) -> Result<Arc<Self>> {
-        let (proxy, listener) = Proxy::open(proxy, engine.store.state.path()).await?;
+        let (catalog, fleet, remote) = Member::join(&engine, fleet).await?;
+        let (proxy, listener) =
+            Proxy::open(proxy, engine.store.state.path(), fleet.as_ref()).await?;
         let this = Arc::new(Self {
             proxy,
             webhook,
@@ -41,8 +43,11 @@ impl Coordinator {
             observations: Default::default(),
             validation_slots: Semaphore::new(VALIDATIONS_AT_ONCE),
             engine,
-            tokens: Tokens::new(catalog.tokens().await?),
+            tokens: Default::default(),
             catalog,
+            fleet,
+            remote,
+            shelf: Default::default(),
             offers,
             metrics: Default::default(),
             registry: Default::default(),
@@ -51,11 +56,14 @@ impl Coordinator {
             drained: Default::default(),
             recovery_slots: Semaphore::new(RECOVERIES_AT_ONCE),
         });
+        tokio::spawn(fleet::keep_lease(Arc::downgrade(&this)));
+        this.refresh_tokens().await?;
+        this.read_bases().await?;
         let records = this.catalog.sandboxes().await?;
         this.sweep(&records).await?;
         for record in records {
             let name = record.name.clone();
-            let adopted = this.adopt(record).await;
+            let adopted = this.adopt(record, Vec::new()).await;
             this.registry.insert(
                 adopted
                     .map_err(|error| Error::Failed(format!("cannot take over {name}: {error}")))?,
@@ -66,6 +74,10 @@ impl Coordinator {
         }
         tokio::spawn(keep_headroom(Arc::downgrade(&this)));
         tokio::spawn(remove_expired(Arc::downgrade(&this)));
+        if this.remote.is_some() {
+            tokio::spawn(fleet::watch_others(Arc::downgrade(&this)));
+            tokio::spawn(remote::collect(Arc::downgrade(&this)));
+        }
         if standby_bytes > 0 {
             tokio::spawn(standbys::keep(Arc::downgrade(&this)));
         }
@@ -88,7 +100,12 @@ impl Coordinator {
         Ok(())
     }
 
-    async fn adopt(self: &Arc<Self>, record: SandboxRecord) -> Result<Arc<Sandbox>> {
+    /// Ports that have no listener yet are bound as soon as they are free.
+    pub(crate) async fn adopt(
+        self: &Arc<Self>,
+        record: SandboxRecord,
+        listeners: Vec<TcpListener>,
+    ) -> Result<Arc<Sandbox>> {
         let lease = Lease { key: record.key.clone(), epoch: record.epoch };
         let mut turns = self.catalog.turns(&record.key).await?;
         turns.retain(is_an_agents);
@@ -108,11 +125,14 @@ impl Coordinator {
         if record.asleep {
             run.fall_asleep();
         }
-        let (was_running, sandbox) = (record.running, Sandbox::new(record, run.clone()));
+        let (was_running, sandbox) =
+            (record.running, Sandbox::new(record, run.clone(), self.host_name()));
         sandbox.minutes.count_turns(turn_count);
+        self.read_backlog(&sandbox).await?;
         self.take_up_minutes(&sandbox).await?;
         self.keep_tidy(&sandbox);
-        self.open_ports(&sandbox, Vec::new()).await;
+        self.keep_uploading(&sandbox);
+        self.open_ports(&sandbox, listeners).await;
         let looking = sandbox.clone();
         tokio::spawn(async move { looking.with_shares(Shares::look).await });
         if run.running().is_ok() {
@@ -170,7 +190,10 @@ impl Coordinator {
 
 fn is_an_agents(turn: &Turn) -> bool {
     !turn.left_behind
-        && !matches!(turn.outcome, Outcome::Durable { rule: Rule::Created | Rule::Forked(_), .. })
+        && !matches!(
+            turn.outcome,
+            Outcome::Durable { rule: Rule::Created | Rule::Forked(_) | Rule::Imported(_), .. }
+        )
 }
 
 async fn keep_headroom(coordinator: Weak<Coordinator>) {

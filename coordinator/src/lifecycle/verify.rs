@@ -34,6 +34,7 @@ impl Coordinator {
                      leave out the turn to verify the sandbox as it is now"
                 )));
             }
+            this.bring_to_run(&sandbox, &manifest).await?;
             if running {
                 let (run, state) = (sandbox.run(), manifest.state);
                 let (_order, instance) = (run.order.write().await, run.running()?);

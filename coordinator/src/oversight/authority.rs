@@ -107,6 +107,7 @@ impl Coordinator {
         let (mut findings, mut passed_over) = (Vec::new(), Vec::<Manifest>::new());
         for (turn, _) in self.lineage(sandbox).await?.into_iter().zip(0..=most) {
             let objection = match self.manifest(&sandbox.key, turn).await {
+                Err(error @ Error::Unavailable(_)) => return Err(error),
                 Err(error) => error.to_string(),
                 Ok(it) if passed_over.iter().any(|later| later.state.is_like(&it.state)) => {
                     continue;

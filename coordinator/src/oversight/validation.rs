@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
-use turnpoint_model::{Evidence, Name, SavedState, Subject, TurnNumber, excerpt};
+use turnpoint_model::{Evidence, Name, PartName, SavedState, Subject, TurnNumber, excerpt};
 use turnpoint_wire::{
     ByteBuf,
     init::{Command, Program},
@@ -40,7 +40,9 @@ impl Coordinator {
         let validated = to_the_end(async move {
             let _alone = sandbox.minutes.validating.lock().await;
             for (kind, script) in &sandbox.spec.authority.validations {
-                if let Err(error) = this.validate_as(&sandbox, turn, kind, script).await {
+                if let Err(error) =
+                    sandbox.tenancy.outlast(|| this.validate_as(&sandbox, turn, kind, script)).await
+                {
                     tracing::warn!(sandbox = %sandbox.name, %turn, %kind, %error, "a validation did not run");
                 }
             }
@@ -71,6 +73,13 @@ impl Coordinator {
         (plan.spec.network, plan.spec.limits.disk_bytes) = (None, None);
         plan.spec.shares.iter_mut().for_each(|share| share.read_only = true);
         let (id, lending) = (plan.instance, sandbox.lending.read().await);
+        self.bring_some(
+            &sandbox.key,
+            &sandbox.spec,
+            vec![PartName::Files(state.snapshot)],
+            (None, None),
+        )
+        .await?;
         let copy =
             self.engine(move |engine| engine.runtimes.of(&plan).launch(&plan, &state)).await?;
         drop(lending);

@@ -146,7 +146,11 @@ impl Coordinator {
                 }
                 Vec::from_iter(slots.iter().filter(|it| it.is_held()).map(|it| it.id))
             };
-            for id in self.catalog.undelivered(&sandbox.key, agent, call.digest).await? {
+            for id in sandbox
+                .tenancy
+                .outlast(|| self.catalog.undelivered(&sandbox.key, agent, call.digest))
+                .await?
+            {
                 if !taken.contains(&id)
                     && let Some(hold) = self.load(caller, id, out, false).await?
                 {
@@ -196,7 +200,8 @@ impl Coordinator {
         out: &mpsc::Sender<Piece>,
         by_right: bool,
     ) -> Result<Option<Hold>> {
-        let stored = self.catalog.reply(&caller.sandbox.key, id).await?;
+        let stored =
+            caller.sandbox.tenancy.outlast(|| self.catalog.reply(&caller.sandbox.key, id)).await?;
         let Some(tape) = stored.as_deref().and_then(Tape::decode) else { return Ok(None) };
         let mut slots = caller.sandbox.calls.slots();
         if let Some(slot) = slots.iter_mut().find(|it| it.id == id) {

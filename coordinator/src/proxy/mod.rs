@@ -8,6 +8,7 @@ mod outside;
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 pub use calls::Calls;
+pub use outside::PATH_AMONG_PEERS;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::timeout,
@@ -20,6 +21,7 @@ use self::{calls::Hold, outside::Door};
 use crate::{
     Coordinator, Error, Result,
     commands::Caller,
+    fleet::Member,
     listener::{Listener, Tls},
     requests::Stamp,
     to_the_end,
@@ -76,12 +78,14 @@ impl Proxy {
     pub async fn open(
         Options { address, tls, upstream, helpers }: Options,
         state_dir: &Path,
+        fleet: Option<&Member>,
     ) -> Result<(Self, Option<Listener>)> {
-        let (door, listener) = match address {
-            Some(address) => Door::open(address, tls, state_dir).await.map(Some)?.unzip(),
-            None => (None, None),
-        };
+        let (door, listener) = Door::open(address, tls, state_dir, fleet).await?;
         Ok((Self { upstream, helpers, door, traffic: Default::default() }, listener))
+    }
+
+    pub fn url(&self) -> Option<&str> {
+        self.door.as_ref()?.url.as_deref()
     }
 
     async fn give_way(&self) {
@@ -129,10 +133,15 @@ impl Coordinator {
         let call = call.map_err(Error::NotFound)?;
         let ends_turn =
             call.is_chat && !call.is_for_a_helper(&self.proxy.helpers) && sent.is_none();
+        // A host that may have lost the sandbox pays for no call.
+        sandbox.tenancy.leased().await?;
         run.running()?;
         if ends_turn {
             // Nothing is paid for a turn that would be refused.
-            self.check_layers(sandbox, run, agent, (false, None)).await?;
+            sandbox
+                .tenancy
+                .outlast(|| self.check_layers(sandbox, run, agent, (false, None)))
+                .await?;
             sandbox.pulse.beat(agent);
         }
         let hold = match place {
@@ -165,7 +174,10 @@ impl Coordinator {
             finish().await;
         }
         if hold.is_stored().await {
-            self.catalog.deliver(&run.lease, hold.id, hold.is_replay).await?;
+            sandbox
+                .tenancy
+                .outlast(|| self.catalog.deliver(&run.lease, hold.id, hold.is_replay))
+                .await?;
         }
         if is_inside {
             finish().await;
@@ -176,10 +188,9 @@ impl Coordinator {
     /// An agent inside cannot be told of a failed checkpoint, so it waits until one succeeds.
     async fn end_turn_and_wait(self: &Arc<Self>, caller: &Caller, is_inside: bool) -> Result<()> {
         let Caller { sandbox, run, agent, .. } = caller;
-        let turn = self
-            .end_turn(caller.clone(), Given::default(), Wish::default(), Stamp::none())
-            .await?
-            .number;
+        let end =
+            || self.end_turn(caller.clone(), Given::default(), Wish::default(), Stamp::none());
+        let turn = sandbox.tenancy.outlast(end).await?.number;
         let mut wait = PERIODS.0;
         loop {
             // Its subagents may keep on ending later turns, which this one need not wait for.
@@ -191,7 +202,9 @@ impl Coordinator {
                 () = overtaken => Ok(()),
             };
             match passed {
-                Err(Error::NotDurable(..) | Error::Overdue(..)) if is_inside => {
+                Err(Error::NotDurable(..) | Error::Overdue(..) | Error::Unavailable(_))
+                    if is_inside =>
+                {
                     tokio::time::sleep(wait).await
                 }
                 passed => return passed.and(sandbox.minutes.check_seat(agent, caller.seat)),

@@ -14,53 +14,104 @@ use std::{
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http_body_util::{BodyExt, Limited, StreamBody};
 use hyper::{
-    Response,
-    body::{Body, Bytes, Frame, Incoming},
+    Response, Uri,
+    body::{Body as _, Bytes, Frame, Incoming},
     server::conn::http1,
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tonic::body::Body;
 use turnpoint_engine::random;
 use turnpoint_llm::{End, Request};
-use turnpoint_model::{AgentId, Tenant};
+use turnpoint_model::{AgentId, Digest, Host, Name, SandboxId, Tenant};
 use turnpoint_wire::relay::MAX_BODY_BYTES;
 
 use super::{BUFFERED_PIECES, Piece, Place, refuse};
 use crate::{
     Coordinator, Error, Result,
     access::Access,
+    fleet::{self, Member},
     listener::{Listener, Tls},
     sandbox::Sandbox,
 };
 
+/// Where hosts take what others pass on, among the API's paths.
+pub const PATH_AMONG_PEERS: &str = "/proxy";
 const KEY_NAME: &str = "proxy.key";
 const PROOF_BYTES: usize = 32;
 
 pub(super) struct Door {
-    url: String,
-    /// It lasts, so that an address outlives a restart.
+    /// With none, it serves only what other hosts pass on.
+    pub url: Option<String>,
+    /// It lasts, so that an address outlives a restart. A fleet has one.
     key: [u8; 32],
+}
+
+/// What an address says, before that is proved.
+struct Claim {
+    name: Name,
+    access: Access,
+    /// The id of the token that asked for it, if one did.
+    parent: String,
+    agent: (AgentId, u64),
+    text: Vec<u8>,
+    proof: [u8; PROOF_BYTES],
+    /// The provider's path.
+    target: String,
+}
+
+impl Claim {
+    fn read(uri: &Uri) -> Option<Self> {
+        let (name, rest) = uri.path_and_query()?.as_str().strip_prefix('/')?.split_once('/')?;
+        let (token, target) = rest.split_once('/')?;
+        let token = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+        let (&proof, text) = token.split_first_chunk::<PROOF_BYTES>()?;
+        let [tenant, parent, seat, agent] =
+            Vec::from_iter(str::from_utf8(text).ok()?.splitn(4, ' ')).try_into().ok()?;
+        Some(Self {
+            name: name.parse().ok()?,
+            access: Access::operator(Tenant(tenant.parse().ok()?)),
+            parent: parent.into(),
+            agent: (AgentId(agent.into()), seat.parse().ok()?),
+            text: text.into(),
+            proof,
+            target: target.into(),
+        })
+    }
 }
 
 impl Door {
     pub async fn open(
-        address: SocketAddr,
+        address: Option<SocketAddr>,
         tls: Option<Tls>,
         state_dir: &Path,
-    ) -> Result<(Self, Listener)> {
-        let listener =
-            Listener::bind(address, tls.filter(|_| !address.ip().is_loopback()), &["http/1.1"])
-                .await?;
+        fleet: Option<&Member>,
+    ) -> Result<(Option<Self>, Option<Listener>)> {
+        let listener = match address {
+            Some(address) => Some(
+                Listener::bind(address, tls.filter(|_| !address.ip().is_loopback()), &["http/1.1"])
+                    .await?,
+            ),
+            None if fleet.is_some() => None,
+            None => return Ok((None, None)),
+        };
         let path = state_dir.join(KEY_NAME);
-        let key = key_in(&path)
+        let mut key = key_in(&path)
             .map_err(|cause| Error::Failed(format!("cannot keep {}: {cause}", path.display())))?;
-        Ok((Self { url: listener.url.clone(), key }, listener))
+        if let Some(member) = fleet {
+            let agreed =
+                member.catalog.agree_on("proxy_key", Digest::from(key).to_string()).await?;
+            key = *blake3::Hash::from_hex(agreed)
+                .map_err(|it| Error::Failed(it.to_string()))?
+                .as_bytes();
+        }
+        Ok((Some(Self { url: listener.as_ref().map(|it| it.url.clone()), key }), listener))
     }
 
-    fn proof(&self, sandbox: &Sandbox, claim: &[u8]) -> blake3::Hash {
-        blake3::keyed_hash(&self.key, &[sandbox.key.id.to_string().as_bytes(), claim].concat())
+    fn proof(&self, sandbox: SandboxId, claim: &[u8]) -> blake3::Hash {
+        blake3::keyed_hash(&self.key, &[sandbox.to_string().as_bytes(), claim].concat())
     }
 }
 
@@ -84,8 +135,9 @@ impl Coordinator {
         access: &Access,
         sandbox: &Sandbox,
         (agent, seat): (AgentId, u64),
+        url: Option<&str>,
     ) -> Result<Vec<(String, String)>> {
-        let door = self.proxy.door.as_ref().ok_or_else(|| {
+        let (door, url) = self.proxy.door.as_ref().zip(url).ok_or_else(|| {
             Error::Refused(
                 "this daemon has no proxy for agents on the host; start it with `--proxy`".into(),
             )
@@ -99,14 +151,16 @@ impl Coordinator {
         )
         .into_bytes();
         let token = BASE64_URL_SAFE_NO_PAD
-            .encode([&door.proof(sandbox, &claim).as_bytes()[..], &claim].concat());
-        Ok(self.proxy.upstream.variables(&format!("{}/{}/{token}", door.url, sandbox.name)))
+            .encode([&door.proof(sandbox.key.id, &claim).as_bytes()[..], &claim].concat());
+        Ok(self.proxy.upstream.variables(&format!("{url}/{}/{token}", sandbox.name)))
     }
 
     pub(crate) async fn serve_proxy(self: Arc<Self>, listener: Listener) {
         let serve = move |agent| {
             let this = self.clone();
-            let service = service_fn(move |request| this.clone().respond(request));
+            let service = service_fn(move |request: hyper::Request<Incoming>| {
+                this.clone().respond(request.map(Body::new), true)
+            });
             let served = http1::Builder::new()
                 .timer(TokioTimer::new())
                 .serve_connection(TokioIo::new(agent), service);
@@ -115,27 +169,67 @@ impl Coordinator {
         listener.serve(serve).await;
     }
 
-    /// The sandbox, and its agent with its seat.
-    fn admit_to_proxy(&self, name: &str, token: &str) -> Option<(Arc<Sandbox>, (AgentId, u64))> {
-        let token = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
-        let (proof, claim) = token.split_first_chunk::<PROOF_BYTES>()?;
-        let [tenant, parent, seat, agent] =
-            Vec::from_iter(str::from_utf8(claim).ok()?.splitn(4, ' ')).try_into().ok()?;
-        let sandbox =
-            self.registry.find(&Access::operator(Tenant(tenant.parse().ok()?)), name).ok()?;
+    /// Whether it is an address that this fleet gave out for that sandbox, and that still holds.
+    fn is_proved(&self, claim: &Claim, sandbox: SandboxId) -> bool {
         // This comparison takes the same time wherever they differ.
-        let is_proved = self.proxy.door.as_ref()?.proof(&sandbox, claim) == *proof;
-        (is_proved && (parent.is_empty() || self.tokens.admit_id(parent).is_ok())).then_some(())?;
-        Some((sandbox, (AgentId(agent.into()), seat.parse().ok()?)))
+        self.proxy.door.as_ref().is_some_and(|door| door.proof(sandbox, &claim.text) == claim.proof)
+            && (claim.parent.is_empty() || self.tokens.admit_id(&claim.parent).is_ok())
     }
 
-    async fn respond(
+    /// The host that is to serve it, unless that is this one.
+    async fn other_host(&self, claim: &Claim) -> Result<Option<Box<Host>>> {
+        let Some(member) = &self.fleet else { return Ok(None) };
+        let id = match self.registry.get(&claim.access.tenant, &claim.name) {
+            Some(sandbox) => Some(sandbox.key.id),
+            None => self.locate(&claim.access, &claim.name).await?.map(|it| it.record.key.id),
+        };
+        if !id.is_some_and(|id| self.is_proved(claim, id)) {
+            return Ok(None);
+        }
+        Ok(match self.place_of(&claim.access, &claim.name, member.patience(), |_| false).await? {
+            fleet::Place::Here => None,
+            fleet::Place::There(host) => Some(host),
+        })
+    }
+
+    async fn pass_to(
+        &self,
+        host: &Host,
+        claim: &Claim,
+        mut request: hyper::Request<Body>,
+    ) -> Result<Response<Body>> {
+        let path = format!(
+            "{PATH_AMONG_PEERS}{}",
+            request.uri().path_and_query().map_or("", |it| it.as_str())
+        );
+        *request.uri_mut() =
+            path.parse().map_err(|_| Error::Invalid("the address is too long".into()))?;
+        let passed = self.member_for("that")?.pass_on(host, &claim.access, None, request).await?;
+        passed.ok_or_else(|| {
+            Error::Unavailable(format!("{} cannot be reached; try again", host.name))
+        })
+    }
+
+    pub(crate) async fn respond(
         self: Arc<Self>,
-        request: hyper::Request<Incoming>,
-    ) -> io::Result<Response<impl Body<Data = Bytes, Error = io::Error> + Send + 'static>> {
-        let (out, mut pieces) = mpsc::channel(BUFFERED_PIECES);
+        request: hyper::Request<Body>,
+        is_first_hop: bool,
+    ) -> io::Result<Response<Body>> {
+        let (claim, (out, mut pieces)) =
+            (Claim::read(request.uri()), mpsc::channel(BUFFERED_PIECES));
+        let elsewhere = match claim.as_ref().filter(|_| is_first_hop) {
+            Some(claim) => self.other_host(claim).await,
+            None => Ok(None),
+        };
+        let request = match (elsewhere, &claim) {
+            (Ok(Some(host)), Some(claim)) => match self.pass_to(&host, claim, request).await {
+                Ok(response) => return Ok(response),
+                Err(error) => Err(error),
+            },
+            (elsewhere, _) => elsewhere.map(|_| request),
+        };
         tokio::spawn(async move {
-            if let Err(error) = self.receive(request, &out).await {
+            if let Err(error) = async { self.receive(claim, request?, &out).await }.await {
                 refuse(&error, &out).await;
             }
         });
@@ -153,24 +247,23 @@ impl Coordinator {
         let frames = ReceiverStream::new(pieces).map_while(|piece| match piece {
             Piece::Body { data, .. } => Some(Ok(Frame::data(Bytes::from(data)))),
             Piece::End(End::Whole) => None,
-            _ => Some(Err(io::ErrorKind::BrokenPipe.into())),
+            _ => Some(Err(io::Error::from(io::ErrorKind::BrokenPipe))),
         });
-        response.body(StreamBody::new(frames)).map_err(io::Error::other)
+        response.body(Body::new(StreamBody::new(frames))).map_err(io::Error::other)
     }
 
     async fn receive(
         self: &Arc<Self>,
-        request: hyper::Request<Incoming>,
+        claim: Option<Claim>,
+        request: hyper::Request<Body>,
         out: &mpsc::Sender<Piece>,
     ) -> Result<()> {
         let (parts, body) = request.into_parts();
-        let admitted = || {
-            let (name, rest) =
-                parts.uri.path_and_query()?.as_str().strip_prefix('/')?.split_once('/')?;
-            let (token, target) = rest.split_once('/')?;
-            Some((self.admit_to_proxy(name, token)?, target.to_owned()))
-        };
-        let ((sandbox, agent), target) = admitted().ok_or_else(|| {
+        let admitted = claim.and_then(|claim| {
+            let sandbox = self.registry.get(&claim.access.tenant, &claim.name)?;
+            self.is_proved(&claim, sandbox.key.id).then_some((sandbox, claim.agent, claim.target))
+        });
+        let (sandbox, agent, target) = admitted.ok_or_else(|| {
             Error::NotFound("this is no sandbox's address; `turnpoint proxy` prints those".into())
         })?;
         let too_large = || Error::Invalid("the request is over 64 MiB, or was cut short".into());

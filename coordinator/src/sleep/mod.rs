@@ -23,6 +23,7 @@ const SLEEPS_FOR_A_SWEEP: u32 = 64;
 impl Coordinator {
     /// Wakes the sandbox if it has to, and keeps it awake.
     pub(crate) async fn visit(self: &Arc<Self>, sandbox: &Arc<Sandbox>) -> Result<Visit> {
+        sandbox.tenancy.settled().await?;
         let visit = sandbox.visits.begin().await;
         sandbox.minutes.refuse_if_escalated()?;
         if !sandbox.is_undrained.load(Ordering::SeqCst) {
@@ -85,6 +86,7 @@ impl Coordinator {
             return Err(error);
         }
         self.standbys.forget(id);
+        sandbox.backlog.review();
         drop(worker);
         self.discard(run.instance).await;
         drop(stillness);
@@ -109,7 +111,7 @@ impl Coordinator {
         let Err(error) = self.wake_as(&sandbox, id).await else { return Ok(()) };
         self.discard(id).await;
         Err(match error {
-            Error::NoSpace(_) => error,
+            Error::NoSpace(_) | Error::Moved | Error::Unavailable(_) => error,
             _ => Error::Refused(format!(
                 "{} cannot be woken: {error}; `turnpoint restore` goes back to its last turn",
                 sandbox.name
@@ -120,6 +122,17 @@ impl Coordinator {
     async fn wake_as(self: &Arc<Self>, sandbox: &Arc<Sandbox>, id: InstanceId) -> Result<()> {
         let (old, plan) = (sandbox.run(), sandbox.plan(id));
         let saved = self.catalog.sleep(&sandbox.key).await?.ok_or_else(Error::superseded)?;
+        if self.remote.is_some() {
+            let head = old.board.borrow().head;
+            self.bring(
+                &sandbox.key,
+                &sandbox.spec,
+                &self.manifest(&sandbox.key, head).await?,
+                None,
+            )
+            .await?;
+            self.bring_to_run(sandbox, &saved.manifest).await?;
+        }
         let (parts, commands) =
             (saved.manifest.state.parts(), self.catalog.running_commands(&sandbox.key).await?);
         let launched =

@@ -52,7 +52,7 @@ impl Coordinator {
         let wish = run.board.borrow().wishes.get(&turn).copied().unwrap_or_default();
         let standby = sandbox.new_plan();
         let saving = Saving { sandbox: &sandbox, run: &run, agent: &agent, turn, start, wish };
-        let Sandbox { untidy, name: sandbox, .. } = &*sandbox;
+        let whole @ Sandbox { untidy, name: sandbox, .. } = &*sandbox;
         let span = tracing::info_span!(target: TRACES, "checkpoint", %sandbox, %turn, verdict = Empty, error = Empty);
         let saved = self.save(&saving).instrument(span.clone()).await;
         saved.iter().for_each(|it| self.metrics.saved(it));
@@ -62,6 +62,7 @@ impl Coordinator {
                 span.record("verdict", format!("{verdict:?}").to_lowercase());
                 self.standbys.wish(Reason::Head, standby, &manifest.state);
                 *run.last_committed.lock().await = Some(manifest);
+                self.upload_soon(whole, turn);
                 run.board.send_modify(|board| board.commit(turn));
                 untidy.notify_one();
                 tracing::info!(%sandbox, %turn, ?verdict, rule, checkpoint_ms, frozen_ms, "a turn is durable");

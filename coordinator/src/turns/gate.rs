@@ -1,4 +1,4 @@
-//! The gate: where an agent's next turn waits until its last one is durable.
+//! The gate: where an agent's next turn waits until its last one is durable, and while uploads lag.
 
 use std::{
     sync::Arc,
@@ -53,7 +53,7 @@ impl Coordinator {
         let (start, mut held_by, policy) = (Instant::now(), None, sandbox.spec.policy);
         let deadline = Duration::from_millis(policy.gate_deadline_ms);
         sandbox.habits.came_back(agent);
-        let passed = loop {
+        let mut passed = loop {
             let gate = run.board.borrow().gate(agent);
             // A turn that is being stored may still become durable after a crash.
             if gate.as_ref().is_none_or(|gate| gate.standing != Standing::Pending) {
@@ -103,6 +103,32 @@ impl Coordinator {
                 }
             }
         };
+        while let Ok(last) = passed
+            && let at = last.unwrap_or_else(|| run.board.borrow().head)
+            && let Some(late) = self.lagging(sandbox, at)
+        {
+            if held_by.replace(at) != Some(at) {
+                let held = Entry::GateHeld { turn: at, agent: agent.clone() };
+                log_failure(self.catalog.append(&run.lease, held, None).await);
+            }
+            let failure = tokio::select! {
+                failure = self.await_upload(sandbox, late, (deadline.saturating_sub(start.elapsed()), waive)) => failure,
+                stopped = run.stopped() => return Err(stopped),
+            };
+            match failure {
+                Some(_) if waive || policy.fail_open => {
+                    self.catalog.waive_turn(&run.lease, late, agent).await?;
+                    sandbox.backlog.excuse();
+                }
+                Some(why) => {
+                    passed = Err(Error::NotDurable(
+                        late,
+                        format!("it is not in the remote store, as {why}"),
+                    ))
+                }
+                None => {}
+            }
+        }
         let exposed_ms = start.elapsed().as_secs_f64() * 1e3;
         if let Some(turn) = held_by {
             self.metrics.held(start.elapsed());

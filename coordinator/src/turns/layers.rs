@@ -124,7 +124,10 @@ impl Coordinator {
             Some(names) => names,
             None => {
                 // A damaged head must not keep a sound turn from replacing it.
-                let names = self.layers_at_head(sandbox, run, agent).await.unwrap_or_default();
+                let names = match self.layers_at_head(sandbox, run, agent).await {
+                    Err(error @ Error::Unavailable(_)) => return Err(error),
+                    names => names.unwrap_or_default(),
+                };
                 run.board.send_modify(|it| {
                     _ = it.layers.names.entry(agent.clone()).or_insert(names.clone())
                 });

@@ -6,7 +6,7 @@ mod gate;
 mod habits;
 pub mod layers;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use board::{AgentState, Board, Gate, Standing};
 pub use checkpoint::child_of;
@@ -103,6 +103,22 @@ impl Coordinator {
         Ok(up_to_date(turn.ok_or_else(missing)?, &sandbox.run()))
     }
 
+    /// Returns at once for a turn that has no checkpoint.
+    pub(crate) async fn await_remote(&self, sandbox: &Sandbox, number: TurnNumber) -> Result<()> {
+        self.remote_for("a wait for an upload")?;
+        let failure = tokio::select! {
+            failure = async {
+                // Unsaved work that a restore kept may be yet to be found.
+                sandbox.backlog.reviewed().await;
+                self.await_upload(sandbox, number, (Duration::MAX, false)).await
+            } => failure,
+            () = sandbox.tenancy.left() => return Err(Error::Moved),
+        };
+        failure.map_or(Ok(()), |why| {
+            Err(Error::Refused(format!("turn {number} cannot be uploaded: {why}")))
+        })
+    }
+
     pub(crate) async fn turn_with_checkpoint(
         &self,
         sandbox: &Sandbox,
@@ -110,6 +126,9 @@ impl Coordinator {
     ) -> Result<Turn> {
         let turn = self.turn(sandbox, number).await?;
         match &turn.outcome {
+            Outcome::Durable { .. } if turn.lost => Err(Error::NotFound(format!(
+                "the checkpoint of turn {number} had not been uploaded when its host was lost"
+            ))),
             Outcome::Durable { .. } if turn.collected => Err(Error::collected(number)),
             Outcome::Durable { .. } => Ok(turn),
             Outcome::Pending => Err(Error::Refused(format!("turn {number} is not durable yet"))),

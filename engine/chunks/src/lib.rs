@@ -16,6 +16,7 @@ mod pack;
 mod packing;
 mod patch;
 mod recipe;
+mod transfer;
 mod unpacking;
 
 use std::{
@@ -33,6 +34,7 @@ use crate::{hints::Hints, recipe::Recipe};
 pub use crate::{
     open::{FileId, OpenImage},
     patch::{Origin, Patch},
+    transfer::Arrival,
 };
 
 /// A page. Only a file's last chunk is shorter.

@@ -9,11 +9,13 @@ mod context;
 mod folders;
 mod import;
 mod listing;
+pub mod stream;
 mod sys;
 mod zfs;
 
 use std::{
     collections::BTreeSet,
+    fs::File,
     io,
     path::{Path, PathBuf},
     sync::atomic::AtomicU64,
@@ -56,6 +58,13 @@ pub struct Tree {
     pub path: PathBuf,
     /// How btrfs's inodes name this tree, for the probes' filter. On ZFS it is 0.
     pub volume: u64,
+}
+
+/// A snapshot's files, for reading.
+pub struct Opened<'a> {
+    root: File,
+    /// Keeps them there.
+    _hold: Box<dyn Send + 'a>,
 }
 
 /// How much of a root tree has been copied so far.
@@ -137,6 +146,8 @@ pub trait Filesystem: Send + Sync {
 
     /// Takes a read-only snapshot, buffered writes included. It is durable on return.
     fn snapshot(&self, instance: InstanceId, to: SnapshotId) -> Result<Mark>;
+
+    fn read(&self, snapshot: SnapshotId) -> Result<Opened<'_>>;
 
     /// When a snapshot was taken.
     fn mark(&self, snapshot: SnapshotId) -> Result<Mark>;

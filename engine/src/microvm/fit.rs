@@ -19,7 +19,7 @@ pub struct Fit {
     format: u32,
     pub firecracker: Version,
     /// Of Firecracker's own format.
-    snapshots: Version,
+    pub snapshots: Version,
     /// The guest has seen these since it booted, and may use any of them.
     vendor: String,
     features: Vec<String>,
@@ -27,20 +27,7 @@ pub struct Fit {
 
 impl Fit {
     pub fn of_this_host(firecracker: Version, snapshots: Version) -> Self {
-        macro_rules! detected {
-            ($($name:tt)*) => { [$(std::arch::is_x86_feature_detected!($name).then_some($name)),*] };
-        }
-        let features = detected!(
-            "adx" "aes" "avx" "avx2" "avx512bf16" "avx512bitalg" "avx512bw" "avx512cd" "avx512dq"
-            "avx512f" "avx512fp16" "avx512ifma" "avx512vbmi" "avx512vbmi2" "avx512vl" "avx512vnni"
-            "avx512vp2intersect" "avx512vpopcntdq" "avxvnni" "bmi1" "bmi2" "cmpxchg16b" "f16c" "fma"
-            "gfni" "lzcnt" "movbe" "pclmulqdq" "popcnt" "rdrand" "rdseed" "rtm" "sha" "sse3" "sse4.1"
-            "sse4.2" "sse4a" "ssse3" "vaes" "vpclmulqdq" "xsave" "xsavec" "xsaveopt" "xsaves"
-        );
-        let maker = std::arch::x86_64::__cpuid(0);
-        let vendor = [maker.ebx, maker.edx, maker.ecx].map(u32::to_le_bytes);
-        let vendor = String::from_utf8_lossy(vendor.as_flattened()).into();
-        let features = features.into_iter().flatten().map(String::from).collect();
+        let (vendor, features) = crate::traits::processor();
         Self { format: FORMAT, firecracker, snapshots, vendor, features }
     }
 

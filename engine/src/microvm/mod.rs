@@ -112,6 +112,12 @@ impl MicroVms {
         self.equipment()?.kernel().and_then(|_| check_kvm())
     }
 
+    /// Its major and minor version, if the host has what it takes to run one.
+    pub fn snapshot_format(&self) -> Option<[u32; 2]> {
+        let equipment = self.equipment().ok().filter(|it| it.kernel().is_ok())?;
+        equipment.fit.snapshots.0.first_chunk().copied()
+    }
+
     pub fn has(&self, instance: InstanceId) -> bool {
         self.store.state.instance(instance).join(fit::NAME).exists()
     }

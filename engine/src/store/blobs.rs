@@ -19,7 +19,7 @@ pub struct Blobs(pub(super) PathBuf);
 
 impl Blobs {
     pub fn create(&self) -> Result<()> {
-        let made = fs::create_dir(&self.0).and_then(|()| sync(&self.0.join("..")));
+        let made = fs::create_dir_all(&self.0).and_then(|()| sync(&self.0.join("..")));
         made.context("make a folder for the sandbox")
     }
 
@@ -52,6 +52,10 @@ impl Blobs {
             .and_then(|()| sync(&self.0));
         written.inspect_err(|_| _ = fs::remove_file(&partial)).context("store a record")?;
         Ok(digest)
+    }
+
+    pub fn has(&self, digest: Digest) -> bool {
+        self.path(digest).exists()
     }
 
     pub fn get(&self, digest: Digest) -> Result<Vec<u8>> {

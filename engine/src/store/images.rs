@@ -21,7 +21,7 @@ const LAZY_BYTES: u64 = 24 << 20;
 const SMALL_BYTES: u64 = 64 << 20;
 
 pub struct Images {
-    chunks: Chunks,
+    pub(super) chunks: Chunks,
     /// As far as reads have shown.
     damaged: Mutex<HashSet<ImageId>>,
 }

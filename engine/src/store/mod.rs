@@ -2,12 +2,15 @@
 
 mod blobs;
 mod check;
+mod export;
 mod images;
 mod memory;
 mod new_parts;
+mod transfer;
 
 pub use blobs::Blobs;
 pub use check::Checked;
+pub use export::{Export, Import};
 pub(crate) use images::Images;
 pub(crate) use memory::MemoryFolder;
 pub(crate) use new_parts::NewParts;

@@ -87,7 +87,8 @@ impl Failure {
 }
 
 impl Plea {
-    pub async fn send(&self) -> Result<Response, Failure> {
+    /// `is_leased` is asked at the last moment at which nothing has left.
+    pub async fn send(&self, is_leased: impl Fn() -> bool) -> Result<Response, Failure> {
         let not_sent = |cause: &dyn Error| Failure::NotSent(cause.to_string());
         let mut request = Request::builder().method(&*self.method).uri(&*self.target);
         for (name, value) in &self.headers {
@@ -100,16 +101,25 @@ impl Plea {
         let stream = timeout(CONNECT_PATIENCE, TcpStream::connect(self.to)).await;
         let stream = stream.map_err(|it| not_sent(&it))?.map_err(|it| not_sent(&it))?;
         let _ = stream.set_nodelay(true);
-        let Some(name) = &self.tls_name else { return exchange(stream, request).await };
+        let Some(name) = &self.tls_name else { return exchange(stream, request, is_leased).await };
         let stream = timeout(CONNECT_PATIENCE, tls::connect(stream, name)).await;
-        exchange(stream.map_err(|it| not_sent(&it))?.map_err(|it| not_sent(&it))?, request).await
+        exchange(
+            stream.map_err(|it| not_sent(&it))?.map_err(|it| not_sent(&it))?,
+            request,
+            is_leased,
+        )
+        .await
     }
 }
 
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     request: Request<Full<Bytes>>,
+    is_leased: impl Fn() -> bool,
 ) -> Result<Response, Failure> {
+    if !is_leased() {
+        return Err(Failure::NotSent("the host's lease has lapsed".into()));
+    }
     let no_answer = |cause: &dyn Error| Failure::NoAnswer(cause.to_string());
     let shaken =
         http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await;

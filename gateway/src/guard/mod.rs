@@ -79,7 +79,10 @@ impl Course<'_> {
         let mut hearing = pin!(async {
             let response = match (is_too_large, is_a_read) {
                 (true, _) => Response::refusal(413, "a guarded request may have up to 32 MiB"),
-                (_, true) => plea.send().await.unwrap_or_else(|failure| failure.response()),
+                (_, true) => {
+                    let is_leased = self.gateway.log.leased().await.is_ok();
+                    plea.send(|| is_leased).await.unwrap_or_else(|failure| failure.response())
+                }
                 _ => return self.plead(&mut plea, &mut is_gone).await,
             };
             (Verdict::of(&response, None), None)

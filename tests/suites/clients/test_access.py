@@ -17,6 +17,7 @@ from turnpoint.v1 import turnpoint_pb2 as pb
 
 METHODS = [it for service in pb.DESCRIPTOR.services_by_name.values() for it in service.methods]
 OPERATORS = {"Drain", "Observe", "CreateToken", "ListTokens", "RevokeToken"}
+OPERATORS |= {"ListHosts", "Migrate", "Receive", "Import"}
 # These name no sandbox, and answer for the caller's own tenant.
 OWN = {"Status", "ListSandboxes", "Create"}
 PAGES = re.findall(r'"(\w+)" => ask!', (REPOSITORY / "coordinator/src/api/page.rs").read_text())

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::step::{Step, Workshop};
-use crate::shell::{Run, which};
+use crate::shell::Run;
 use crate::{conda, layout};
 
 const PACKAGES: [&str; 3] = ["nodejs=24", "prometheus", "temporalio-cli"];
@@ -24,8 +24,5 @@ pub fn step() -> Step {
 }
 
 fn make(workshop: &Workshop, folder: &Path) -> Result<()> {
-    let micromamba = which("micromamba")
-        .context("micromamba is not on the PATH; see https://mamba.readthedocs.io to install it")?;
-    let mut create = conda::create(&micromamba, folder);
-    workshop.run(create.arg("--relocate-prefix").arg(layout::client_tools()).args(PACKAGES))
+    workshop.run(conda::create_for(folder, &layout::client_tools())?.args(PACKAGES))
 }

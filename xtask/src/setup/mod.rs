@@ -9,6 +9,7 @@ mod lab;
 mod microvm;
 mod python;
 mod registry;
+mod services;
 mod step;
 mod tree;
 mod zfs;
@@ -36,7 +37,7 @@ pub enum Goal {
     Demo,
     /// Also the tests' trees and tools
     Tests,
-    /// Also Node.js, Temporal, Prometheus, containerd and a browser
+    /// Also Node.js, Temporal, Prometheus, PostgreSQL, SeaweedFS, containerd and a browser
     Clients,
     /// Also QEMU, Debian 13's kernel with OpenZFS, and a disk for the guest
     Zfs,
@@ -126,7 +127,7 @@ impl Plan {
             ]);
             // Debian's would remove Docker's own.
             packages.extend(crate::shell::which("containerd").is_none().then_some("containerd"));
-            steps.push(client_tools::step());
+            steps.extend([client_tools::step(), services::step()]);
         }
         if goal >= Goal::Zfs {
             steps.extend(lab::steps());

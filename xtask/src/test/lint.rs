@@ -37,6 +37,7 @@ pub fn run(layout: &Layout, long: bool, tally: &mut Tally) {
             &[
                 "mypy",
                 "--strict",
+                "fleet/run.py",
                 "network/run.py",
                 "proxy/latency.py",
                 "workloads/every_third_turn.py",

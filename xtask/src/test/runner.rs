@@ -45,7 +45,12 @@ impl Runner<'_> {
                     emulated::run_microvm(self.layout, self.how, self.built, self.tally)
                 });
             }
-            Suite::BlackBox(name) => timed(name, || self.black_box(name)),
+            Suite::BlackBox(name) if name == suite::FLEET => timed(name, || {
+                self.black_box(name, false);
+                let count = if self.how.long { suite::ON_POSTGRES.len() } else { 1 };
+                suite::ON_POSTGRES[..count].iter().for_each(|it| self.black_box(it, true));
+            }),
+            Suite::BlackBox(name) => timed(name, || self.black_box(name, false)),
         }
     }
 
@@ -80,12 +85,18 @@ impl Runner<'_> {
         self.tally.check("demo", played);
     }
 
-    fn black_box(&mut self, name: &str) {
+    /// On PostgreSQL, it is the quick form that runs.
+    fn black_box(&mut self, name: &str, on_postgres: bool) {
+        let is_long = self.how.long && !on_postgres;
         let is_emulated_cases = self.guest.is_some() && name == "cases";
-        let is_large = NEED_THE_TEST_TREE.contains(&name) || self.how.long && self.guest.is_none();
+        let is_large = NEED_THE_TEST_TREE.contains(&name) || is_long && self.guest.is_none();
         let rootfs = if is_large { layout::test_root() } else { layout::cases_root() };
         let mut variables = tools(rootfs);
         variables.push(("TURNPOINT_TEST_BIN", self.built.turnpoint.clone().into()));
+        if on_postgres {
+            println!("-- {name}, on PostgreSQL");
+            variables.push(("TURNPOINT_TEST_ON_POSTGRES", "1".into()));
+        }
         if is_emulated_cases {
             variables.push(("TURNPOINT_TEST_CAUTIOUS", "1".into()));
         }
@@ -103,7 +114,8 @@ impl Runner<'_> {
             .find(|program| self.is_black_box(program) && program.name == name)
             .with_context(|| format!("tests/Cargo.toml has no [[test]] named {name}: add one"))
             .and_then(|program| self.run_as_root(program, variables));
-        self.tally.add(name, outcome);
+        self.tally
+            .add(&format!("{name}{}", if on_postgres { ", on PostgreSQL" } else { "" }), outcome);
     }
 
     fn is_black_box(&self, program: &TestProgram) -> bool {
@@ -112,6 +124,9 @@ impl Runner<'_> {
 
     fn run_as_root(&self, program: &TestProgram, mut given: Variables) -> Result<libtest::Outcome> {
         given.extend(variables(self.layout, self.how));
+        if given.iter().any(|it| it.0 == "TURNPOINT_TEST_ON_POSTGRES") {
+            given.retain(|it| it.0 != "TURNPOINT_TEST_LONG");
+        }
         given.push(("CARGO_MANIFEST_DIR", program.package.clone().into()));
         if let Some(guest) = self.guest {
             let mut command = Command::new(&program.executable);
@@ -146,6 +161,7 @@ pub fn tools(rootfs: PathBuf) -> Variables {
         ("TURNPOINT_TEST_IMAGE_ROOTFS", layout::image_root().into()),
         ("TURNPOINT_TEST_PYTHON", layout::python().into()),
         ("TURNPOINT_TEST_REGISTRY", layout::registry().into()),
+        ("TURNPOINT_TEST_SERVICES", layout::services().into()),
         ("TURNPOINT_TEST_GRPCURL", layout::grpcurl().into()),
     ]
 }

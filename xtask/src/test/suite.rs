@@ -13,6 +13,22 @@ use crate::setup::Goal;
 pub const PACKAGE: &str = "tests";
 /// It tests the packages, which are made for it first.
 pub const CLIENTS: &str = "clients";
+pub const FLEET: &str = "fleet";
+/// That suite runs these too, with every catalog in PostgreSQL. Its quick form runs only the first.
+pub const ON_POSTGRES: [&str; 12] = [
+    "rewound",
+    "agent",
+    "api",
+    "cases",
+    "chaos",
+    "commands",
+    "effects",
+    "gate",
+    "python",
+    "recovery",
+    "retention",
+    "sleep",
+];
 /// These two run in the lab, and have other programs run there too.
 pub const ZFS: &str = "zfs";
 pub const MICROVM: &str = "microvm";
@@ -44,6 +60,9 @@ impl Suite {
             Self::Unit => vec!["--tests"],
             Self::BlackBox(name) if name == ZFS => all(&ON_ZFS),
             Self::BlackBox(name) if name == MICROVM => all(&ON_MICROVMS),
+            Self::BlackBox(name) if name == FLEET => {
+                [FLEET].iter().chain(&ON_POSTGRES).flat_map(|it| ["--test", it]).collect()
+            }
             Self::BlackBox(name) => vec!["--test", name],
         }
     }
@@ -52,7 +71,9 @@ impl Suite {
         match self {
             Self::Unit | Self::Demo => Goal::Demo,
             Self::BlackBox(name) if name == ZFS => Goal::Zfs,
-            Self::BlackBox(name) if name == CLIENTS || name == "containerd" => Goal::Clients,
+            Self::BlackBox(name) if [CLIENTS, FLEET, "containerd"].contains(&&**name) => {
+                Goal::Clients
+            }
             Self::Lint => Goal::Clients,
             Self::BlackBox(_) => Goal::Tests,
         }

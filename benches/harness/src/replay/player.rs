@@ -100,7 +100,7 @@ impl<'a, 't> Player<'a, 't> {
             sandbox: self.sandbox.clone(),
             turn: self.ended.turn,
             wait: true,
-            patient: false,
+            ..Default::default()
         };
         let last = self.client.get_turn(request).await.map_err(cannot("wait for the last turn"))?;
         self.record(last.into_inner())?;

@@ -8,10 +8,11 @@ mod shell;
 use std::collections::BTreeMap;
 
 pub use machine::{Ended, Failure, Job, MAX_OUTPUT_BYTES, Machine};
-pub use remote::{Remote, reason};
+pub use remote::Remote;
 use serde::{Deserialize, Serialize};
 pub use shell::{Unready, quote};
 use tonic::Status;
+pub use turnpoint_proto::reason;
 
 use crate::trace::{Action, Trace, excerpt};
 

@@ -2,14 +2,13 @@
 
 use std::{
     cell::Cell,
-    error::Error,
     time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
 use tonic::{Code, Status, Streaming};
 use turnpoint_proto::{
-    Client, MAX_CHUNK_BYTES, REASON_KEY,
+    Client, MAX_CHUNK_BYTES, reason,
     v1::{
         AttachRequest, CommandEvent, DownloadRequest, ExecRequest, SignalRequest, UploadRequest,
         WriteInputRequest, command_event::Event,
@@ -228,12 +227,9 @@ async fn next(events: &mut Streaming<CommandEvent>) -> Result<Option<Event>, Sta
     Ok(None)
 }
 
-pub fn reason(status: &Status) -> &str {
-    status.metadata().get(REASON_KEY).and_then(|reason| reason.to_str().ok()).unwrap_or_default()
-}
-
 fn is_away(status: &Status) -> bool {
-    reason(status).is_empty() && (status.source().is_some() || status.code() == Code::Unavailable)
+    turnpoint_proto::is_away(status)
+        || reason(status).is_empty() && status.code() == Code::Unavailable
 }
 
 fn failure(status: Status) -> Failure {

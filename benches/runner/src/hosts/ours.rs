@@ -91,7 +91,13 @@ impl Host for Ours {
         };
         let id = client.end_turn(request).await?.into_inner().turn;
         let get = async |patient| {
-            let request = GetTurnRequest { sandbox: self.name(), turn: id, wait: true, patient };
+            let request = GetTurnRequest {
+                sandbox: self.name(),
+                turn: id,
+                wait: true,
+                patient,
+                remote: false,
+            };
             client.clone().get_turn(request).await
         };
         let answered = async {

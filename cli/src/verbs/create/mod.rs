@@ -102,6 +102,12 @@ pub struct Blueprint {
     /// Open the gate when a checkpoint fails or misses that deadline
     #[arg(long)]
     fail_open: bool,
+    /// Keep the gate shut until each checkpoint is in the remote store too
+    #[arg(long)]
+    wait_for_remote: bool,
+    /// Have this host of the fleet keep its last remote checkpoint at hand, and be the first to take it over
+    #[arg(long, value_name = "HOST")]
+    standby_host: Option<String>,
     /// Changes here need no checkpoint of their own: a name at any depth, or an absolute path; may
     /// have wildcards, and be repeated
     #[arg(long, value_name = "GLOB")]
@@ -175,7 +181,9 @@ impl Blueprint {
                 fail_open: self.fail_open,
                 accept_inexact: false,
                 deny_fork_effects: self.deny_fork_effects,
+                wait_for_remote: self.wait_for_remote,
             }),
+            standby_host: self.standby_host.unwrap_or_default(),
             ignored: self.ignore,
             record_input: self.record_input,
             request_id: self.request.id(),

@@ -7,7 +7,7 @@ use rmcp::{
 use serde::Deserialize;
 use tonic::Status;
 use turnpoint_proto::{
-    Client, REASON_KEY,
+    Client, reason,
     v1::{self, command_event::Event},
 };
 
@@ -274,10 +274,6 @@ fn listed(lines: impl Iterator<Item = String>) -> Option<String> {
     let mut lines = Vec::from_iter(lines.take(MAX_LINES + 1));
     lines.iter_mut().skip(MAX_LINES).for_each(|it| *it = "and more".into());
     (!lines.is_empty()).then(|| lines.join("\n"))
-}
-
-fn reason(status: &Status) -> &str {
-    status.metadata().get(REASON_KEY).and_then(|it| it.to_str().ok()).unwrap_or_default()
 }
 
 fn words(status: Status) -> String {

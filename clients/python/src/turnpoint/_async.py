@@ -254,11 +254,16 @@ class AsyncSandbox(Overseen, Accountable):
         return Turn._of(answer.last) if answer.HasField("last") else None
 
     async def end_turn(
-        self, state: bytes | Layers | None = None, *, wait: bool = False, drop: Sequence[str] = ()
+        self,
+        state: bytes | Layers | None = None,
+        *,
+        wait: bool = False,
+        remote: bool = False,
+        drop: Sequence[str] = (),
     ) -> Turn:
         """Starts the checkpoint. Call it just before the model; `state` is up to 64 MiB.
 
-        `drop` names the layers that are left out on purpose.
+        `remote` waits for the upload too. `drop` names the layers that are left out on purpose.
         """
         request = pb.EndTurnRequest(
             sandbox=self.name,
@@ -271,13 +276,14 @@ class AsyncSandbox(Overseen, Accountable):
         through = max(self._steps, default=0)
         turn = await self._told(self._transport.call("EndTurn", request, pb.Turn))
         self._ended_through = through
-        if wait:
-            asked = pb.GetTurnRequest(sandbox=self.name, turn=turn.turn, wait=True)
+        if wait or remote:
+            asked = pb.GetTurnRequest(sandbox=self.name, turn=turn.turn, wait=True, remote=remote)
             turn = await self._transport.call("GetTurn", asked, pb.Turn)
-            if turn.state != pb.TURN_STATE_DURABLE:
+            if turn.state != pb.TURN_STATE_DURABLE or turn.lost:
                 await self._raise_any_rewind()
+                why = "it was lost with its host" if turn.lost else turn.reason
                 raise NotDurable(
-                    f"turn {turn.turn} was not saved: {turn.reason}; the next call tries again"
+                    f"turn {turn.turn} was not saved: {why}; the next call tries again"
                 )
         return Turn._of(turn)
 

@@ -10,7 +10,7 @@ class TurnpointError(Exception):
 
 
 class DaemonUnavailable(TurnpointError):
-    """No daemon answers. Sandboxes run on without one."""
+    """No daemon answers, or none can serve the sandbox for now. Sandboxes run on without one."""
 
 
 class Invalid(TurnpointError, ValueError):
@@ -161,6 +161,8 @@ _BY_REASON: dict[str, tuple[type[TurnpointError], str]] = {
     "NOT_RECOVERED": (NotRunning, _RESTORE),
     "NOT_DURABLE": (NotDurable, "; in Python, begin_turn(waive=True)"),
     "DRAINED": (Drained, ""),
+    "MOVED": (DaemonUnavailable, ""),
+    "UNAVAILABLE": (DaemonUnavailable, ""),
     "NO_SPACE": (NoSpace, ""),
     "REFUSED": (Refused, ""),
     "DENIED": (Denied, ""),

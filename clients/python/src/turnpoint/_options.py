@@ -40,7 +40,10 @@ class Address(TypedDict, total=False):
     state_dir: HostPath
     """The daemon's. The default is `TURNPOINT_STATE_DIR`, or /var/lib/turnpoint."""
     url: str
-    """In place of that folder's socket. With no folder, the default is `TURNPOINT_URL`."""
+    """In place of that folder's socket. With no folder, the default is `TURNPOINT_URL`.
+
+    Those of several hosts of a fleet have commas between them.
+    """
     token: str
     """The default is `TURNPOINT_TOKEN`."""
     tenant: str
@@ -82,6 +85,8 @@ class CreateOptions(Address, total=False):
     accept_files_only: bool
     gate_deadline: float
     fail_open: bool
+    wait_for_remote: bool
+    standby_host: str
     require: Sequence[str]
     validate: Mapping[str, str]
     """From a kind of evidence to the shell script that gives it."""
@@ -196,7 +201,9 @@ def create_request(name: str | None, options: CreateOptions) -> pb.CreateRequest
             gate_deadline_ms=milliseconds(options.get("gate_deadline")),
             fail_open=options.get("fail_open", False),
             deny_fork_effects=options.get("deny_fork_effects", False),
+            wait_for_remote=options.get("wait_for_remote", False),
         ),
+        standby_host=options.get("standby_host"),
         authority=pb.Authority(
             required=_many(options.get("require", ())),
             validations=options.get("validate"),

@@ -11,7 +11,7 @@ from .v1 import turnpoint_pb2 as pb
 
 Verdict = Literal["none", "filesystem", "process", "full"]
 Ruling = Literal["go_ahead", "done", "in_doubt", "held"]
-State = Literal["creating", "running", "asleep", "recovering", "crashed"]
+State = Literal["creating", "running", "asleep", "recovering", "crashed", "stranded"]
 
 
 def _word(enum_name: str) -> str:
@@ -58,7 +58,9 @@ class Turn:
     pinned: bool
     label: str | None
     collected: bool
-    """Its checkpoint has been removed."""
+    """Its checkpoint has been removed, or was lost with its host."""
+    remote: bool
+    """Its checkpoint is in the remote store, and so outlives the host."""
 
     @classmethod
     def _of(cls, turn: pb.Turn) -> Turn:
@@ -75,6 +77,7 @@ class Turn:
             pinned=turn.pinned,
             label=turn.label or None,
             collected=turn.collected,
+            remote=turn.remote,
         )
 
 
@@ -91,6 +94,8 @@ class Info:
     """For each published port, the host's address and port."""
     created: datetime
     expires: datetime | None
+    host: str | None
+    """In a fleet."""
 
     @classmethod
     def _of(cls, box: pb.Sandbox) -> Info:
@@ -103,6 +108,7 @@ class Info:
             ports={it.port: (it.host_address, it.host_port) for it in box.network.ports},
             created=_time(box.created_unix_ms),
             expires=_time(box.expires_unix_ms) if box.HasField("expires_unix_ms") else None,
+            host=box.host or None,
         )
 
 

@@ -14,6 +14,7 @@ import ssl
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,6 +36,14 @@ _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.use_local_subchannel_pool", 1),
+]
+# A host that has died says nothing.
+_OVER_TCP = [
+    *_OPTIONS,
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
 ]
 # A daemon that is restarted or upgraded is back well within this.
 _PATIENCE_S = 30
@@ -82,8 +91,13 @@ class Transport(ABC):
         if not all(value.isascii() and value.isprintable() for _, value in self._headers):
             raise Invalid("a token or a tenant is one line of plain text")
         self._folder: int | None = None
+        self._urls = [url.strip() for url in self.address["url"].split(",") if url.strip()]
+        # Calls go to the first. The others are for hosts of a fleet.
+        self._channels: deque[Any] = deque()
         try:
-            self.channel = self._dial() if self.address["url"] else self._open_socket()
+            self._channels.extend(
+                map(self._dial, self._urls) if self._urls else [self._open_socket()]
+            )
         except OSError as cause:
             self._release()
             raise self._unavailable(cause) from None
@@ -97,21 +111,22 @@ class Transport(ABC):
             trial.connect(path)
         return self.channels.insecure_channel(f"unix:{path}", _OPTIONS)
 
-    def _dial(self) -> Any:
-        url = urlsplit(self.address["url"])
+    def _dial(self, address: str) -> Any:
+        url = urlsplit(address)
         host, is_secure = url.hostname or "", url.scheme == "https"
         if not is_secure and not (url.scheme == "http" and _is_loopback(host)):
             raise Invalid("the daemon's URL must start with https://, or with http:// for loopback")
         port = url.port or (443 if is_secure else 80)
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         if not is_secure:
-            socket.create_connection((host, port), 10).close()
+            if len(self._urls) == 1:
+                socket.create_connection((host, port), 10).close()
             return self.channels.insecure_channel(
-                target, [*_OPTIONS, ("grpc.enable_http_proxy", 0)]
+                target, [*_OVER_TCP, ("grpc.enable_http_proxy", 0)]
             )
         roots = os.environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile
         trusted = grpc.ssl_channel_credentials(Path(roots).read_bytes() if roots else None)
-        return self.channels.secure_channel(target, trusted, _OPTIONS)
+        return self.channels.secure_channel(target, trusted, _OVER_TCP)
 
     def _release(self) -> None:
         if self._folder is not None:
@@ -130,12 +145,15 @@ class Transport(ABC):
     def translating(self) -> Iterator[None]:
         if self.is_closed:
             raise TurnpointError("this handle is closed; use open() for another")
+        channel = self._channels[0]
         try:
             yield
         except grpc.RpcError as error:
             failure: Any = error
             trailers = {key: value for key, value in failure.trailing_metadata() or ()}
             reason = trailers.get("turnpoint-reason")
+            if failure.code() == grpc.StatusCode.UNAVAILABLE and self._channels[0] is channel:
+                self._channels.rotate(-1)
             if reason is None and failure.code() == grpc.StatusCode.UNAVAILABLE:
                 raise self._unavailable(failure.details()) from None
             if failure.code() == grpc.StatusCode.OUT_OF_RANGE:
@@ -143,7 +161,7 @@ class Transport(ABC):
             raise from_reason(reason or "", failure.details()) from None
 
     async def insist(self, attempt: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
-        """Rides out a restart of the daemon. `attempt` must be safe to repeat."""
+        """Rides out a restart of the daemon, or a takeover. `attempt` must be safe to repeat."""
         since = None
         while True:
             began = time.monotonic()
@@ -180,14 +198,15 @@ class Transport(ABC):
             return message.SerializeToString()
 
         path = _PACKAGE + (method if "/" in method else f"Turnpoint/{method}")
-        return getattr(self.channel, kind)(path, encode, answer.FromString)(
+        return getattr(self._channels[0], kind)(path, encode, answer.FromString)(
             request, metadata=self._headers
         )
 
     async def close(self) -> None:
         if not self.is_closed:
             self.is_closed = True
-            await self.settle(self.channel.close())
+            for channel in self._channels:
+                await self.settle(channel.close())
             self._release()
 
     @abstractmethod

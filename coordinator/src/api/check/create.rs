@@ -73,6 +73,10 @@ pub fn blueprint(request: v1::CreateRequest) -> Result<(Recipe, Spec)> {
         sleep_after_ms: request.sleep_after_ms,
         authority: oversight::authority(request.authority.unwrap_or_default())?,
         watches: oversight::watches(request.watches)?,
+        standby_host: Some(&*request.standby_host)
+            .filter(|it| !it.is_empty())
+            .map(super::name)
+            .transpose()?,
         keeps_ids: !request.berth.is_empty(),
         berth: (!request.berth.is_empty()).then(|| path("the berth", request.berth)).transpose()?,
         ..Spec::default()
@@ -132,6 +136,7 @@ fn policy(policy: Option<v1::Policy>) -> Result<Policy> {
         fail_open,
         accept_inexact,
         deny_fork_effects,
+        wait_for_remote,
     } = policy.unwrap_or_default();
     let gate_deadline_ms = gate_deadline_ms.unwrap_or(Policy::default().gate_deadline_ms);
     require(GATE_DEADLINE_MS.contains(&gate_deadline_ms), || {
@@ -144,6 +149,7 @@ fn policy(policy: Option<v1::Policy>) -> Result<Policy> {
         fail_open,
         accept_inexact,
         deny_fork_effects,
+        wait_for_remote,
     })
 }
 

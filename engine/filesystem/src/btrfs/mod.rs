@@ -39,7 +39,7 @@ use self::{
     write_out::WriteOut,
 };
 use crate::{
-    Diff, Error, Filesystem, Mark, Progress, Result, Tree,
+    Diff, Error, Filesystem, Mark, Opened, Progress, Result, Tree,
     bases::Bases,
     context::Context,
     folders::{BASES, TREES, make_private_directory},
@@ -202,6 +202,11 @@ impl Filesystem for Btrfs {
     fn snapshot(&self, instance: InstanceId, to: SnapshotId) -> Result<Mark> {
         let tree = Subvolume::open(self.tree_path(instance))?;
         Ok(self.pool.insist(|| tree.snapshot(self.snapshot_path(to)))?.info()?.created)
+    }
+
+    fn read(&self, snapshot: SnapshotId) -> Result<Opened<'_>> {
+        let root = Subvolume::open_snapshot(self.snapshot_path(snapshot))?.file;
+        Ok(Opened { root, _hold: Box::new(()) })
     }
 
     fn mark(&self, snapshot: SnapshotId) -> Result<Mark> {

@@ -9,7 +9,7 @@ use std::{
     path::Path,
 };
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps};
 
 use super::{
     bad_entry,
@@ -41,7 +41,8 @@ pub fn make_root(path: &Path) -> Result<()> {
     if path_through(&etc, b"hosts").symlink_metadata().is_ok_and(|hosts| hosts.len() == 0) {
         remove(&etc, b"hosts").doing(action)?;
     }
-    unless_present(make_file(&etc, "hosts", HOSTS)).doing(action)
+    unless_present(make_file(&etc, "hosts", HOSTS).and_then(|()| make_timeless(&etc, "hosts")))
+        .doing(action)
 }
 
 fn make_directories(root: &File) -> io::Result<()> {
@@ -57,15 +58,23 @@ fn make_directories(root: &File) -> io::Result<()> {
 fn fill_dev(root: &File) -> io::Result<()> {
     let dev = directory_in_root(root, b"dev")?;
     for name in MOUNT_TARGETS {
-        make_file(&dev, name, "")?;
+        make_file(&dev, name, "").and_then(|()| make_timeless(&dev, name))?;
     }
     for (name, mode) in DEV_DIRECTORIES {
         make_directory(&dev, name.as_bytes(), mode)?;
     }
     for (name, target) in DEV_SYMLINKS {
         rustix::fs::symlinkat(target, &dev, name)?;
+        make_timeless(&dev, name)?;
     }
     Ok(())
+}
+
+/// So that every host makes the same tree of one image.
+fn make_timeless(parent: &File, name: &str) -> io::Result<()> {
+    let times =
+        Timestamps { last_access: Timespec::default(), last_modification: Timespec::default() };
+    Ok(rustix::fs::utimensat(parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
 pub fn make_file(parent: &File, name: &str, content: &str) -> io::Result<()> {

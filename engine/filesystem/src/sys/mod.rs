@@ -1,6 +1,7 @@
 //! Raw system calls, behind safe functions. All of the crate's `unsafe` is in this module.
 
 pub mod btrfs;
+pub mod extents;
 pub mod loop_device;
 pub mod quota;
 pub mod zfs;

@@ -30,7 +30,7 @@ use turnpoint_zfs::Request;
 
 use self::{
     collector::Collector,
-    diff::Comparison,
+    diff::{Comparison, View},
     home::Home,
     index::{Index, Thing},
     lineage::{Dataset, Key},
@@ -42,7 +42,7 @@ pub use self::{
     purge::purge,
 };
 use crate::{
-    Diff, Error, Filesystem, Mark, Progress, Result, Tree,
+    Diff, Error, Filesystem, Mark, Opened, Progress, Result, Tree,
     bases::Bases,
     context::{Context, explain_full, is_out_of_space},
     folders::make_private_directory,
@@ -325,6 +325,15 @@ impl Filesystem for Zfs {
             };
             self.pool.created(&format!("{name}@{to}"))
         })
+    }
+
+    fn read(&self, snapshot: SnapshotId) -> Result<Opened<'_>> {
+        let opened =
+            self.pool.index.hold([Thing::Snapshot(snapshot)]).and_then(|(hold, [name])| {
+                let view = View::mount(&name)?;
+                Ok(Opened { root: view.open_root()?, _hold: Box::new((view, hold)) })
+            });
+        opened.doing(|| format!("open snapshot {snapshot}"))
     }
 
     fn mark(&self, snapshot: SnapshotId) -> Result<Mark> {

@@ -15,6 +15,7 @@ mod contract {
     mod held;
     mod random;
     mod snapshots;
+    mod streams;
 }
 mod fixture;
 mod naive;

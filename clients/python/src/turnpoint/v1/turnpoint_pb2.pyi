@@ -20,6 +20,7 @@ class SandboxState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     SANDBOX_STATE_CRASHED: _ClassVar[SandboxState]
     SANDBOX_STATE_RECOVERING: _ClassVar[SandboxState]
     SANDBOX_STATE_ASLEEP: _ClassVar[SandboxState]
+    SANDBOX_STATE_STRANDED: _ClassVar[SandboxState]
 
 class Verdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -115,6 +116,12 @@ class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     OUTCOME_UNSPECIFIED: _ClassVar[Outcome]
     OUTCOME_DONE: _ClassVar[Outcome]
     OUTCOME_NOT_DONE: _ClassVar[Outcome]
+
+class ReceiveStep(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    RECEIVE_STEP_UNSPECIFIED: _ClassVar[ReceiveStep]
+    RECEIVE_STEP_GIFT: _ClassVar[ReceiveStep]
+    RECEIVE_STEP_LAPSE: _ClassVar[ReceiveStep]
 RUNTIME_UNSPECIFIED: Runtime
 RUNTIME_CONTAINER: Runtime
 RUNTIME_MICROVM: Runtime
@@ -124,6 +131,7 @@ SANDBOX_STATE_RUNNING: SandboxState
 SANDBOX_STATE_CRASHED: SandboxState
 SANDBOX_STATE_RECOVERING: SandboxState
 SANDBOX_STATE_ASLEEP: SandboxState
+SANDBOX_STATE_STRANDED: SandboxState
 VERDICT_UNSPECIFIED: Verdict
 VERDICT_NONE: Verdict
 VERDICT_FILESYSTEM: Verdict
@@ -183,13 +191,16 @@ RULING_HELD: Ruling
 OUTCOME_UNSPECIFIED: Outcome
 OUTCOME_DONE: Outcome
 OUTCOME_NOT_DONE: Outcome
+RECEIVE_STEP_UNSPECIFIED: ReceiveStep
+RECEIVE_STEP_GIFT: ReceiveStep
+RECEIVE_STEP_LAPSE: ReceiveStep
 
 class StatusRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class StatusResponse(_message.Message):
-    __slots__ = ("version", "pid", "sandboxes", "running", "hooks", "missing_hooks", "counters", "asleep", "drained", "standbys", "standby_bytes", "standbys_used", "standbys_due", "url")
+    __slots__ = ("version", "pid", "sandboxes", "running", "hooks", "missing_hooks", "counters", "asleep", "drained", "standbys", "standby_bytes", "standbys_used", "standbys_due", "url", "host", "leased", "uploads")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     SANDBOXES_FIELD_NUMBER: _ClassVar[int]
@@ -204,6 +215,9 @@ class StatusResponse(_message.Message):
     STANDBYS_USED_FIELD_NUMBER: _ClassVar[int]
     STANDBYS_DUE_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    LEASED_FIELD_NUMBER: _ClassVar[int]
+    UPLOADS_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
     sandboxes: int
@@ -218,7 +232,24 @@ class StatusResponse(_message.Message):
     standbys_used: int
     standbys_due: int
     url: str
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., sandboxes: _Optional[int] = ..., running: _Optional[int] = ..., hooks: _Optional[_Iterable[str]] = ..., missing_hooks: _Optional[_Iterable[str]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., asleep: _Optional[int] = ..., drained: bool = ..., standbys: _Optional[int] = ..., standby_bytes: _Optional[int] = ..., standbys_used: _Optional[int] = ..., standbys_due: _Optional[int] = ..., url: _Optional[str] = ...) -> None: ...
+    host: str
+    leased: bool
+    uploads: Uploads
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., sandboxes: _Optional[int] = ..., running: _Optional[int] = ..., hooks: _Optional[_Iterable[str]] = ..., missing_hooks: _Optional[_Iterable[str]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., asleep: _Optional[int] = ..., drained: bool = ..., standbys: _Optional[int] = ..., standby_bytes: _Optional[int] = ..., standbys_used: _Optional[int] = ..., standbys_due: _Optional[int] = ..., url: _Optional[str] = ..., host: _Optional[str] = ..., leased: bool = ..., uploads: _Optional[_Union[Uploads, _Mapping]] = ...) -> None: ...
+
+class Uploads(_message.Message):
+    __slots__ = ("backlog", "lag_ms", "uploaded_bytes", "downloaded_bytes", "failure")
+    BACKLOG_FIELD_NUMBER: _ClassVar[int]
+    LAG_MS_FIELD_NUMBER: _ClassVar[int]
+    UPLOADED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DOWNLOADED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    backlog: int
+    lag_ms: int
+    uploaded_bytes: int
+    downloaded_bytes: int
+    failure: str
+    def __init__(self, backlog: _Optional[int] = ..., lag_ms: _Optional[int] = ..., uploaded_bytes: _Optional[int] = ..., downloaded_bytes: _Optional[int] = ..., failure: _Optional[str] = ...) -> None: ...
 
 class Counters(_message.Message):
     __slots__ = ("events_lost", "limits_reached", "missed_by_probes", "verdicts_audited", "verdicts_missed", "verdicts_needless", "restores_audited", "restores_inexact", "audits_failed")
@@ -265,23 +296,25 @@ class Retention(_message.Message):
     def __init__(self, max_checkpoints: _Optional[int] = ..., max_age_ms: _Optional[int] = ..., max_bytes: _Optional[int] = ...) -> None: ...
 
 class Policy(_message.Message):
-    __slots__ = ("manual_recovery", "accept_files_only", "gate_deadline_ms", "fail_open", "accept_inexact", "deny_fork_effects")
+    __slots__ = ("manual_recovery", "accept_files_only", "gate_deadline_ms", "fail_open", "accept_inexact", "deny_fork_effects", "wait_for_remote")
     MANUAL_RECOVERY_FIELD_NUMBER: _ClassVar[int]
     ACCEPT_FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
     GATE_DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
     FAIL_OPEN_FIELD_NUMBER: _ClassVar[int]
     ACCEPT_INEXACT_FIELD_NUMBER: _ClassVar[int]
     DENY_FORK_EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FOR_REMOTE_FIELD_NUMBER: _ClassVar[int]
     manual_recovery: bool
     accept_files_only: bool
     gate_deadline_ms: int
     fail_open: bool
     accept_inexact: bool
     deny_fork_effects: bool
-    def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ..., deny_fork_effects: bool = ...) -> None: ...
+    wait_for_remote: bool
+    def __init__(self, manual_recovery: bool = ..., accept_files_only: bool = ..., gate_deadline_ms: _Optional[int] = ..., fail_open: bool = ..., accept_inexact: bool = ..., deny_fork_effects: bool = ..., wait_for_remote: bool = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime", "authority", "watches", "escalation", "tokens", "effects_denied", "tenant", "berth")
+    __slots__ = ("name", "state", "epoch", "head", "limits", "created_unix_ms", "imported_files", "imported_bytes", "init_pid", "policy", "not_recovered", "ignored", "comparison", "image", "image_id", "fetched_bytes", "network", "mounts", "labels", "expires_unix_ms", "retention", "sleep_after_ms", "runtime", "authority", "watches", "escalation", "tokens", "effects_denied", "tenant", "berth", "host", "standby_host")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -319,6 +352,8 @@ class Sandbox(_message.Message):
     EFFECTS_DENIED_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
     BERTH_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    STANDBY_HOST_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: SandboxState
     epoch: int
@@ -349,7 +384,9 @@ class Sandbox(_message.Message):
     effects_denied: bool
     tenant: str
     berth: str
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., escalation: _Optional[int] = ..., tokens: _Optional[int] = ..., effects_denied: bool = ..., tenant: _Optional[str] = ..., berth: _Optional[str] = ...) -> None: ...
+    host: str
+    standby_host: str
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[SandboxState, str]] = ..., epoch: _Optional[int] = ..., head: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_unix_ms: _Optional[int] = ..., imported_files: _Optional[int] = ..., imported_bytes: _Optional[int] = ..., init_pid: _Optional[int] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., not_recovered: _Optional[str] = ..., ignored: _Optional[_Iterable[str]] = ..., comparison: _Optional[_Union[Comparison, _Mapping]] = ..., image: _Optional[str] = ..., image_id: _Optional[str] = ..., fetched_bytes: _Optional[int] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires_unix_ms: _Optional[int] = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., escalation: _Optional[int] = ..., tokens: _Optional[int] = ..., effects_denied: bool = ..., tenant: _Optional[str] = ..., berth: _Optional[str] = ..., host: _Optional[str] = ..., standby_host: _Optional[str] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("outbound", "allow", "deny", "ports", "guard", "intercept")
@@ -396,7 +433,7 @@ class Mount(_message.Message):
     def __init__(self, host: _Optional[str] = ..., path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
 class CreateRequest(_message.Message):
-    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input", "retention", "sleep_after_ms", "runtime", "authority", "watches", "berth")
+    __slots__ = ("name", "rootfs", "limits", "request_id", "policy", "ignored", "image", "docker_config", "network", "copies", "mounts", "labels", "lifetime_ms", "record_input", "retention", "sleep_after_ms", "runtime", "authority", "watches", "berth", "standby_host")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -424,6 +461,7 @@ class CreateRequest(_message.Message):
     AUTHORITY_FIELD_NUMBER: _ClassVar[int]
     WATCHES_FIELD_NUMBER: _ClassVar[int]
     BERTH_FIELD_NUMBER: _ClassVar[int]
+    STANDBY_HOST_FIELD_NUMBER: _ClassVar[int]
     name: str
     rootfs: str
     limits: Limits
@@ -444,7 +482,8 @@ class CreateRequest(_message.Message):
     authority: Authority
     watches: _containers.RepeatedCompositeFieldContainer[Watch]
     berth: str
-    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., berth: _Optional[str] = ...) -> None: ...
+    standby_host: str
+    def __init__(self, name: _Optional[str] = ..., rootfs: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., request_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., docker_config: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., copies: _Optional[_Iterable[_Union[Copy, _Mapping]]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., lifetime_ms: _Optional[int] = ..., record_input: bool = ..., retention: _Optional[_Union[Retention, _Mapping]] = ..., sleep_after_ms: _Optional[int] = ..., runtime: _Optional[_Union[Runtime, str]] = ..., authority: _Optional[_Union[Authority, _Mapping]] = ..., watches: _Optional[_Iterable[_Union[Watch, _Mapping]]] = ..., berth: _Optional[str] = ..., standby_host: _Optional[str] = ...) -> None: ...
 
 class ObserveRequest(_message.Message):
     __slots__ = ("sandbox", "cgroup", "pid", "container")
@@ -638,12 +677,18 @@ class DrainResponse(_message.Message):
     def __init__(self, sandboxes: _Optional[_Iterable[_Union[Drained, _Mapping]]] = ...) -> None: ...
 
 class Drained(_message.Message):
-    __slots__ = ("sandbox", "failure")
+    __slots__ = ("sandbox", "failure", "moved_to", "not_moved", "local_only")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    MOVED_TO_FIELD_NUMBER: _ClassVar[int]
+    NOT_MOVED_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_ONLY_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     failure: str
-    def __init__(self, sandbox: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+    moved_to: str
+    not_moved: str
+    local_only: bool
+    def __init__(self, sandbox: _Optional[str] = ..., failure: _Optional[str] = ..., moved_to: _Optional[str] = ..., not_moved: _Optional[str] = ..., local_only: bool = ...) -> None: ...
 
 class PinRequest(_message.Message):
     __slots__ = ("sandbox", "turn", "label", "remove")
@@ -676,7 +721,7 @@ class CollectResponse(_message.Message):
     def __init__(self, removed: _Optional[_Iterable[int]] = ..., kept: _Optional[int] = ...) -> None: ...
 
 class Turn(_message.Message):
-    __slots__ = ("turn", "state", "verdict", "rule", "reason", "parent", "epoch", "agent", "ended_unix_ms", "checkpoint_ms", "frozen_ms", "exposed_ms", "left_behind", "files_only", "file_bytes", "process_bytes", "oracle_ms", "oracle_frozen_ms", "queued_ms", "pinned", "label", "collected")
+    __slots__ = ("turn", "state", "verdict", "rule", "reason", "parent", "epoch", "agent", "ended_unix_ms", "checkpoint_ms", "frozen_ms", "exposed_ms", "left_behind", "files_only", "file_bytes", "process_bytes", "oracle_ms", "oracle_frozen_ms", "queued_ms", "pinned", "label", "collected", "remote", "lost")
     TURN_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
@@ -699,6 +744,8 @@ class Turn(_message.Message):
     PINNED_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     COLLECTED_FIELD_NUMBER: _ClassVar[int]
+    REMOTE_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
     turn: int
     state: TurnState
     verdict: Verdict
@@ -721,7 +768,9 @@ class Turn(_message.Message):
     pinned: bool
     label: str
     collected: bool
-    def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ..., file_bytes: _Optional[int] = ..., process_bytes: _Optional[int] = ..., oracle_ms: _Optional[float] = ..., oracle_frozen_ms: _Optional[float] = ..., queued_ms: _Optional[float] = ..., pinned: bool = ..., label: _Optional[str] = ..., collected: bool = ...) -> None: ...
+    remote: bool
+    lost: bool
+    def __init__(self, turn: _Optional[int] = ..., state: _Optional[_Union[TurnState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., rule: _Optional[str] = ..., reason: _Optional[str] = ..., parent: _Optional[int] = ..., epoch: _Optional[int] = ..., agent: _Optional[str] = ..., ended_unix_ms: _Optional[int] = ..., checkpoint_ms: _Optional[float] = ..., frozen_ms: _Optional[float] = ..., exposed_ms: _Optional[float] = ..., left_behind: bool = ..., files_only: bool = ..., file_bytes: _Optional[int] = ..., process_bytes: _Optional[int] = ..., oracle_ms: _Optional[float] = ..., oracle_frozen_ms: _Optional[float] = ..., queued_ms: _Optional[float] = ..., pinned: bool = ..., label: _Optional[str] = ..., collected: bool = ..., remote: bool = ..., lost: bool = ...) -> None: ...
 
 class EndTurnRequest(_message.Message):
     __slots__ = ("sandbox", "agent", "agent_state", "request_id", "save", "fingerprint", "glance", "layers", "dropped")
@@ -766,16 +815,18 @@ class BeginTurnResponse(_message.Message):
     def __init__(self, last: _Optional[_Union[Turn, _Mapping]] = ..., held: bool = ..., exposed_ms: _Optional[float] = ...) -> None: ...
 
 class GetTurnRequest(_message.Message):
-    __slots__ = ("sandbox", "turn", "wait", "patient")
+    __slots__ = ("sandbox", "turn", "wait", "patient", "remote")
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
     WAIT_FIELD_NUMBER: _ClassVar[int]
     PATIENT_FIELD_NUMBER: _ClassVar[int]
+    REMOTE_FIELD_NUMBER: _ClassVar[int]
     sandbox: str
     turn: int
     wait: bool
     patient: bool
-    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., wait: bool = ..., patient: bool = ...) -> None: ...
+    remote: bool
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., wait: bool = ..., patient: bool = ..., remote: bool = ...) -> None: ...
 
 class ListTurnsRequest(_message.Message):
     __slots__ = ("sandbox", "include_left_behind")
@@ -1778,3 +1829,85 @@ class RevokeTokenRequest(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class ListHostsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Host(_message.Message):
+    __slots__ = ("name", "url", "lease_left_ms", "drained", "sandboxes", "processor", "features", "kernel", "criu", "firecracker", "filesystem")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    LEASE_LEFT_MS_FIELD_NUMBER: _ClassVar[int]
+    DRAINED_FIELD_NUMBER: _ClassVar[int]
+    SANDBOXES_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
+    CRIU_FIELD_NUMBER: _ClassVar[int]
+    FIRECRACKER_FIELD_NUMBER: _ClassVar[int]
+    FILESYSTEM_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    url: str
+    lease_left_ms: int
+    drained: bool
+    sandboxes: int
+    processor: str
+    features: _containers.RepeatedScalarFieldContainer[str]
+    kernel: str
+    criu: str
+    firecracker: str
+    filesystem: str
+    def __init__(self, name: _Optional[str] = ..., url: _Optional[str] = ..., lease_left_ms: _Optional[int] = ..., drained: bool = ..., sandboxes: _Optional[int] = ..., processor: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., kernel: _Optional[str] = ..., criu: _Optional[str] = ..., firecracker: _Optional[str] = ..., filesystem: _Optional[str] = ...) -> None: ...
+
+class ListHostsResponse(_message.Message):
+    __slots__ = ("hosts",)
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    hosts: _containers.RepeatedCompositeFieldContainer[Host]
+    def __init__(self, hosts: _Optional[_Iterable[_Union[Host, _Mapping]]] = ...) -> None: ...
+
+class MigrateRequest(_message.Message):
+    __slots__ = ("sandbox", "to", "for_container")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    FOR_CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    to: str
+    for_container: bool
+    def __init__(self, sandbox: _Optional[str] = ..., to: _Optional[str] = ..., for_container: bool = ...) -> None: ...
+
+class ReceiveRequest(_message.Message):
+    __slots__ = ("sandbox", "step", "wake")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    WAKE_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    step: ReceiveStep
+    wake: bool
+    def __init__(self, sandbox: _Optional[str] = ..., step: _Optional[_Union[ReceiveStep, str]] = ..., wake: bool = ...) -> None: ...
+
+class ExportRequest(_message.Message):
+    __slots__ = ("sandbox", "turn", "label", "files_only")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    sandbox: str
+    turn: int
+    label: str
+    files_only: bool
+    def __init__(self, sandbox: _Optional[str] = ..., turn: _Optional[int] = ..., label: _Optional[str] = ..., files_only: bool = ...) -> None: ...
+
+class ImportRequest(_message.Message):
+    __slots__ = ("name", "agent", "files_only", "connected", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    agent: str
+    files_only: bool
+    connected: bool
+    data: bytes
+    def __init__(self, name: _Optional[str] = ..., agent: _Optional[str] = ..., files_only: bool = ..., connected: bool = ..., data: _Optional[bytes] = ...) -> None: ...

@@ -20,7 +20,8 @@ use rustix::fs::FileType;
 use turnpoint_model::{HeldFile, Inode, PathChangeKind};
 use turnpoint_zfs::Request;
 
-use self::{atlas::Atlas, stream::Stream, view::View};
+pub use self::view::View;
+use self::{atlas::Atlas, stream::Stream};
 use super::helper::Helpers;
 use crate::{
     Diff,

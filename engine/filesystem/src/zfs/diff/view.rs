@@ -118,6 +118,10 @@ impl View {
         Ok((link_count > 0).then_some(Node { file, kind, link_count, ctime, kept }))
     }
 
+    pub fn open_root(&self) -> io::Result<File> {
+        Ok(openat(&self.top, ROOT, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
     pub fn directory(&self, id: Id) -> io::Result<Node> {
         self.node(id)?.ok_or_else(|| io::Error::other("a directory in use is missing"))
     }

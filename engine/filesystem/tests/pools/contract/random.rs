@@ -87,7 +87,7 @@ fn exact(walk: &Walk) -> BTreeMap<PathBuf, Exact> {
     walk.iter().map(|(path, file)| (path.clone(), file.exact.clone())).collect()
 }
 
-fn mutate(rng: &mut Rng, root: &Path, paths: &mut Vec<PathBuf>) -> io::Result<()> {
+pub fn mutate(rng: &mut Rng, root: &Path, paths: &mut Vec<PathBuf>) -> io::Result<()> {
     let [path, other] = [(); 2].map(|()| paths[rng.usize(1..paths.len())].clone());
     // Following a link could lead out of the tree.
     let is_direct = |path: &Path| {
