@@ -29,7 +29,8 @@ NOBODY = 65534
 PATIENCE_S = 600
 SET_UP = f"""
 mount --make-rprivate /; mount -t tmpfs run /run
-ip link set lo up; ip link add hub type bridge; ip link set hub up
+# Otherwise its address would change as hosts are added.
+ip link add hub address 02:00:00:00:00:01 type bridge; ip link set hub up; ip link set lo up
 for address in {CLIENTS}/24 {CATALOG}/24 {STORE}/24 {WORLD}/32; do
     ip address add $address dev hub
 done
@@ -177,29 +178,29 @@ class Cluster:
         for name in [it for it in os.environ if it.startswith("AWS_") or "proxy" in it.lower()]:
             del os.environ[name]
         os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"] = "test", "secret"
-        os.environ["SSL_CERT_FILE"], os.environ["SSL_CERT_DIR"] = str(folder / "ca.pem"), ""
+        os.environ["SSL_CERT_FILE"] = os.environ["CURL_CA_BUNDLE"] = str(folder / "ca.pem")
+        os.environ.pop("SSL_CERT_DIR", None)
 
-        weed: list[object] = [self.tools / "weed", "server", "-s3", "-dir=store", f"-ip={STORE}"]
+        # It makes sockets in /tmp, whose names come from its ports.
+        weed: list[object] = ["unshare", "-m", "sh", "-ec", 'mount -t tmpfs tmp /tmp; exec "$@"', ""]
+        weed += [self.tools / "weed", "server", "-s3", "-dir=store", f"-ip={STORE}"]
         weed += ["-master.telemetry=false", "-master.volumeSizeLimitMB=2000", "-volume.max=100"]
         weed += ["-master.raftHashicorp", "-master.electionTimeout=1s", "-volume.minFreeSpace=0"]
-        weed += ["-s3.port.iceberg=0", "-filer.localSocket=/run/filer", "-s3.localSocket=/run/s3"]
+        weed += ["-s3.port.iceberg=0"]
         self.store = Server(folder / "store.log", weed)
         postgres: list[object] = [self.tools / "postgres", "-Dcatalog", "-h", CATALOG, "-k", ""]
         postgres += ["-l", f"--ssl_cert_file={folder}/tls.pem", f"--ssl_key_file={folder}/tls.key"]
         postgres += [f"--fsync={fsync}", "--shared_buffers=256MB"]
         self.catalog = Server(folder / "catalog.log", postgres, NOBODY)
 
-    def start_services(self) -> None:
-        self.store.start()
-        initdb = ["-U", "test", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8"]
-        initdb += ["--no-locale", "--no-sync", "catalog"]
-        output(self.tools / "initdb", *initdb, user=NOBODY, cwd=self.folder)
-        with (self.folder / "catalog/pg_hba.conf").open("a") as rules:
-            rules.write("host all all 10.77.0.0/24 scram-sha-256\n")
-        self.start_catalog()
-        self.store.wait_until(lambda: not self.s3("checkpoints", "-XPUT").returncode)
-
     def start_catalog(self) -> None:
+        if not self.catalog.process:
+            initdb = ["-U", "test", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8"]
+            initdb += ["--no-locale", "--no-sync", "catalog"]
+            output(self.tools / "initdb", *initdb, user=NOBODY, cwd=self.folder)
+            with (self.folder / "catalog/pg_hba.conf").open("a") as rules:
+                rules.write("host all all 10.77.0.0/24 scram-sha-256\n")
+
         def is_ready() -> bool:
             # It ends at once while children of the last one are left.
             if not self.catalog.is_alive():
@@ -215,7 +216,7 @@ class Cluster:
 
     def objects(self) -> list[str]:
         """Up to 1,000."""
-        listing = self.s3("checkpoints?list-type=2")
+        listing = self.s3("checkpoints?list-type=2&prefix=fleet")
         assert listing.returncode == 0, listing.stderr
         return [it.partition("<")[0] for it in listing.stdout.split("<Key>")[1:]]
 
@@ -228,9 +229,18 @@ class Cluster:
         return self.hosts[-1]
 
     def start_hosts(self, count: int, *options: object) -> list[Host]:
+        """The first call starts the services too."""
+        if not self.store.process:
+            self.store.start()
+            self.start_catalog()
+            self.store.wait_until(lambda: not self.s3("checkpoints", "-XPUT").returncode)
         with ThreadPoolExecutor() as pool:
             added = [self.add_host() for _ in range(count)]
-            return list(pool.map(lambda it: it.start(*options), added))
+            list(pool.map(lambda it: it.start(*options), added))
+        # For its first 15 seconds it takes one object, and holds up the rest.
+        for _ in range(2):
+            self.store.wait_until(lambda: not self.s3("checkpoints/x", "-XPUT", "-dx", "-m1").returncode)
+        return added
 
     def named(self, name: str) -> Host:
         return next(it for it in self.hosts if it.name == name)
@@ -246,7 +256,6 @@ def running_cluster(
     with tempfile.TemporaryDirectory(prefix="turnpoint-test-", dir="/var/tmp") as folder:
         cluster = Cluster(Path(folder), binary, services, lease_s, fsync)
         try:
-            cluster.start_services()
             yield cluster
         finally:
             for host in cluster.hosts:

@@ -120,6 +120,7 @@ def takeover(cluster: Cluster, options: argparse.Namespace) -> bool:
 def catalog(cluster: Cluster, options: argparse.Namespace) -> bool:
     """Both run over TLS, and wait for the disk at each commit."""
     pgbench, ratios, turns = cluster.tools / "pgbench", [], 0.0
+    cluster.start_catalog()
     output(pgbench, "--initialize", "--scale=16", CATALOG_URL)
     print("Connections | Turns a second | pgbench's transactions | Ratio")
     for clients in [1, 4, 16]:

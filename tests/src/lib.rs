@@ -57,7 +57,14 @@ pub fn trial(name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
 }
 
 pub fn run(trials: Vec<Trial>) -> ExitCode {
-    let conclusion = libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials);
+    run_at_once(None, trials)
+}
+
+/// For tests that mostly wait.
+pub fn run_at_once(threads: Option<usize>, trials: Vec<Trial>) -> ExitCode {
+    let mut arguments = libtest_mimic::Arguments::from_args();
+    arguments.test_threads = arguments.test_threads.or(threads);
+    let conclusion = libtest_mimic::run(&arguments, trials);
     daemon::stop_shared();
     postgres::stop();
     conclusion.exit_code()

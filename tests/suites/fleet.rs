@@ -12,5 +12,5 @@ fn main() -> std::process::ExitCode {
     trials.extend(
         (is_long() && !has_recordings).then(|| skipped_for_lack_of("traces/terminal-bench")),
     );
-    turnpoint_tests::run(trials.into_iter().chain(catalog::trials()).collect())
+    turnpoint_tests::run_at_once(Some(8), trials.into_iter().chain(catalog::trials()).collect())
 }

@@ -66,7 +66,7 @@ impl Coordinator {
             let adopted = this.adopt(record, Vec::new()).await;
             this.registry.insert(
                 adopted
-                    .map_err(|error| Error::Failed(format!("cannot take over {name}: {error}")))?,
+                    .map_err(|error| Error::Failed(format!("cannot take up {name}: {error}")))?,
             );
         }
         if let Some(listener) = listener {
@@ -120,7 +120,7 @@ impl Coordinator {
             Err(Error::NotRunning) => None,
             other => Some(other?),
         };
-        tracing::info!(sandbox = %record.name, running = instance.is_some(), "a sandbox was taken over");
+        tracing::info!(sandbox = %record.name, running = instance.is_some(), "a sandbox was taken up");
         let run = Run::new(lease, record.instance, instance, board);
         if record.asleep {
             run.fall_asleep();

@@ -132,7 +132,7 @@ impl Bucket {
     pub async fn delete(&self, path: &str) -> Result<()> {
         let found = self.store.list(Some(&self.place(path))).map_ok(|it| it.location).boxed();
         let deleted = self.store.delete_stream(found).try_for_each(async |_| Ok(()));
-        deleted.await.map_err(|error| Error::Unreachable(error.to_string()))
+        deleted.await.map_err(unreachable)
     }
 
     fn place(&self, path: &str) -> Path {
@@ -159,8 +159,15 @@ fn pieces(Object { path, bytes, .. }: &Object) -> impl Iterator<Item = String> {
 fn failure(piece: &str, error: object_store::Error) -> Error {
     match error {
         object_store::Error::NotFound { .. } => Error::Damaged(piece.into(), "is missing"),
-        other => Error::Unreachable(other.to_string()),
+        other => unreachable(other),
     }
+}
+
+/// Its own words leave out the first cause, such as a refused connection.
+fn unreachable(error: object_store::Error) -> Error {
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    let (words, first) = (error.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
+    Error::Unreachable(if words.contains(&first) { words } else { format!("{words}: {first}") })
 }
 
 /// A request that is under way. It ends when this is dropped.

@@ -79,7 +79,7 @@ impl Writer<'_> {
             let bytes = stored.len();
             bucket.pace(bytes).await;
             let put = bucket.store.put(&bucket.place(&path), stored.into()).await;
-            put.map_err(|error| Error::Unreachable(error.to_string()))?;
+            put.map_err(crate::unreachable)?;
             bucket.uploaded_bytes.fetch_add(bytes as u64, Relaxed);
             Ok(())
         })));

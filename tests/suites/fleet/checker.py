@@ -41,7 +41,7 @@ def lost_checkpoints(journal, acknowledged):
 def doubled_effects(journal, charges):
     """Each order that the world saw is on record as done, and each only once."""
     orders = {it["effect"]: it["intent"]["arguments"] for it in journal if "intent" in it}
-    done = Counter(orders[it["effect"]].strip() for it in journal if it.get("happened"))
+    done = Counter(orders[it["effect"]].strip('"\r\n') for it in journal if it.get("happened"))
     for order in done.keys() | set(charges):
         if (done[order], charges.count(order)) != (1, 1):
             yield f"{order} is on record {done[order]} times, and charged {charges.count(order)}"

@@ -21,11 +21,11 @@ def cluster(request):
     (lease_s,) = getattr(request.node.get_closest_marker("lease"), "args", [4])
     with running_cluster(Path(setting("BIN")), Path(setting("SERVICES")), lease_s) as cluster:
         yield cluster
-        logs = [it.server.log.read_text() for it in cluster.hosts if it.server.log.exists()]
-        for host, log in zip(cluster.hosts, logs, strict=False):
+        logs = {it.name: it.read_text() for it in sorted(cluster.folder.glob("*.log"))}
+        for name, log in logs.items():
             lines = [it for it in log.splitlines() if "a turn is durable" not in it]
-            print(f"-- {host.name}", *lines[-40:], sep="\n")
-        assert not any("panicked" in it for it in logs)
+            print(f"-- {name}", *lines[-25:], sep="\n")
+        assert not any("panicked" in it for it in logs.values())
 
 
 @pytest.fixture

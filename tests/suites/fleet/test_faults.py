@@ -62,7 +62,7 @@ class Agent:
             try:
                 if is_unsure:
                     restored = self.box.restore(effects="replay")
-                    self.steps, is_unsure = int(restored.agent_state or 0), False
+                    self.steps, is_unsure = int(restored.state or 0), False
                     assert self.steps >= self.safe_steps
                 self.step()
             except (Held, InDoubt):

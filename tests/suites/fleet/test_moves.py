@@ -63,7 +63,7 @@ def test_sandboxes_move_with_their_processes_and_calls_follow(cluster, root):
     wait_until(lambda: not list(first.state_dir.glob("[ib][mln]*/*")))
 
     # Tokens, quotas, the page and the proxy hold on any host.
-    made = first.json("token", "create", "--tenant", "team", "--max-sandboxes", 1)
+    made = first.json("token", "create", "--tenant", "team", "--sandboxes", 1)
     (token := cluster.folder / "token").write_text(made["secret"])
 
     def call(urls, *words):
