@@ -24,6 +24,18 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Turns are not being saved, so gates are closed. `turnpoint log` says why."
+      - alert: TurnpointLeaseLost
+        expr: turnpoint_leased == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The host cannot renew its lease, so its sandboxes wait or are taken over. Check its way to PostgreSQL."
+      - alert: TurnpointUploadsLagging
+        expr: turnpoint_upload_lag_seconds > 300
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Checkpoints over five minutes old are on this host alone, and gates close at `max-lag`. `turnpoint status` says why."
       - alert: TurnpointDiskLow
         expr: turnpoint_disk_free_bytes / turnpoint_disk_bytes < 0.1
         for: 5m
