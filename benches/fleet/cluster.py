@@ -182,7 +182,14 @@ class Cluster:
         os.environ.pop("SSL_CERT_DIR", None)
 
         # It makes sockets in /tmp, whose names come from its ports.
-        weed: list[object] = ["unshare", "-m", "sh", "-ec", 'mount -t tmpfs tmp /tmp; exec "$@"', ""]
+        weed: list[object] = [
+            "unshare",
+            "-m",
+            "sh",
+            "-ec",
+            'mount -t tmpfs tmp /tmp; exec "$@"',
+            "",
+        ]
         weed += [self.tools / "weed", "server", "-s3", "-dir=store", f"-ip={STORE}"]
         weed += ["-master.telemetry=false", "-master.volumeSizeLimitMB=2000", "-volume.max=100"]
         weed += ["-master.raftHashicorp", "-master.electionTimeout=1s", "-volume.minFreeSpace=0"]
@@ -239,7 +246,9 @@ class Cluster:
             list(pool.map(lambda it: it.start(*options), added))
         # For its first 15 seconds it takes one object, and holds up the rest.
         for _ in range(2):
-            self.store.wait_until(lambda: not self.s3("checkpoints/x", "-XPUT", "-dx", "-m1").returncode)
+            self.store.wait_until(
+                lambda: not self.s3("checkpoints/x", "-XPUT", "-dx", "-m1").returncode
+            )
         return added
 
     def named(self, name: str) -> Host:

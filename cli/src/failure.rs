@@ -11,12 +11,25 @@ use crate::{
     signals::Interrupted,
 };
 
+/// Starting again would do harm, so it has the exit code of wrong settings.
+#[derive(Debug)]
+pub struct Final(pub String);
+
+impl std::fmt::Display for Final {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl Error for Final {}
+
 pub fn report(error: &anyhow::Error, code: u8) -> ExitCode {
     // As quiet as a program that SIGPIPE ends: `turnpoint log box | head` is no mistake.
     if error.is::<Closed>() {
         return (128 + Signal::SIGPIPE as u8).into();
     }
     output::note(&describe(error.as_ref()));
+    let code = if error.is::<Final>() { 2 } else { code };
     error.downcast_ref().map_or(code, |&Interrupted(signal)| 128 + signal as u8).into()
 }
 

@@ -39,7 +39,10 @@ pub fn start_for_the_daemon(
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("turnpoint"));
         layer.with_filter(Targets::new().with_target(TRACES, Level::INFO))
     });
-    tracing_subscriber::registry().with(lines("info,object_store=warn,tokio_postgres=warn", format)).with(traces).init();
+    tracing_subscriber::registry()
+        .with(lines("info,object_store=warn,tokio_postgres=warn", format))
+        .with(traces)
+        .init();
     Ok(provider)
 }
 

@@ -31,7 +31,7 @@ pub struct Host {
     /// On the catalog's clock. It is negative once the lease has lapsed.
     pub lease_left_ms: i64,
     pub renewed_ms_ago: i64,
-    /// How long it has held its lease without a lapse.
+    /// How long it has renewed its lease on time.
     pub steady_ms: i64,
 }
 

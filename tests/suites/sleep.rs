@@ -273,7 +273,9 @@ fn a_drain_saves_the_oldest_work_first_and_lasts_until_the_next_daemon() {
     let command = newer.shell("mkfifo /go; echo up; cat /go").start();
     command.wait_for_output("up");
 
-    let order = [&older, &newer, &saved].map(|it| json!({"sandbox": it.name, "failure": null}));
+    let order = [&older, &newer, &saved].map(|it| {
+        json!({"sandbox": it.name, "failure": null, "moved_to": null, "not_moved": null, "local_only": false})
+    });
     assert_eq!(daemon.cli(&["drain", "--json"]).json(), json!(order));
     command.finish().refused("the host is drained");
     assert_eq!(daemon.cgroups(), [] as [PathBuf; 0]);

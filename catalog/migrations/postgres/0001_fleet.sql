@@ -218,7 +218,8 @@ CREATE TABLE hosts (
     drained BOOLEAN     NOT NULL,
     since   TIMESTAMPTZ NOT NULL, -- it has held its lease from then on
     renewed TIMESTAMPTZ NOT NULL,
-    expires TIMESTAMPTZ NOT NULL
+    expires TIMESTAMPTZ NOT NULL,
+    keys    TEXT        NOT NULL  -- the names of its keys for the store, with spaces between
 ) WITH (fillfactor = 30);
 
 -- Each transaction leaves a mark in its connection's row. After a commit whose answer was lost, that

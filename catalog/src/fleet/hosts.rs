@@ -32,8 +32,14 @@ pub struct Renewal {
 }
 
 impl Fleet {
-    /// For a daemon that is starting. Any earlier one of this host's can then renew no more.
-    pub async fn join(&self, name: &Name, secret: &str, traits: &Traits) -> Result<()> {
+    /// For a daemon that is starting. Any earlier one of this host's can then neither renew nor commit.
+    pub async fn join(
+        &self,
+        name: &Name,
+        secret: &str,
+        traits: &Traits,
+        keys: &[String],
+    ) -> Result<()> {
         let taken = name.clone();
         let namesake = self
             .own("SELECT 1 FROM hosts WHERE host <> ?1 AND name = ?2 AND expires > clock_timestamp()")
@@ -46,23 +52,28 @@ impl Fleet {
                 })
             });
         let insert = self.own(
-            "INSERT INTO hosts VALUES (?1, ?2, ?3, '', ?4, FALSE, now(), now(), now() + ?5 * INTERVAL '1 second')
+            "INSERT INTO hosts VALUES (?1, ?2, ?3, '', ?4, FALSE, now(), now(), now() + ?5 * INTERVAL '1 second', ?6)
              ON CONFLICT (host) DO UPDATE SET name = ?2, secret = ?3, url = '', traits = ?4, drained = FALSE,
-                 since = now(), renewed = now(), expires = greatest(hosts.expires, excluded.expires)",
+                 keys = ?6, since = now(), renewed = now(), expires = greatest(hosts.expires, excluded.expires)",
         );
         let insert = insert.bind(name.to_string()).bind(secret.to_owned()).bind(to_json(traits));
         let alone = Query::new("SELECT pg_advisory_xact_lock(hashtext('turnpoint'))");
-        let batch = vec![alone, namesake, insert.bind(self.lease.as_secs_f64())];
+        let fence =
+            self.own("UPDATE sandboxes SET tenure = tenure + 1 WHERE host = ?1 AND host IN (SELECT host FROM hosts)");
+        let insert = insert.bind(self.lease.as_secs_f64()).bind(keys.join(" "));
+        let batch = vec![alone, namesake, fence, insert];
         self.database.transact(|session| session.commit(batch)).await
     }
 
     /// The lease then lasts for its length from some moment of this call. Fails with `Refused` if another daemon
     /// has joined as this host.
     pub async fn renew(&self, secret: &str, url: &str, is_drained: bool) -> Result<Renewal> {
+        // A late renewal counts as a lapse: whatever held it up may have cost other hosts their leases.
         let update = self
             .own(
                 "UPDATE hosts SET url = ?3, drained = ?4, renewed = clock_timestamp(),
-                     since = CASE WHEN expires < clock_timestamp() THEN clock_timestamp() ELSE since END,
+                     since = CASE WHEN expires < clock_timestamp() + ?5 * INTERVAL '0.5 second'
+                         THEN clock_timestamp() ELSE since END,
                      expires = greatest(expires, clock_timestamp() + ?5 * INTERVAL '1 second')
                  WHERE host = ?1 AND secret = ?2 RETURNING 1",
             )
@@ -99,6 +110,14 @@ impl Fleet {
         ));
         let rows = self.database.read(query).await?;
         rows.iter().map(|row| Ok((host(row)?, row.get("sandboxes")?))).collect()
+    }
+
+    /// The names of those that hold a lease, and lack the store's key of that name.
+    pub async fn hosts_without(&self, key: &str) -> Result<Vec<String>> {
+        let query = Query::new(
+            "SELECT name FROM hosts WHERE expires > now() AND ?1 <> ALL (string_to_array(keys, ' ')) ORDER BY name",
+        );
+        self.database.read(query.bind(key.to_owned())).await?.iter().map(Row::first).collect()
     }
 
     /// The parts here of sandboxes that have left. Each is returned once.

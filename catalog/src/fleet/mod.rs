@@ -6,7 +6,7 @@ mod hosts;
 mod owners;
 mod parts;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 pub use hosts::Renewal;
 pub use owners::{Placed, Refuge, Title};
@@ -54,6 +54,13 @@ impl Fleet {
     pub async fn setting(&self, name: &str) -> Result<Option<String>> {
         let query = Query::new("SELECT value FROM settings WHERE name = ?1").bind(name.to_owned());
         self.database.read_one(query).await?.map(|row| row.first()).transpose()
+    }
+
+    /// Those whose names begin so.
+    pub async fn settings(&self, prefix: &str) -> Result<BTreeMap<String, String>> {
+        let query = Query::new("SELECT name, value FROM settings WHERE starts_with(name, ?1)");
+        let rows = self.database.read(query.bind(prefix.to_owned())).await?;
+        rows.iter().map(|row| Ok((row.get("name")?, row.get("value")?))).collect()
     }
 
     /// The first host to propose a value decides it.

@@ -7,7 +7,7 @@ use super::{
     hosts::{host, host_columns},
 };
 use crate::{
-    Catalog, Error, Key, Outcome, Result, SandboxRecord,
+    Error, Key, Outcome, Result, SandboxRecord, Ticket,
     sql::{
         Change, Query, Row,
         rows::{self, about, int, to_json},
@@ -46,8 +46,6 @@ pub enum Title {
     Lapse,
     /// The owner has stopped it, and has uploaded where it stands.
     Gift,
-    /// As for a lapse, but in order to remove it, so nothing need be remote.
-    Removal,
 }
 
 impl Fleet {
@@ -109,9 +107,8 @@ impl Fleet {
         let refused = |why: &str| Err(Error::Refused(format!("{} {why}", placed.record.name)));
         let claimed = self.database.change(key, |mut change| {
             let mut record = rows::sandbox(&change.one(change.sql(placed!("tenant = ?1 AND sandbox = ?2")))?)?;
-            let lapsed = Query::new("SELECT expires < clock_timestamp() FROM hosts WHERE host = ?1 FOR SHARE");
-            if title != Title::Gift && !change.one(lapsed.bind(owner.id.to_string()))?.first::<bool>()? {
-                return refused(&format!("is on {}, which has renewed its lease", owner.name));
+            if title == Title::Lapse {
+                check_lapse(&mut change, placed)?;
             }
             let refuge = refuge(key, |query| change.run(query))?;
             let (head, asleep) = refuge.map_or((None, false), |it| (Some(it.head.turn), it.sleep.is_some()));
@@ -141,15 +138,23 @@ impl Fleet {
     }
 
     /// Removes a sandbox whose host's lease has lapsed.
-    pub async fn remove_orphan(
-        &self,
-        placed: &Placed,
-        by: &Name,
-        ticket: Option<&crate::Ticket>,
-    ) -> Result<()> {
-        let record = self.claim(placed, by, Title::Removal, placed.record.spec.clone()).await?;
-        self.database.remove_sandbox(&record.key, ticket).await.map(drop)
+    pub async fn remove_orphan(&self, placed: &Placed, ticket: Option<&Ticket>) -> Result<()> {
+        let removed = self.database.change(&placed.record.key, |mut change| {
+            check_lapse(&mut change, placed)?;
+            give_up_what_is_local(&mut change, false)?;
+            change.remove_sandbox(ticket)
+        });
+        removed.await
     }
+}
+
+/// That host cannot renew its lease before the transaction ends.
+fn check_lapse(change: &mut Change, Placed { record, host }: &Placed) -> Result<()> {
+    let lapsed =
+        Query::new("SELECT expires < clock_timestamp() FROM hosts WHERE host = ?1 FOR SHARE");
+    change.one(lapsed.bind(host.id.to_string()))?.first::<bool>()?.then_some(()).ok_or_else(|| {
+        Error::Refused(format!("{} is on {}, which has renewed its lease", record.name, host.name))
+    })
 }
 
 /// Returns the turns that had their checkpoints on the old host alone.

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{Answer, Checkpoint, Error, Key, Outcome, Result, Scope, Ticket, Turn, unix_ms};
 
+const NAME_RECEIPT_MS: u64 = 7 * 24 * 3600 * 1000;
 pub const TOLD: &str = "SELECT told FROM agents WHERE tenant = ?1 AND sandbox = ?2 AND agent = ?3";
 
 /// Dropping it undoes it.
@@ -73,6 +74,20 @@ impl<'a> Change<'a> {
             self.queue(query);
         }
         self.commit()
+    }
+
+    /// It commits.
+    pub fn remove_sandbox(mut self, ticket: Option<&Ticket>) -> Result<()> {
+        let delete =
+            self.sql("DELETE FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2 RETURNING 1");
+        self.queue(delete.must_match());
+        self.forget_requests(None);
+        let expired = Query::new(
+            "DELETE FROM receipts WHERE tenant = ?1 AND scope BETWEEN 'name/' AND 'name/~' AND unix_ms < ?2",
+        );
+        let before = int(unix_ms().saturating_sub(NAME_RECEIPT_MS));
+        self.queue(expired.bind(self.key.tenant.0.to_string()).bind(before));
+        self.commit_with(ticket, Answer::Done)
     }
 
     pub fn append(&mut self, entry: &Entry) {

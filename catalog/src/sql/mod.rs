@@ -29,8 +29,6 @@ use crate::{
     Result, Rewind, SandboxRecord, Scope, Ticket, Told, Turn, unix_ms,
 };
 
-const NAME_RECEIPT_MS: u64 = 7 * 24 * 3600 * 1000;
-
 impl Database {
     /// The row with this key and number, which is `?3`.
     async fn find(&self, key: &Key, number: u64, sql: &'static str) -> Result<Option<Row>> {
@@ -93,18 +91,7 @@ impl Catalog for Database {
             "SELECT DISTINCT snapshot, image FROM named_parts WHERE tenant = ?1 AND sandbox = ?2",
         );
             let parts = rows::parts(&change.run(named)?)?;
-            change.queue(
-                change.sql("DELETE FROM sandboxes WHERE tenant = ?1 AND sandbox = ?2 RETURNING 1").must_match());
-            change.forget_requests(None);
-            let expired = Query::new(
-                "DELETE FROM receipts WHERE tenant = ?1 AND scope BETWEEN 'name/' AND 'name/~' AND unix_ms < ?2",
-            );
-            change.queue(
-                expired
-                    .bind(key.tenant.0.to_string())
-                    .bind(int(unix_ms().saturating_sub(NAME_RECEIPT_MS))),
-            );
-            change.commit_with(ticket, Answer::Done).map(|()| parts)
+            change.remove_sandbox(ticket).map(|()| parts)
         })
         .await
     }

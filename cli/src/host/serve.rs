@@ -177,7 +177,11 @@ async fn serve(engine: Engine, options: Options, doors: Doors) -> Result<()> {
             _ = terminate.recv() => {}
         }
     };
-    turnpoint_coordinator::serve(coordinator, doors, stop).await?;
+    let served = turnpoint_coordinator::serve(coordinator.clone(), doors, stop).await;
+    if let Some(why) = coordinator.why_ousted() {
+        return Err(crate::failure::Final(why).into());
+    }
+    served?;
     tracing::info!("stopped; sandboxes keep running, and `turnpoint purge --yes` removes them");
     Ok(())
 }

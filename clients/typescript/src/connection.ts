@@ -43,7 +43,11 @@ export class Connection {
     const tenant = address.tenant ?? env.TURNPOINT_TENANT;
     const folder = address.stateDir ?? (env.TURNPOINT_STATE_DIR || "/var/lib/turnpoint");
     const urls = url ? url.split(",").map((it) => it.trim()) : [];
-    if (!urls.every((it) => /^(https:\/\/|http:\/\/(localhost|127(\.\d+){3}|\[::1\])(:\d+)?\/?$)/.test(it))) {
+    if (
+      !urls.every((it) =>
+        /^(https:\/\/|http:\/\/(localhost|127(\.\d+){3}|\[::1\])(:\d+)?\/?$)/.test(it),
+      )
+    ) {
       const why = "the daemon's URL must start with https://, or with http:// for loopback";
       throw new TurnpointError("INVALID", why);
     }
@@ -56,7 +60,11 @@ export class Connection {
       return next(request);
     };
     const transports = this.#sessions.map((sessionManager) =>
-      createGrpcTransport({ baseUrl: sessionManager.authority, sessionManager, interceptors: [identify] }),
+      createGrpcTransport({
+        baseUrl: sessionManager.authority,
+        sessionManager,
+        interceptors: [identify],
+      }),
     );
     const present = () => transports[this.#present] as Transport;
     const transport: Transport = {

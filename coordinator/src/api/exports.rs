@@ -1,8 +1,14 @@
 //! The `Exports` service.
 
-use std::io::{self, BufWriter, Cursor, Read, Write};
+use std::{
+    io::{self, BufWriter, Cursor, Read, Write},
+    time::Duration,
+};
 
-use tokio::{runtime::Handle, sync::mpsc};
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, mpsc},
+};
 use tonic::{Request, Response, Status, Streaming};
 use turnpoint_engine::Import;
 use turnpoint_proto::{
@@ -17,6 +23,11 @@ use super::{
 };
 use crate::{Error, lifecycle::Choice};
 
+/// Each takes a thread for as long as its reader likes, and checkpoints need those too.
+static EXPORTS: Semaphore = Semaphore::const_new(16);
+/// For a reader that takes nothing.
+const PATIENCE: Duration = Duration::from_secs(300);
+
 /// Each of these blocks.
 struct Outlet(mpsc::Sender<Result<v1::DownloadResponse, Status>>);
 
@@ -29,8 +40,8 @@ impl Write for Outlet {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let data = bytes[..bytes.len().min(MAX_CHUNK_BYTES)].to_vec();
         let length = data.len();
-        self.0
-            .blocking_send(Ok(v1::DownloadResponse { data }))
+        Handle::current()
+            .block_on(self.0.send_timeout(Ok(v1::DownloadResponse { data }), PATIENCE))
             .map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(length)
     }
@@ -61,12 +72,15 @@ impl Exports for Service {
         let v1::ExportRequest { sandbox, turn, label, files_only } = request.into_inner();
         let choice = Choice { turn: self.named(&sandbox, turn, &label).await?, files_only };
         let (this, sandbox) = (self.0.clone(), self.find(&sandbox)?);
+        let slot = EXPORTS.acquire().await;
         let (export, hold) = this.prepare_export(&sandbox, choice).await?;
         Ok(Response::new(streams::produce(|sender| async move {
             let (out, id) =
                 (BufWriter::with_capacity(MAX_CHUNK_BYTES, Outlet(sender)), sandbox.key.id);
-            this.engine(move |engine| engine.store.export(id, export, out).inspect(|()| drop(hold)))
-                .await
+            this.engine(move |engine| {
+                engine.store.export(id, export, out).inspect(|()| drop((hold, slot)))
+            })
+            .await
         })))
     }
 

@@ -110,6 +110,7 @@ impl Service {
         serve: impl Fn(Request<Body>) -> F,
     ) -> Result<Response<Body>> {
         let named = serde_json::from_slice::<Named>(&parcel.start).ok();
+        let named = named.filter(|_| !ABOUT_NO_SANDBOX.contains(&method));
         self.route_parcel(method, named.map(|it| it.sandbox), parcel, serve).await
     }
 

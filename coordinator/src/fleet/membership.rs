@@ -6,7 +6,7 @@ use turnpoint_catalog::{Address, Catalog, Database, Fleet, unix_ms};
 use turnpoint_engine::{Engine, Membership, StateDir, random};
 use turnpoint_model::Digest;
 
-use super::{Member, Options};
+use super::{FETCHES_AT_ONCE, Member, Options};
 use crate::{Error, Result, remote::Remote};
 
 /// For the one transaction of a move.
@@ -45,7 +45,8 @@ impl Member {
             )));
         }
         let (catalog, secret) = (Arc::new(catalog), Digest::from(random()).to_string());
-        catalog.join(&name, &secret, &engine.traits()).await?;
+        let keys = bucket.as_ref().map(|it| it.key_names()).unwrap_or_default();
+        catalog.join(&name, &secret, &engine.traits(), &keys).await?;
         state.set_membership(Some(&membership))?;
         // The start's sweep finds them.
         catalog.take_leftovers().await?;
@@ -60,6 +61,7 @@ impl Member {
             peers: Default::default(),
             at_hand: Default::default(),
             arriving: Default::default(),
+            fetches: tokio::sync::Semaphore::new(FETCHES_AT_ONCE),
         };
         Ok((Box::new(member.catalog.catalog()), Some(member), remote))
     }

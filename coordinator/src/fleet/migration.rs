@@ -88,6 +88,7 @@ impl Coordinator {
     /// Returns once that host has fetched all that is saved so far.
     pub(crate) async fn find_heir(&self, sandbox: &Sandbox, named: Option<Host>) -> Result<Host> {
         let (member, _) = (self.member_for("a move")?, self.remote_for("a move")?);
+        refuse_if_crashed(sandbox).await?;
         let (hosts, access) =
             (member.catalog.hosts().await?, Access::operator(sandbox.key.tenant.clone()));
         let others = hosts
@@ -126,6 +127,7 @@ impl Coordinator {
         wake: bool,
     ) -> Result<v1::Sandbox> {
         let (member, key) = (self.member_for("a move")?, &sandbox.key);
+        refuse_if_crashed(sandbox).await?;
         self.upload_all(sandbox, member.catalog.lease).await?;
         let received = member
             .offer(
@@ -145,4 +147,20 @@ impl Coordinator {
         }
         received
     }
+}
+
+/// Its unsaved files are on this host alone. A container's cannot wait, since it is restored only where that starts.
+pub async fn refuse_if_crashed(sandbox: &Sandbox) -> Result<()> {
+    let run = sandbox.recovered().await;
+    if run.running().is_ok()
+        || run.is_asleep()
+        || run.is_superseded()
+        || sandbox.spec.berth.is_some()
+    {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "{} has crashed; restore it first, which keeps its unsaved files",
+        sandbox.name
+    )))
 }

@@ -15,10 +15,11 @@ use std::{
 
 pub use keeper::keep_lease;
 pub use membership::move_catalog;
+pub use migration::refuse_if_crashed;
 pub use peers::{Hop, Place, refusal_of};
 pub use takeover::watch_others;
 pub use tenancy::Tenancy;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use turnpoint_catalog::{Address, Fleet};
 use turnpoint_gateway::boot_clock;
 use turnpoint_model::{Name, SandboxId};
@@ -27,6 +28,8 @@ use turnpoint_remote::Bucket;
 use crate::{Coordinator, Error, Result, locks::Locks};
 
 const RENEWALS_IN_A_LEASE: u32 = 5;
+/// Each takes threads, and memory for the pieces that are on their way.
+const FETCHES_AT_ONCE: usize = 8;
 const MAX_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Options {
@@ -51,6 +54,7 @@ pub struct Member {
     peers: peers::Peers,
     at_hand: takeover::AtHand,
     arriving: Locks<SandboxId>,
+    fetches: Semaphore,
 }
 
 impl Member {
@@ -83,6 +87,11 @@ impl Coordinator {
     pub(crate) async fn ousted(&self) -> Error {
         let Some(member) = &self.fleet else { return std::future::pending().await };
         let _ = member.lease_end.subscribe().wait_for(|it| it.is_err()).await;
-        Error::Refused(member.lease_end.borrow().clone().err().unwrap_or_default())
+        Error::Refused(self.why_ousted().unwrap_or_default())
+    }
+
+    /// It must then not be started again, or it would oust the other daemon in turn.
+    pub fn why_ousted(&self) -> Option<String> {
+        self.fleet.as_ref()?.lease_end.borrow().clone().err()
     }
 }

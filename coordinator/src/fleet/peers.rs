@@ -15,8 +15,9 @@ use crate::{Coordinator, Error, Result, access::Access, locks::lock};
 
 /// It has the secret of the host that is called.
 const PEER_KEY: &str = "turnpoint-peer";
-/// It has the digest of any token that the call came with.
+/// It has the digest of the token that the call came with, or else `OPERATOR`. Its absence gives no right.
 const TOKEN_KEY: &str = "turnpoint-token";
+const OPERATOR: &str = "operator";
 const PROXY_KEY: &str = "turnpoint-proxy";
 /// For how many leases a call waits for a takeover.
 const LEASES_OF_PATIENCE: u32 = 4;
@@ -78,7 +79,8 @@ impl Member {
         proxy_url: Option<&str>,
         mut request: Request<Body>,
     ) -> Result<Option<Response<Body>>> {
-        for name in ["host", PEER_KEY, TOKEN_KEY, PROXY_KEY] {
+        // The client would drop every header that `connection` names.
+        for name in ["connection", "host", PEER_KEY, TOKEN_KEY, PROXY_KEY] {
             request.headers_mut().remove(name);
         }
         for (name, value) in
@@ -114,11 +116,12 @@ impl Member {
 }
 
 fn headers(host: &Host, access: &Access) -> Vec<(&'static str, String)> {
-    let token = access.token.as_ref().map(|it| (TOKEN_KEY, it.digest.to_string()));
-    [(PEER_KEY, host.secret.clone()), (TENANT_KEY, access.tenant.0.to_string())]
-        .into_iter()
-        .chain(token)
-        .collect()
+    let token = access.token.as_ref().map_or(OPERATOR.into(), |it| it.digest.to_string());
+    vec![
+        (PEER_KEY, host.secret.clone()),
+        (TENANT_KEY, access.tenant.0.to_string()),
+        (TOKEN_KEY, token),
+    ]
 }
 
 fn lost(host: &Host) -> Error {
@@ -165,10 +168,13 @@ impl Coordinator {
             (false, _) => Err(Error::Unavailable(
                 "the host that was called has another secret; try again".into(),
             )),
+            (true, Some(token)) if token == OPERATOR => {
+                Ok(Access::operator(Tenant(tenant.unwrap_or_default().parse()?)))
+            }
             (true, Some(token)) => {
                 self.admit_token(token.parse::<Digest>().map_err(|_| Error::Unauthenticated)?).await
             }
-            (true, None) => Ok(Access::operator(Tenant(tenant.unwrap_or_default().parse()?))),
+            (true, None) => Err(Error::Unauthenticated),
         }
     }
 

@@ -124,10 +124,10 @@ impl Coordinator {
             let own = heirs.iter().enumerate().find(|it| it.1.id == member.catalog.host);
             if own.is_some_and(|(place, own)| own.is_due(&placed.host, place, lease)) {
                 let this = self.clone();
-                errand.task =
-                    Some(tokio::spawn(
-                        async move { this.take(placed, Title::Lapse).await.map(drop) },
-                    ));
+                errand.task = Some(tokio::spawn(async move {
+                    this.check_loss(&placed.record).await?;
+                    this.take(placed, Title::Lapse).await.map(drop)
+                }));
             }
         }
         Ok(())
@@ -217,7 +217,16 @@ impl Coordinator {
             lock(&member.at_hand.0).remove(&id);
             let listeners = Mutex::new(listeners);
             let adopt = || this.adopt(record.clone(), std::mem::take(&mut lock(&listeners)));
-            let sandbox = Tenancy::new(None).outlast(adopt).await?;
+            // It is this host's now, so no other would try.
+            let sandbox = loop {
+                match Tenancy::new(None).outlast(adopt).await {
+                    Err(error) if !matches!(member.catalog.held(id).await, Ok(None)) => {
+                        tracing::warn!(sandbox = %name, %error, "a sandbox is not taken up yet");
+                        sleep(member.catalog.lease).await;
+                    }
+                    adopted => break adopted?,
+                }
+            };
             this.registry.insert(sandbox.clone());
             this.metrics.takeovers.inc_by((title == Title::Lapse).into());
             let (from, fetch_ms) = (&placed.host.name, began.elapsed().as_secs_f64() * 1e3);
@@ -280,7 +289,7 @@ impl Coordinator {
         let more = latest(refuge).state.parts();
         (parts.snapshots, parts.images) =
             (&parts.snapshots | &more.snapshots, &parts.images | &more.images);
-        let hold = self.hold(parts).await;
+        let (_slot, hold) = (member.fetches.acquire().await, self.hold(parts).await);
         let last = lock(&member.at_hand.0)
             .get(&key.id)
             .map(|it| (latest(&it.refuge).state.image, it.until));

@@ -176,6 +176,11 @@ impl Coordinator {
             let chosen = Chosen { route, ..this.choose(&source, choice).await? };
             let legacy = this.route(&source, &chosen, true).await?;
             let Chosen { manifest: from, files_only, .. } = chosen;
+            // They stay, though another host may take the source.
+            let _held = match this.fleet {
+                Some(_) => Some(this.hold(from.state.parts()).await),
+                None => None,
+            };
             let agent_state = this.agent_state(&source, &from, &agent).await?;
             let entry = Entry::Forked { from: source.name.clone(), turn: from.turn, files_only };
             let manifest = as_a_first(from, Rule::Forked);

@@ -123,6 +123,12 @@ impl Coordinator {
         }
         if is_connected {
             for share in &mut spec.shares {
+                let is_a_name = |it: &str| !matches!(it, "" | "." | "..");
+                if !share.path.strip_prefix('/').is_some_and(|it| it.split('/').all(is_a_name)) {
+                    return Err(Error::Invalid(
+                        "the file is damaged: a mount is outside its tree".into(),
+                    ));
+                }
                 share.host = self
                     .engine
                     .shareable(&share.host)

@@ -72,7 +72,7 @@ impl Coordinator {
         };
         if let Some((member, placed)) = self.fleet.as_ref().zip(stranded.as_ref()) {
             may_remove(&placed.record.spec)?;
-            return Ok(member.catalog.remove_orphan(placed, &member.name, claim.ticket()).await?);
+            return Ok(member.catalog.remove_orphan(placed, claim.ticket()).await?);
         }
         let sandbox = self.registry.find(access, name.as_str())?;
         may_remove(&sandbox.spec)?;

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use turnpoint_catalog::{Holder, Outcome, unix_ms};
 use turnpoint_model::TurnNumber;
@@ -20,6 +20,7 @@ use crate::{Coordinator, Error, Result, sandbox::Sandbox};
 const PERIODS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 /// After this many failures that are not the store's, later checkpoints go first.
 const MAX_FAILURES: u32 = 5;
+/// Those that were given up are tried again this often.
 const SECOND_WIND: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -29,8 +30,9 @@ pub struct Backlog(watch::Sender<State>);
 struct State {
     /// Each with when it ended.
     turns: BTreeMap<TurnNumber, u64>,
-    /// With why. One leaves `turns` only once a later turn is remote.
-    given_up: BTreeMap<TurnNumber, String>,
+    /// One leaves `turns` only once a later turn is remote.
+    given_up: BTreeMap<TurnNumber, Setback>,
+    last_sent: Option<TurnNumber>,
     has_sleep: bool,
     /// The catalog is read again while these differ.
     reviews_asked: u64,
@@ -39,6 +41,12 @@ struct State {
     failure: Option<String>,
     /// No turn up to this one holds the gate.
     excused: Option<TurnNumber>,
+}
+
+struct Setback {
+    why: String,
+    /// It could not be restored here either.
+    is_damaged: bool,
 }
 
 impl State {
@@ -53,6 +61,26 @@ impl State {
     fn sent(&mut self, turn: TurnNumber) {
         self.turns.retain(|it, _| *it > turn || *it < turn && !self.given_up.contains_key(it));
         self.given_up.remove(&turn);
+        self.last_sent = self.last_sent.max(Some(turn));
+    }
+
+    fn give_up(&mut self, turn: TurnNumber, setback: Setback) {
+        self.given_up.insert(turn, setback);
+        if Some(turn) < self.last_sent {
+            self.turns.remove(&turn);
+        }
+    }
+
+    fn take_up_again(&mut self, even_damaged: bool) {
+        for (turn, _) in self.given_up.extract_if(.., |_, it| even_damaged || !it.is_damaged) {
+            self.turns.entry(turn).or_insert_with(unix_ms);
+        }
+    }
+
+    /// Why a move would lose something.
+    fn loss(&self, head: TurnNumber) -> Option<String> {
+        let (turn, setback) = self.given_up.iter().find(|it| *it.0 == head || !it.1.is_damaged)?;
+        Some(format!("turn {turn} cannot be uploaded: {}", setback.why))
     }
 
     /// The turn that holds a gate: that which it needs, or else one that ended before some time.
@@ -83,8 +111,7 @@ impl Backlog {
     /// How many, since when, and any failure.
     pub fn summary(&self) -> (usize, Option<u64>, Option<String>) {
         let state = self.0.borrow();
-        let failure =
-            state.failure.as_ref().or(state.turns.keys().find_map(|it| state.given_up.get(it)));
+        let failure = state.failure.as_ref().or(state.given_up.values().next().map(|it| &it.why));
         (state.turns.len(), state.turns.values().copied().min(), failure.cloned())
     }
 
@@ -168,12 +195,14 @@ impl Coordinator {
         let _ = timeout(patience, sandbox.backlog.wait_for(is_over)).await;
         let state = sandbox.backlog.0.borrow();
         let waiting = || state.failure.clone().unwrap_or("it is still being uploaded".into());
-        state.given_up.get(&turn).cloned().or(state.turns.contains_key(&turn).then(waiting))
+        let given_up = state.given_up.get(&turn).map(|it| it.why.clone());
+        given_up.or(state.turns.contains_key(&turn).then(waiting))
     }
 
     /// Waits for all that has been committed, sleep included. It fails once uploads have for `patience`.
     pub(crate) async fn upload_all(&self, sandbox: &Sandbox, patience: Duration) -> Result<()> {
         let backlog = &sandbox.backlog;
+        backlog.0.send_modify(|it| it.take_up_again(false));
         backlog.review();
         let (asked, head) = (backlog.0.borrow().reviews_asked, sandbox.run().board.borrow().head);
         let last = backlog.0.borrow().turns.keys().copied().max();
@@ -192,7 +221,7 @@ impl Coordinator {
             }
         };
         let failure = tokio::select! {
-            () = backlog.wait_for(is_done) => backlog.0.borrow().given_up.get(&head).cloned(),
+            () = backlog.wait_for(is_done) => backlog.0.borrow().loss(head),
             failure = failing => failure,
             () = sandbox.tenancy.left() => return Err(Error::Moved),
         };
@@ -248,7 +277,10 @@ impl Coordinator {
             }
             Err(error @ (Error::Damaged(_) | Error::Failed(_))) if failures >= MAX_FAILURES => {
                 tracing::error!(sandbox = %sandbox.name, %turn, %error, "a checkpoint cannot be uploaded");
-                state.send_modify(|it| _ = it.given_up.insert(turn, error.to_string()));
+                let is_damaged = matches!(error, Error::Damaged(_));
+                state.send_modify(|it| {
+                    it.give_up(turn, Setback { why: error.to_string(), is_damaged })
+                });
             }
             Err(error) => return Err(error),
         }
@@ -257,16 +289,17 @@ impl Coordinator {
 }
 
 async fn upload(this: Arc<Coordinator>, sandbox: Weak<Sandbox>, mut state: watch::Receiver<State>) {
-    let (mut failures, mut wait) = (0, PERIODS.0);
+    let (mut failures, mut wait, mut second_wind) = (0, PERIODS.0, Instant::now() + SECOND_WIND);
     loop {
-        let has_work = timeout(SECOND_WIND, state.wait_for(State::has_work)).await.is_ok();
+        let has_work = timeout_at(second_wind, state.wait_for(State::has_work)).await.is_ok();
         let (Some(remote), Some(sandbox)) = (&this.remote, sandbox.upgrade()) else { return };
         let backlog = &sandbox.backlog.0;
         if sandbox.tenancy.has_left() {
             return;
         }
-        if !has_work {
-            backlog.send_modify(|it| it.given_up.retain(|turn, _| !it.turns.contains_key(turn)));
+        if !has_work || second_wind <= Instant::now() {
+            backlog.send_modify(|it| it.take_up_again(true));
+            second_wind = Instant::now() + SECOND_WIND;
             continue;
         }
         match this.upload_next(remote, &sandbox, failures).await {
@@ -327,12 +360,32 @@ mod tests {
     #[test]
     fn a_turn_that_was_given_up_lags_until_a_later_one_is_remote() {
         let (mut state, first) = (state(&[1, 2, 3]), TurnNumber(1));
-        state.given_up.insert(first, "it is damaged".into());
+        state.give_up(first, Setback { why: "it is damaged".into(), is_damaged: true });
         assert_eq!((state.next(), state.holder(None, 99)), (Some(TurnNumber(2)), Some(first)));
         state.sent(TurnNumber(2));
         assert_eq!(
             (state.holder(None, 99), state.holder(Some(first), 0)),
             (Some(TurnNumber(3)), Some(first))
         );
+    }
+
+    #[test]
+    fn a_turn_that_was_given_up_is_tried_again_and_stops_a_move_unless_it_is_damaged() {
+        for is_damaged in [false, true] {
+            let (mut state, [first, head]) = (state(&[1, 2]), [1, 2].map(TurnNumber));
+            let setback = || Setback { why: "no".into(), is_damaged };
+            state.give_up(first, setback());
+            state.sent(head);
+            assert_eq!(
+                (state.loss(head).is_none(), state.loss(first).is_some()),
+                (is_damaged, true)
+            );
+            state.take_up_again(false);
+            assert_eq!(state.next().is_none(), is_damaged);
+            state.take_up_again(true);
+            assert_eq!(state.next(), Some(first));
+            state.give_up(first, setback());
+            assert_eq!(state.holder(None, u64::MAX), None);
+        }
     }
 }

@@ -19,7 +19,7 @@ use tokio::{
     task::spawn_blocking,
     time::{Instant, timeout},
 };
-use turnpoint_catalog::{Fleet, unix_ms};
+use turnpoint_catalog::{Fleet, SandboxRecord, unix_ms};
 use turnpoint_engine::random;
 use turnpoint_model::{CallId, Digest, Object, PartName, SnapshotId, Tenant};
 use turnpoint_proto::v1;
@@ -31,8 +31,9 @@ const UPLOADS_AT_ONCE: usize = 8;
 /// While the store is away, it is tried once in this long, however many sandboxes wait.
 const GREETING_PERIOD: Duration = Duration::from_millis(250);
 const GREETING_PATIENCE: Duration = Duration::from_secs(30);
-/// The setting that says where the object is by which a host knows the store.
-const MARK: &str = "store_mark";
+/// A host knows the store by its marks: an object for each key that has encrypted, and one if none has. A
+/// setting of this name, followed by the key's, says where each is.
+const MARK: &str = "store_mark/";
 
 pub struct Remote {
     bucket: Arc<Bucket>,
@@ -79,7 +80,7 @@ impl Remote {
             .as_ref()
             .is_none_or(|(at, failure)| failure.is_some() && at.elapsed() > GREETING_PERIOD)
         {
-            let failure = match timeout(GREETING_PATIENCE, self.read_mark()).await {
+            let failure = match timeout(GREETING_PATIENCE, self.read_marks()).await {
                 Ok(Ok(())) => None,
                 Ok(Err(Error::Damaged(why))) => {
                     Some(format!("this is not the store that the fleet's other hosts use: {why}"))
@@ -95,23 +96,38 @@ impl Remote {
             .map_or(Ok(()), |why| Err(Error::Unavailable(why)))
     }
 
-    async fn read_mark(&self) -> Result<()> {
-        let mark = match self.catalog.setting(MARK).await? {
-            Some(mark) => mark,
-            None => {
-                let mut upload =
-                    Upload::new(&self.bucket, format!("marks/{}", CallId::from(random())));
-                let stored = spawn_blocking(move || {
-                    let object = upload.put(|out| {
-                        Ok::<_, Error>(out.write_all(b"A Turnpoint fleet's store\n")?)
-                    })?;
-                    Ok::<_, Error>(upload.finish().map(|()| object)?)
-                });
-                self.catalog.agree_on(MARK, serde_json::json!(stored.await??).to_string()).await?
-            }
-        };
+    async fn read_marks(&self) -> Result<()> {
+        let (marks, key) =
+            (self.catalog.settings(MARK).await?, self.bucket.key_names().into_iter().next());
+        for mark in marks.values() {
+            self.read_mark(mark).await?;
+        }
+        let own = format!("{MARK}{}", key.as_deref().unwrap_or("plain"));
+        if marks.contains_key(&own) {
+            return Ok(());
+        }
+        if let Some(key) = key
+            && let lacking = self.catalog.hosts_without(&key).await?
+            && !lacking.is_empty()
+        {
+            return Err(Error::Refused(format!(
+                "the first key in `--store-key-file` is missing on {}; add it there, on a later line",
+                lacking.join(", ")
+            )));
+        }
+        let mut upload = Upload::new(&self.bucket, format!("marks/{}", CallId::from(random())));
+        let stored = spawn_blocking(move || {
+            let object =
+                upload.put(|out| Ok::<_, Error>(out.write_all(b"A Turnpoint fleet's store\n")?))?;
+            Ok::<_, Error>(upload.finish().map(|()| object)?)
+        });
+        let proposal = serde_json::json!(stored.await??).to_string();
+        self.read_mark(&self.catalog.agree_on(&own, proposal).await?).await
+    }
+
+    async fn read_mark(&self, mark: &str) -> Result<()> {
         let mark: Object =
-            serde_json::from_str(&mark).map_err(|it| Error::Failed(it.to_string()))?;
+            serde_json::from_str(mark).map_err(|it| Error::Failed(it.to_string()))?;
         let mut download = Download::new(&self.bucket, vec![mark]);
         Ok(spawn_blocking(move || download.read_to_end(&mut Vec::new())).await?.map(drop)?)
     }
@@ -125,6 +141,27 @@ impl Coordinator {
                 "{deed} needs a remote store; start the daemon with `--catalog` and `--store`"
             ))
         })
+    }
+
+    /// Fails if a takeover would lose more than the lag that is allowed, as it may after a waiver or just after
+    /// `move-catalog`. Its host may yet come back, so that is for a person to decide.
+    pub(crate) async fn check_loss(&self, record: &SandboxRecord) -> Result<()> {
+        let remote = self.remote_for("a takeover")?;
+        let Some(refuge) = remote.catalog.refuge(&record.key).await? else { return Ok(()) };
+        let mut lost = remote.catalog.unsent(&record.key).await?.turns;
+        lost.retain(|it| it.number > refuge.head.turn && it.number <= record.head);
+        // The gate let the last one begin, however long it then took.
+        let span_ms = lost
+            .first()
+            .zip(lost.iter().nth_back(1))
+            .map(|(a, b)| b.ended_unix_ms.saturating_sub(a.ended_unix_ms));
+        if span_ms.is_some_and(|it| Duration::from_millis(it) > remote.max_lag) {
+            return Err(Error::Refused(format!(
+                "it would lose {} turns, which span more than `--max-lag`; `turnpoint migrate` accepts that",
+                lost.len()
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) fn uploads(&self) -> Option<v1::Uploads> {

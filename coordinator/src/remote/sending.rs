@@ -15,6 +15,26 @@ use crate::{Coordinator, Error, Result, lifecycle::Hold, locks::lock, sandbox::S
 
 type Listed = HashMap<PartName, RemotePart>;
 
+/// A quota counts reflinked copies once, and a stream has each in full.
+const QUOTAS_IN_A_STREAM: u64 = 16;
+
+/// It fails once it has been given more than that many bytes.
+struct Capped<'a>(&'a mut dyn io::Write, u64);
+
+impl io::Write for Capped<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(bytes)?;
+        self.1 = self.1.checked_sub(written as u64).ok_or_else(|| {
+            io::Error::other(format!("with each copy in full, its files take over {QUOTAS_IN_A_STREAM} times its disk's limit"))
+        })?;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 /// How a snapshot is to be sent.
 struct Stream {
     source: Source,
@@ -56,10 +76,11 @@ impl Coordinator {
             true => None,
             false => Some(self.plan_stream(remote, sandbox, &manifest, holder).await?),
         };
-        let (id, wanted) = (key.id, names.clone());
+        let (id, wanted, quota) = (key.id, names.clone(), sandbox.spec.limits.disk_bytes);
         let fill = move |engine: &Engine, upload: &mut Upload| {
-            let mut parts =
-                Vec::from_iter(stream.map(|it| put_files(engine, upload, files, &it)).transpose()?);
+            let mut parts = Vec::from_iter(
+                stream.map(|it| put_files(engine, upload, files, &it, quota)).transpose()?,
+            );
             for name in wanted.into_iter().filter(|it| !listed.contains_key(it)) {
                 match (name, state.image) {
                     (PartName::Image(_), Some(image)) => {
@@ -165,7 +186,7 @@ impl Coordinator {
                 _source: None,
             };
             self.store(remote, key, None, move |engine, upload| {
-                Ok(vec![put_files(engine, upload, name, &whole)?])
+                Ok(vec![put_files(engine, upload, name, &whole, None)?])
             })
             .await?;
         }
@@ -252,10 +273,16 @@ fn put_files(
     upload: &mut Upload,
     name: PartName,
     stream: &Stream,
+    quota: Option<u64>,
 ) -> Result<RemotePart> {
+    // The base image is not in a quota.
+    let cap = quota
+        .filter(|_| stream.needs.is_some())
+        .map_or(u64::MAX, |it| it.saturating_mul(QUOTAS_IN_A_STREAM));
     let snapshot = name.snapshot().expect("only files are sent as a stream");
-    let object = upload
-        .put(|out| engine.store.send_files(stream.source, snapshot, out).map_err(Error::from))?;
+    let object = upload.put(|out| {
+        engine.store.send_files(stream.source, snapshot, &mut Capped(out, cap)).map_err(Error::from)
+    })?;
     let chain = Some(stream.chain.with(object.bytes));
     Ok(RemotePart {
         name,

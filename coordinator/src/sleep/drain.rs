@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use turnpoint_model::{Action, Entry, Tenant};
 use turnpoint_proto::v1::Drained;
 
-use crate::{Coordinator, Error, Result, sandbox::Sandbox, to_the_end};
+use crate::{Coordinator, Error, Result, fleet::refuse_if_crashed, sandbox::Sandbox, to_the_end};
 
 impl Coordinator {
     pub(crate) fn is_drained(&self) -> bool {
@@ -75,7 +75,8 @@ impl Coordinator {
                         Ok(moved_to) => Drained { moved_to, ..drained },
                         Err(error) => {
                             let local_only =
-                                this.upload_all(&sandbox, Duration::ZERO).await.is_err()
+                                (this.upload_all(&sandbox, Duration::ZERO).await.is_err()
+                                    || refuse_if_crashed(&sandbox).await.is_err())
                                     && !sandbox.tenancy.has_left();
                             Drained { not_moved: error.to_string(), local_only, ..drained }
                         }

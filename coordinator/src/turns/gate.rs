@@ -36,7 +36,11 @@ impl Coordinator {
             let order = run.order.clone().read_owned().await;
             sandbox.minutes.check_seat(agent, *seat)?;
             // The agent may have ended another turn while a cut held the lock.
-            if run.board.borrow().is_open(agent) {
+            let (is_open, at) = {
+                let board = run.board.borrow();
+                (board.is_open(agent), board.gate(agent).map_or(board.head, |it| it.turn))
+            };
+            if is_open && self.lagging(sandbox, at).is_none() {
                 return Ok(Admission { shim: run.running()?.shim().clone(), _order: order });
             }
         }

@@ -51,9 +51,7 @@ impl Download {
                 let stored = async { bucket.store.get(&bucket.place(&path)).await?.bytes().await };
                 let stored = stored.await.map_err(|error| failure(&path, error))?;
                 bucket.downloaded_bytes.fetch_add(stored.len() as u64, Relaxed);
-                let opened =
-                    tokio::task::spawn_blocking(move || bucket.keys.open(&path, stored.into()));
-                opened.await.map_err(|error| Error::Unreachable(error.to_string()))?
+                Ok(stored.into())
             })));
         }
     }
@@ -70,7 +68,8 @@ impl BufRead for Download {
         {
             self.has_failed = true;
             self.ask_ahead();
-            let piece = request.wait()?;
+            // On this thread, since every other that may block could be a reader too.
+            let piece = self.bucket.keys.open(&path, request.wait()?)?;
             self.hasher.update(&piece);
             if digest.is_some_and(|it| {
                 it != Digest::from(*std::mem::take(&mut self.hasher).finalize().as_bytes())

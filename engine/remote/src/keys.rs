@@ -48,6 +48,10 @@ impl FromStr for Keys {
 }
 
 impl Keys {
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.0.iter().map(|it| format!("{:016x}", u64::from_be_bytes(name_of(it)))).collect()
+    }
+
     pub(crate) fn seal(&self, path: &str, data: &[u8]) -> Result<Vec<u8>> {
         let failed =
             |why: &dyn ToString| Error::Invalid(format!("cannot pack {path}: {}", why.to_string()));

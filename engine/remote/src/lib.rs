@@ -120,6 +120,11 @@ impl Bucket {
         })
     }
 
+    /// They give nothing of the keys away. The first is of that which encrypts.
+    pub fn key_names(&self) -> Vec<String> {
+        self.keys.names()
+    }
+
     /// Fails unless each of its pieces is there. It reads none.
     pub async fn find(&self, object: &Object) -> Result<()> {
         for piece in pieces(object) {
@@ -166,7 +171,8 @@ fn failure(piece: &str, error: object_store::Error) -> Error {
 /// Its own words leave out the first cause, such as a refused connection.
 fn unreachable(error: object_store::Error) -> Error {
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-    let (words, first) = (error.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
+    let (words, first) =
+        (error.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
     Error::Unreachable(if words.contains(&first) { words } else { format!("{words}: {first}") })
 }
 

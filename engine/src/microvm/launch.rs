@@ -65,6 +65,10 @@ impl MicroVms {
         };
         source.copy_to(&directory.join(BASE))?;
         let disk = self.store.files.clone_tree(from.snapshot, plan.instance)?.path.join(disk::NAME);
+        // An import could have a link there, to one of this host's files.
+        if !disk.symlink_metadata().context("find the microVM's disk")?.is_file() {
+            return Err(Error::Corrupt("the microVM's disk is not a file".into()));
+        }
         let source =
             Source::Snapshot { state: directory.join(STATE), memory: directory.join(MEMORY) };
         let launch = self.describe(plan, &equipment, disk, source);

@@ -10,6 +10,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use turnpoint_filesystem::stream::Source;
 use turnpoint_model::{Digest, MANIFEST_FORMAT, Manifest, Name, SandboxId, Spec, Traits};
@@ -19,8 +20,8 @@ use crate::{Checked, Context, Error, Result, Store, random};
 const MARK: &str = "turnpoint checkpoint ";
 const FORMAT: &str = "1\n";
 const MAX_HEADER_BYTES: u32 = 64 << 20;
-/// Well above an agent's state, and the fingerprint of any tree that the oracle takes.
-const MAX_BLOB_BYTES: u64 = 2 << 30;
+/// Of all together. Well above agents' states, and the fingerprint of any tree that the oracle takes.
+const MAX_BLOB_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Export {
@@ -91,7 +92,7 @@ impl Store {
         manifest.state.image.iter_mut().for_each(|it| it.id = random().into());
         let mut read = || {
             self.blobs(sandbox).create()?;
-            for bytes in blobs.iter().map(|&it| it.min(MAX_BLOB_BYTES)) {
+            for &bytes in &blobs {
                 let mut blob = Vec::new();
                 (&mut rest).take(bytes).read_to_end(&mut blob).map_err(damaged)?;
                 self.blobs(sandbox).put(&blob)?;
@@ -114,7 +115,12 @@ impl Store {
             Ok(()) => Ok(manifest),
             Err(error) => {
                 self.remove(&manifest.state.parts())?;
-                Err(if error.is_no_space() || matches!(error, Error::Newer(_)) {
+                let is_the_hosts =
+                    error.cause().and_then(io::Error::raw_os_error).is_some_and(|it| {
+                        [Errno::IO, Errno::ROFS, Errno::NOMEM, Errno::MFILE]
+                            .contains(&Errno::from_raw_os_error(it))
+                    });
+                Err(if is_the_hosts || error.is_no_space() || matches!(error, Error::Newer(_)) {
                     error
                 } else {
                     damaged(error)
@@ -142,6 +148,9 @@ impl Import {
         rest.read_exact(&mut length).map_err(damaged)?;
         let header = (&mut rest).take(u32::from_le_bytes(length).min(MAX_HEADER_BYTES).into());
         let header: Header = serde_json::from_reader(header).map_err(damaged)?;
+        if header.blobs.iter().fold(0u64, |sum, it| sum.saturating_add(*it)) > MAX_BLOB_BYTES {
+            return Err(damaged("its records take more than 4 GiB"));
+        }
         (header.export.manifest.format <= MANIFEST_FORMAT)
             .then(|| Self { header, rest: Box::new(rest) })
             .ok_or_else(newer)

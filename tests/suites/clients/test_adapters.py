@@ -9,13 +9,13 @@ from datetime import timedelta
 
 import pytest
 from counting import REPOSITORY, survives_two_kills, tool
-from rig import free_port, wait_until
+from rig import IS_LONG, free_port, wait_until
 
 EXAMPLES = REPOSITORY / "clients/python/examples"
 
 
 @pytest.mark.parametrize(
-    "example", ["langgraph sync", "langgraph async", "deepagents", "openai_agents"]
+    "example", ["langgraph async", "deepagents", "openai_agents"] + ["langgraph sync"] * IS_LONG
 )
 def test_a_killed_run_resumes_in_step(daemon, tmp_path, example):
     name, *options = example.split()

@@ -77,7 +77,7 @@ def test_the_checkpointers_conformance_suite(box, tmp_path):
     assert sum(it.tests_passed for it in results) == 58
 
 
-@pytest.mark.parametrize("deepagents", ["0.6.12", "pinned"])
+@pytest.mark.parametrize("deepagents", ["pinned", "0.6.12"][: 1 + IS_LONG])
 def test_the_sandbox_suite_of_langchain_tests(daemon, tmp_path, monkeypatch, deepagents):
     """It describes deepagents 0.6. Since then `BaseSandbox` overwrites files, and its globs give
     absolute paths, which its rules on permissions need."""
@@ -95,7 +95,7 @@ def test_the_sandbox_suite_of_langchain_tests(daemon, tmp_path, monkeypatch, dee
         assert "glob" in failed or failed == "test_write_existing_file_fails"
 
 
-@pytest.mark.parametrize("durability", DURABILITIES)
+@pytest.mark.parametrize("durability", DURABILITIES if IS_LONG else ["async"])
 def test_time_travel_moves_both_and_reading_moves_neither(box, durability):
     saver = saver_for(box)
     graph = graph_of(saver, "^>a a>b b>c", checkpointer=saver)

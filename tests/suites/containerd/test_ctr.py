@@ -143,7 +143,7 @@ def test_streams_signals_and_exit_codes(node):
     assert "exit code 5" in node.run("task", "rm", "box").stderr
 
 
-@pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.parametrize("half", [1, 0][: 1 + IS_LONG])
 def test_the_cases(node, half):
     (program := node.folder / "through-ctr").write_text(THROUGH_CTR)
     program.chmod(0o755)

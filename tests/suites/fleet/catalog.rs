@@ -37,7 +37,11 @@ pub fn trials() -> Vec<Trial> {
         an_altered_manifest_is_refused,
         a_catalog_from_a_newer_release_is_refused
     );
-    let own = on!(postgres: a_claim_needs_a_lapse_and_fences_the_old_host, a_part_goes_only_after_all_that_needs_it);
+    let own = on!(
+        postgres: a_claim_needs_a_lapse_and_fences_the_old_host,
+        a_late_renewal_is_unsteady_and_a_second_daemon_fences_the_first,
+        a_part_goes_only_after_all_that_needs_it
+    );
     both.into_iter().flatten().chain(own).collect()
 }
 
@@ -71,7 +75,7 @@ impl Place {
     async fn join(&self, host: u8) -> Fleet {
         let fleet = self.connect(host).unwrap();
         fleet
-            .join(&format!("h{host}").parse().unwrap(), "secret", &Default::default())
+            .join(&format!("h{host}").parse().unwrap(), "secret", &Default::default(), &[])
             .await
             .unwrap();
         fleet
@@ -337,6 +341,21 @@ async fn a_claim_needs_a_lapse_and_fences_the_old_host(fixture: Fixture) {
     assert!(old.renew("secret", "", false).await.unwrap().held.is_empty());
     assert_eq!(old.take_leftovers().await.unwrap().snapshots.len(), 3);
     assert!(matches!(old.renew("a twin's", "", false).await, Err(Error::Refused(_))));
+}
+
+async fn a_late_renewal_is_unsteady_and_a_second_daemon_fences_the_first(fixture: Fixture) {
+    let fleet = fixture.place.join(1).await;
+    for (minutes_left, is_steady) in [(40, true), (20, false)] {
+        let times = format!(
+            "since = now() - INTERVAL '1 day', expires = now() + INTERVAL '{minutes_left} min'"
+        );
+        fixture.place.tamper("", &format!("UPDATE hosts SET {times}"));
+        fleet.renew("secret", "", false).await.unwrap();
+        assert_eq!(fleet.hosts().await.unwrap()[0].0.steady_ms > 1_000_000, is_steady);
+    }
+    let late = checkpoint(fixture.end_turn(1).await, Some(0));
+    fixture.place.join(1).await;
+    assert!(matches!(fixture.catalog.commit_turn(&lease(1, 1), &late).await, Err(Error::Moved)));
 }
 
 async fn a_part_goes_only_after_all_that_needs_it(fixture: Fixture) {

@@ -58,6 +58,7 @@ def test_a_single_host_joins_with_all_that_it_had(cluster, root):
     twin.start()
     wait_until(lambda: not single.server.is_alive())
     assert "a copy of this state directory" in single.server.log.read_text()
+    assert single.server.process.returncode == 2
 
 
 def test_a_checkpoint_travels_as_one_file(cluster, root):

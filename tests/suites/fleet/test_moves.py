@@ -75,6 +75,9 @@ def test_sandboxes_move_with_their_processes_and_calls_follow(cluster, root):
     assert "No such file" in call(third.url, "exec", "box", "--", "cat", "/note").stderr
     page = f"{third.url}/page/{made['secret']}/api/ListTurns"
     assert len(json.loads(output("curl", "-sSf", page, "-d", '{"sandbox": "box"}'))["turns"]) == 1
+    # A caller cannot have its token dropped on the way, and so pass for the operator.
+    sly = ["--http1.1", "-H", "Connection: turnpoint-token", "-d", '{"sandbox": "box"}']
+    assert len(json.loads(output("curl", "-sSf", page, *sly))["turns"]) == 1
     assert [it["host"] for it in third.json("ls", "--all-tenants")] == ["h2", "h2"]
     second.json("token", "revoke", made["id"])
     wait_until(lambda: "needs a token" in call(third.url, "ls").stderr)
@@ -95,6 +98,10 @@ def test_sandboxes_move_with_their_processes_and_calls_follow(cluster, root):
     demand("telepathy")
     assert "lacks telepathy" in first.run("migrate", "box", "--to", "h3").stderr
     demand(first.json("hosts")[0]["features"][0])
+    first.json("create", "fallen", "--rootfs", root, "--manual-recovery")
+    first.json("kill", "fallen")
+    assert "restore it first" in first.run("migrate", "fallen").stderr
+    first.json("rm", "fallen")
     assert "no host called h9" in first.run("migrate", "box", "--to", "h9").stderr
 
     with following(first, "box") as echo:

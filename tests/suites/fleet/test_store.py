@@ -66,7 +66,8 @@ def test_work_goes_on_while_the_store_is_down_and_the_backlog_drains(cluster, ro
 
 
 def test_objects_are_encrypted_checked_shared_and_collected(cluster, root):
-    (keys := cluster.folder / "keys").write_text(f"\ufeff{secrets.token_hex(32)}\r\n")
+    key = secrets.token_hex(32)
+    (keys := cluster.folder / "keys").write_text(f"\ufeff{key}\r\n")
     options = ["--store-key-file", keys, "--upload-bandwidth", "100M"]
     first, second = cluster.start_hosts(2, *options)
     first.json("create", "box", "--rootfs", root)
@@ -89,6 +90,11 @@ def test_objects_are_encrypted_checked_shared_and_collected(cluster, root):
     keyless.json("create", "plain", "--rootfs", root)
     wait_until(lambda: "a key that this host lacks" in keyless.uploads()["failure"])
     assert "a key that this host lacks" in first.run("migrate", "copy", "--to", "h3").stderr
+    # Nor does a new key encrypt before every host has it.
+    (rotated := cluster.folder / "rotated").write_text(f"{secrets.token_hex(32)}\n{key}")
+    keyless.kill()
+    keyless.start("--store-key-file", rotated)
+    wait_until(lambda: "is missing on h1, h2;" in keyless.uploads()["failure"])
     assert set(cluster.objects()) >= before
 
     first.sh("copy", "echo late >/late")

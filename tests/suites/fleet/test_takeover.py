@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from cluster import STORE, output, wait_until
+from cluster import CATALOG_URL, STORE, output, wait_until
 from rig import setting
 from turnpoint import Rewound, Sandbox
 from turnpoint._transport import Blocking, finish
@@ -44,13 +44,14 @@ def assert_exact(host, name, turn):
 
 
 def test_sandboxes_go_on_elsewhere_from_their_last_remote_checkpoints(cluster, root):
-    doomed, standby, other = cluster.start_hosts(3)
+    doomed, standby, other = cluster.start_hosts(3, "--max-lag", "1h")
     token = other.json("token", "create")["secret"]
     (cluster.folder / "shared").mkdir()
     kinds = {
         "box": [],
         "warded": ["--standby-host", standby.name],
         "sleeper": [],
+        "behind": [],
         "mounted": ["--mount", f"{cluster.folder}/shared:/shared"],
     }
     turns = {}
@@ -71,6 +72,10 @@ def test_sandboxes_go_on_elsewhere_from_their_last_remote_checkpoints(cluster, r
         client.exec("tell lost; rm /folder/note")
         lost = client.end_turn(wait=True)
         assert not lost.remote
+        first, *_ = [doomed.json("turn", "behind", "--wait")["turn"] for _ in range(3)]
+        behind = "sandbox = (SELECT sandbox FROM sandboxes WHERE name = 'behind')"
+        long_ago = f"UPDATE turns SET ended_unix_ms = 0 WHERE {behind} AND turn = {first}"
+        output(cluster.tools / "psql", CATALOG_URL, "-c", long_ago)
         doomed.destroy()
 
     with pytest.raises(Rewound) as rewound:
@@ -89,8 +94,10 @@ def test_sandboxes_go_on_elsewhere_from_their_last_remote_checkpoints(cluster, r
     other.json("restore", "sleeper", "--to", 1)
     assert other.sh("sleeper", "tell; cat /note") == "old\nold"
 
-    # These two wait for a person.
-    assert [other.listed(it)["state"] for it in ["mounted", "unsent"]] == ["stranded"] * 2
+    # These wait for a person.
+    wait_until(lambda: any("lose 3 turns" in it.server.log.read_text() for it in [standby, other]))
+    assert {other.listed(it)["state"] for it in ["behind", "mounted", "unsent"]} == {"stranded"}
+    assert other.json("migrate", "behind")["head"] == turns["behind"]
     assert "no remote checkpoint" in other.run("migrate", "unsent").stderr
     assert "unless it is named" in other.run("migrate", "mounted").stderr
     other.json("rm", "unsent")

@@ -85,7 +85,9 @@ impl<'a> Walk<'a> {
         let mut pending = vec![self.entries(scope)?.into_iter()];
         while let Some(level) = pending.last_mut() {
             match level.next() {
-                Some((name, scope)) if visit(self, &name)? => {
+                Some((name, scope))
+                    if visit(self, &name).map_err(|it| self.locate(it, &name))? =>
+                {
                     self.enter(name)?;
                     pending.push(self.entries(scope)?.into_iter());
                 }
@@ -95,6 +97,18 @@ impl<'a> Walk<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Says which file has more extended attributes than can be listed, since a person has to mend that.
+    fn locate(&self, error: io::Error, name: &[u8]) -> io::Error {
+        if error.kind() != io::ErrorKind::ArgumentListTooLong {
+            return error;
+        }
+        let above = self.levels[1..].iter().map(|it| &self.directories[it.directory - 1].1[..]);
+        let path = turnpoint_model::excerpt(&Vec::from_iter(above.chain([name])).join(&b'/'), 300);
+        io::Error::other(format!(
+            "the names of the extended attributes of /{path} take more than 64 KiB"
+        ))
     }
 
     fn entries<'s>(&self, scope: Scope<'s>) -> io::Result<Vec<(Vec<u8>, Scope<'s>)>> {
