@@ -26,7 +26,7 @@ use self::{
 };
 use crate::{
     Answer, Birth, Catalog, Checkpoint, Error, JournalRecord, Key, Lease, Outcome, Restoration,
-    Result, Rewind, SandboxRecord, Scope, Ticket, Told, Turn, unix_ms,
+    Result, Rewind, SandboxRecord, Scope, Ticket, Told, Turn,
 };
 
 impl Database {

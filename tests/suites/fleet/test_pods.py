@@ -34,9 +34,13 @@ def test_a_sandbox_follows_its_container_to_another_host(cluster, root):
         assert second.sh("box", "tell two; echo two >>/note") == "one two"
         second.json("turn", "box", "--remote")
 
-        second.destroy()
-        node.run("task", "rm", "--force", "two")
-        start_on(first, "three")
+        second.kill()
+        try:
+            start_on(first, "three")
+        finally:
+            second.start()
+        # The end of the container that was left behind does not touch it.
+        node.ctr("task", "rm", "--force", "two")
         assert first.sh("box", "tell; cat /note") == "one two\none\ntwo"
     finally:
         node.clear()

@@ -72,7 +72,10 @@ def test_sandboxes_go_on_elsewhere_from_their_last_remote_checkpoints(cluster, r
         client.exec("tell lost; rm /folder/note")
         lost = client.end_turn(wait=True)
         assert not lost.remote
-        first, *_ = [doomed.json("turn", "behind", "--wait")["turn"] for _ in range(3)]
+        for _ in range(3):
+            doomed.sh("behind", "echo lost >>/note")
+            doomed.json("turn", "behind", "--wait")
+        first = turns["behind"] + 1
         behind = "sandbox = (SELECT sandbox FROM sandboxes WHERE name = 'behind')"
         long_ago = f"UPDATE turns SET ended_unix_ms = 0 WHERE {behind} AND turn = {first}"
         output(cluster.tools / "psql", CATALOG_URL, "-c", long_ago)
