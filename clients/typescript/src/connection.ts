@@ -66,7 +66,7 @@ export class Connection {
         interceptors: [identify],
       }),
     );
-    const present = () => transports[this.#present] as Transport;
+    const present = () => transports[this.#present];
     const transport: Transport = {
       unary: (...call) => present().unary(...call),
       stream: (...call) => present().stream(...call),

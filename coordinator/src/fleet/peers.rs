@@ -2,7 +2,13 @@
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
-use hyper::{HeaderMap, Request, Response, header::HeaderValue};
+use futures_util::{StreamExt, future::ready};
+use http_body_util::{BodyStream, StreamBody};
+use hyper::{
+    HeaderMap, Request, Response,
+    body::{Body as _, Frame},
+    header::HeaderValue,
+};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Status, body::Body, transport::Channel};
 use tower::ServiceExt;
@@ -93,7 +99,7 @@ impl Member {
         }
         *request.version_mut() = hyper::Version::HTTP_2;
         let error = match self.channel(host)?.oneshot(request).await {
-            Ok(response) => return Ok(Some(response)),
+            Ok(response) => return Ok(Some(end_if_lost(host, response))),
             Err(error) => error,
         };
         let mut causes =
@@ -126,6 +132,28 @@ fn headers(host: &Host, access: &Access) -> Vec<(&'static str, String)> {
 
 fn lost(host: &Host) -> Error {
     Error::Unavailable(format!("{} does not answer at {}; try again", host.name, host.url))
+}
+
+/// A gRPC stream that breaks off ends with a status that clients try again after. A reset is not one.
+fn end_if_lost(host: &Host, response: Response<Body>) -> Response<Body> {
+    let kind = response.headers().get("content-type");
+    if !kind.is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
+        || response.body().is_end_stream()
+    {
+        return response;
+    }
+    let mut trailers = HeaderMap::new();
+    // With none, the stream still ends as a failure.
+    let _ = Status::from(lost(host)).add_header(&mut trailers);
+    response.map(|body| {
+        let frames = BodyStream::new(body).scan(Some(trailers), |trailers, frame| {
+            ready(match frame {
+                Ok(frame) => trailers.is_some().then_some(frame),
+                Err(_) => trailers.take().map(Frame::trailers),
+            })
+        });
+        Body::new(StreamBody::new(frames.map(Ok::<_, Status>)))
+    })
 }
 
 /// Another host's answer, as this one's.

@@ -114,3 +114,10 @@ def test_sandboxes_move_with_their_processes_and_calls_follow(cluster, root):
     assert {(it["state"], it["epoch"]) for it in first.json("ls", "--all-tenants")} == {
         ("running", 1)
     }
+
+    # A stream that was passed on outlasts a restart at its far end.
+    first.json("migrate", "box", "--to", "h3")
+    with following(first, "box") as echo:
+        third.kill()
+        third.start()
+        echo(b"restarted")

@@ -37,12 +37,17 @@ pub fn run(layout: &Layout, long: bool, tally: &mut Tally) {
             &[
                 "mypy",
                 "--strict",
-                "fleet/run.py",
                 "network/run.py",
                 "proxy/latency.py",
                 "workloads/every_third_turn.py",
             ],
         ),
+    );
+
+    // It takes one module of each name at a time.
+    tally.check(
+        "lint: mypy of the fleet's benchmarks",
+        python("benches/fleet", &["mypy", "--strict", "run.py"]),
     );
 
     for (title, script) in
