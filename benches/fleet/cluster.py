@@ -70,14 +70,14 @@ class Server:
     """A program, with all that it starts."""
 
     def __init__(self, log: Path, command: list[object], user: int = 0) -> None:
-        self.log, self.command, self.user = log, [str(word) for word in command], user
+        # Popen's own `user` would run gRPC's handlers for a fork, which crash beside busy threads.
+        as_user = ["setpriv", f"--reuid={user}"] if user else []
+        self.log, self.command = log, [str(word) for word in [*as_user, *command]]
         self.process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                self.command, stdout=log, stderr=log, user=self.user, cwd=self.log.parent
-            )
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, cwd=self.log.parent)
 
     def is_alive(self) -> bool:
         return self.process is not None and self.process.poll() is None

@@ -106,11 +106,17 @@ impl StateDir {
         }
         let path = path.canonicalize().context(action())?;
         let lock = open_private(&path.join(LOCK)).context(action())?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(Error::Locked(path)),
-            Err(TryLockError::Error(cause)) => Err(cause).context(action()),
+        // A daemon that has just been killed may have a child that has not yet run its program.
+        for _ in 0..100 {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Self { path, _lock: lock }),
+                Err(TryLockError::WouldBlock) => {
+                    std::thread::sleep(std::time::Duration::from_millis(10))
+                }
+                Err(TryLockError::Error(cause)) => return Err(cause).context(action()),
+            }
         }
+        Err(Error::Locked(path))
     }
 
     pub fn path(&self) -> &Path {

@@ -283,7 +283,8 @@ fn an_interrupted_run_keeps_its_results_and_leaves_nothing() {
         let running = resume();
         wait_until("the policy is asked", || fs::remove_file(&held).is_ok());
         running.signal(signal);
-        assert_eq!(running.finish().code, (signal == Signal::INT).then_some(130));
+        let ran = running.finish();
+        assert_eq!(ran.code, (signal == Signal::INT).then_some(130), "{}", ran.stderr);
         assert_eq!(bench.output("waves.jsonl").lines().count(), 3);
     }
     bench.assert_is_clean();
