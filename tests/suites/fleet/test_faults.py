@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 import threading
 import time
@@ -78,6 +79,9 @@ def answer_truthfully(desk, world):
                 order = next(it for it in desk.effects() if it.id == asked.effects[0]).arguments
                 is_paid = world.settle(order.strip().strip('"'))
                 desk.decide(asked.id, "done" if is_paid else "not_done", result=b"paid" * is_paid)
+            elif "send" in asked.choices:
+                (order,) = re.findall(r"[a-z]+-\d+", asked.findings[0])
+                desk.decide(asked.id, "same" if world.settle(order) else "send")
 
 
 @contextmanager

@@ -115,9 +115,10 @@ def test_sandboxes_move_with_their_processes_and_calls_follow(cluster, root):
         ("running", 1)
     }
 
-    # A stream that was passed on outlasts a restart at its far end.
+    # A stream that was passed on ends with a status, not a reset, when its far end dies.
     first.json("migrate", "box", "--to", "h3")
-    with following(first, "box") as echo:
+    command = [*first.command, "exec", "box", "--", "sh", "-c", "echo up; sleep 9999"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as cut:
+        assert cut.stdout.readline() == b"up\n"
         third.kill()
-        third.start()
-        echo(b"restarted")
+        assert b"h3 does not answer" in cut.stderr.read()
