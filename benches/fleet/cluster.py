@@ -77,7 +77,9 @@ class Server:
 
     def start(self) -> None:
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, cwd=self.log.parent)
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, cwd=self.log.parent
+            )
 
     def is_alive(self) -> bool:
         return self.process is not None and self.process.poll() is None

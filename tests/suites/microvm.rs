@@ -30,6 +30,7 @@ suite![
     a_damaged_image_never_runs_and_the_next_is_whole,
     a_published_port_outlasts_firecracker_and_input_during_a_pause_is_saved,
     a_daemon_that_dies_during_a_pause_loses_nothing,
+    a_chain_of_diffs_travels_as_one_file,
     a_recorded_run_outlasts_firecracker
 ];
 
@@ -214,6 +215,27 @@ fn a_damaged_image_never_runs_and_the_next_is_whole() {
     sandbox.turn();
     sandbox.crash_and_restore();
     assert_eq!(state(&sandbox), "2 2");
+}
+
+fn a_chain_of_diffs_travels_as_one_file() {
+    let (source, folder) = (keeping(&Daemon::shared(), &["--memory", "256M"]), scratch());
+    for value in [1, 2] {
+        set(&source, value);
+        source.turn();
+    }
+    let file = folder.path().join("exported").display().to_string();
+    source.cli("export", &[&file]).ok();
+
+    let daemon = Daemon::start(&[]);
+    let (whole, bare) = (Sandbox::reserve(&daemon), Sandbox::reserve(&daemon));
+    whole.cli("import", &[&file]).ok();
+    assert_eq!(state(&whole), "2 2");
+    set(&whole, 3);
+    whole.turn();
+    kill_firecracker(&whole);
+    assert_eq!(state(&whole), "3 3");
+    bare.cli("import", &[&file, "--files-only"]).ok();
+    assert_eq!(bare.sh("cat /x"), "2");
 }
 
 /// Ends a turn, and returns once Firecracker has begun to write its snapshot, if not later.

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -116,7 +117,11 @@ def test_the_npm_tarball(daemon, tmp_path, monkeypatch):
         cwd=tmp_path,
     )
 
-    variables = {**os.environ, "TURNPOINT_URL": daemon.url, "TURNPOINT_TOKEN": daemon.token()}
+    # The first of its URLs has no daemon.
+    unserved = socket.socket()
+    unserved.bind(("127.0.0.1", 0))
+    urls = f"http://127.0.0.1:{unserved.getsockname()[1]}, {daemon.url}"
+    variables = {**os.environ, "TURNPOINT_URL": urls, "TURNPOINT_TOKEN": daemon.token()}
     client = subprocess.Popen(
         ["node", "client.mjs"], cwd=tmp_path, env=variables, stdout=subprocess.PIPE
     )

@@ -1,10 +1,23 @@
 """A single host's checkpoints go into a file, and its catalog into a fleet's."""
 
+import json
 import shutil
+import subprocess
 
 from cluster import CATALOG_URL, output, run, wait_until
 
 VIEWS = [["log", "box", "--all"], ["journal", "box"], ["messages", "box"], ["token", "ls"]]
+
+
+def altered(exported, change):
+    """The same file, with a header that `change` has been given."""
+    mark, _, frame = exported.partition(b"\n")
+    plain = subprocess.check_output(["zstd", "-d"], input=frame)
+    end = 4 + int.from_bytes(plain[:4], "little")
+    change(header := json.loads(plain[4:end]))
+    text = json.dumps(header).encode()
+    plain = len(text).to_bytes(4, "little") + text + plain[end:]
+    return mark + b"\n" + subprocess.check_output(["zstd"], input=plain)
 
 
 def test_a_single_host_joins_with_all_that_it_had(cluster, root):
@@ -91,7 +104,7 @@ def test_a_checkpoint_travels_as_one_file(cluster, root):
     assert "--connected" in target.run("import", "mounted", other).stderr
 
     whole, before = file.read_bytes(), sorted(target.state_dir.glob("[ib][mln]*/*"))
-    middle = len(whole) // 2
+    middle, mounted = len(whole) // 2, other.read_bytes()
     for content, cause in [
         (b"", "not one that"),
         (whole.replace(b"checkpoint 1", b"checkpoint 2", 1), "newer Turnpoint"),
@@ -99,9 +112,15 @@ def test_a_checkpoint_travels_as_one_file(cluster, root):
         (whole[:middle], "damaged"),
         (whole[:-1], "damaged"),
         (whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :], "damaged"),
+        (altered(whole, lambda it: it["blobs"].append(5 << 30)), "more than 4 GiB"),
+        (altered(whole, lambda it: it["export"]["spec"].update(id_base=0)), "user ids"),
+        (
+            altered(mounted, lambda it: it["export"]["spec"]["shares"][0].update(path="/../up")),
+            "outside its tree",
+        ),
     ]:
         other.write_bytes(content)
-        assert cause in target.run("import", "bad", other).stderr, len(content)
+        assert cause in target.run("import", "bad", other, "--connected").stderr, len(content)
     assert sorted(target.state_dir.glob("[ib][mln]*/*")) == before
     (token := cluster.folder / "token").write_text(target.json("token", "create")["secret"])
     assert "may not call Import" in target.run("--token-file", token, "import", "x", file).stderr

@@ -117,3 +117,16 @@ def test_objects_are_encrypted_checked_shared_and_collected(cluster, root):
     for host in cluster.hosts:
         wait_until(lambda host=host: not list(host.state_dir.glob("[ib][mln]*/*")))
         assert len(list(host.state_dir.glob("pool/snapshots/*"))) <= 1
+
+
+def test_reflinks_cannot_fill_the_store_and_a_later_turn_is_uploaded(cluster, root):
+    (host,) = cluster.start_hosts(1)
+    host.json("create", "box", "--rootfs", root, "--disk", "16M")
+    host.sh("box", "perl -e 'print 1 x 8e6' >/one; mkdir /copies")
+    host.sh("box", "".join(f"cp --reflink=always /one /copies/{it};" for it in range(40)))
+    host.json("turn", "box", "--wait")
+    wait_until(lambda: (it := host.uploads())["failure"] or not it["backlog"])
+    assert "16 times its disk's limit" in host.uploads()["failure"]
+    host.sh("box", "rm -r /copies")
+    host.json("turn", "box", "--remote")
+    assert stored(host, "box") == ["remote", "local", "remote"]

@@ -8,7 +8,8 @@ use crate::shell::{Run, which};
 
 pub const TO_BUILD: &[&str] = &["build-essential", "pkg-config"];
 pub const TO_RUN: &[&str] = &["btrfs-progs", "iproute2", "mount", "util-linux"];
-pub const TO_TEST: &[&str] = &["curl", "git", "iptables", "openssl", "procps", "python3", "runc"];
+pub const TO_TEST: &[&str] =
+    &["curl", "git", "iptables", "openssl", "procps", "python3", "runc", "zstd"];
 
 /// Those of `wanted` that are not fully installed.
 pub fn missing(wanted: Vec<&str>) -> Result<Vec<&str>> {
