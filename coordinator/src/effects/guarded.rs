@@ -11,7 +11,8 @@ use std::{
 use tokio::{
     io::AsyncReadExt,
     net::{UnixListener, UnixStream},
-    sync::Semaphore,
+    sync::{MutexGuard, Semaphore},
+    time::{Instant, sleep, timeout_at},
 };
 use turnpoint_catalog::Beside;
 use turnpoint_gateway::{GUARD_SOCKET, Plea, Response, Unanswered, Verdict};
@@ -22,6 +23,19 @@ use crate::{Coordinator, Result, run::Run, sandbox::Sandbox};
 
 /// Each holds its body in memory. More wait in the kernel's queue.
 const MAX_AT_ONCE: usize = 128;
+const LULL_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Gives a request that is under way some time to be answered, and its client to read that. If its
+/// connection ended sooner it would stay owed, and hold up every later one. No other is sent meanwhile.
+pub async fn lull<'a>(sandbox: &'a Sandbox, run: &Run) -> Option<MutexGuard<'a, ()>> {
+    let deadline = Instant::now() + LULL_PATIENCE;
+    let alone = timeout_at(deadline, sandbox.guarding.lock()).await.ok()?;
+    let is_quiet = || run.outflow.on_the_way().is_empty();
+    while !is_quiet() && Instant::now() < deadline {
+        sleep(Duration::from_millis(10)).await;
+    }
+    Some(alone)
+}
 
 impl Coordinator {
     /// For as long as the instance runs.
@@ -41,7 +55,7 @@ impl Coordinator {
                 next = async { (room.clone().acquire_owned().await, listener.accept().await) } => next,
             };
             let Ok((gateway, _)) = accepted else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                sleep(Duration::from_millis(100)).await;
                 continue;
             };
             let (this, sandbox, run) = (self.clone(), sandbox.clone(), run.clone());

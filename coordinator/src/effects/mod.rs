@@ -10,6 +10,7 @@ mod routes;
 use std::{collections::BTreeSet, sync::Arc};
 
 pub use compensation::Breakers;
+pub use guarded::lull;
 pub use outflow::Outflow;
 pub use routes::misrouted;
 use turnpoint_catalog::{Beside, unix_ms};

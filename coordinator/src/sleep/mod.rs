@@ -15,7 +15,9 @@ use turnpoint_engine::{Checked, random};
 use turnpoint_model::InstanceId;
 pub use visits::{Visit, Visits};
 
-use crate::{Coordinator, Error, Result, sandbox::Sandbox, to_the_end, turns::child_of};
+use crate::{
+    Coordinator, Error, Result, effects::lull, sandbox::Sandbox, to_the_end, turns::child_of,
+};
 
 /// Each sleep may leave a few small records, and finding them takes a read of every manifest.
 const SLEEPS_FOR_A_SWEEP: u32 = 64;
@@ -56,6 +58,7 @@ impl Coordinator {
             return Ok(());
         }
         run.settled().await;
+        let _lull = lull(sandbox, &run).await;
         let job = sandbox.habits.job(Duration::MAX);
         let worker = self.engine.workers.acquire(job, ready(())).await;
         let _order = run.order.write().await;

@@ -44,7 +44,9 @@ def doubled_effects(journal, charges):
     done = Counter(orders[it["effect"]].strip('"\r\n') for it in journal if it.get("happened"))
     for order in done.keys() | set(charges):
         if (done[order], charges.count(order)) != (1, 1):
-            yield f"{order} is on record {done[order]} times, and charged {charges.count(order)}"
+            began = [it["position"] for it in journal if order in str(it.get("intent"))] or [1]
+            story = journal[began[0] - 1 : began[-1] + 5]
+            yield f"{order} has {done[order]} records and {charges.count(order)} charges: {story}"
 
 
 def unleased_traffic(journal, ticks):

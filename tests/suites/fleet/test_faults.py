@@ -25,10 +25,9 @@ from turnpoint import (
     Rewound,
     Sandbox,
 )
-from world import World
+from world import PAY, World
 
 LEASE_S = 1.5
-PAY = f'send {WORLD} 80 "POST / HTTP/1.1" "Host: {WORLD}" "Content-Length: $((${{#0}} + 2))" "" $0'
 SETBACKS = (DaemonUnavailable, Held, InDoubt, NotDurable, NotFound, NotRunning, Refused)
 JOURNAL = """SELECT position, unix_ms, journal.epoch, entry, hosts.name AS writer
     FROM journal JOIN sandboxes USING (tenant, sandbox) LEFT JOIN hosts ON hosts.host = writer
@@ -47,7 +46,8 @@ class Agent:
         order = f"{self.box.name}-{number}"
         if self.declares:
             self.box.effect(order, order, lambda: self.world.charge(order))
-        elif not self.box.exec(["sh", "-c", PAY, order], timeout=2).stdout.endswith("paid"):
+        # It gives up by itself: one that is killed may have taken the answer, and not printed it.
+        elif not self.box.exec(["sh", "-c", f"PATIENCE=2 {PAY}", order]).stdout.endswith("paid"):
             return
         noted = self.box.exec(f"echo {number} >>/log; tell {number}; cat /log", check=True)
         assert noted.stdout.split() == [str(it) for it in range(1, number + 1)] * 2
@@ -182,12 +182,13 @@ def test_no_fault_commits_stale_doubles_an_effect_or_loses_a_remote_checkpoint(c
         wait_until(lambda desk=desk: answer_truthfully(desk, world) or not desk.escalations())
         rows = cluster.sql(JOURNAL.format(name))
         journal = [{**json.loads(row.pop("entry")), **row} for row in rows]
-        assert not [
+        findings = [
             *checker.stale_commits(journal),
             *checker.lost_checkpoints(journal, agent.acknowledged),
             *checker.doubled_effects(journal, world.charges[name]),
             *checker.unleased_traffic(journal, world.ticks[name]),
         ]
+        assert not findings, "\n".join(findings)
         assert hosts[0].json("fsck", name)[0]["damaged"] == 0
         turns = {it["turn"]: it["stored"] for it in hosts[0].json("log", name)}
         assert {turns[it] for it in agent.acknowledged} == {"remote"}

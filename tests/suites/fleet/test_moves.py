@@ -6,7 +6,8 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from cluster import CATALOG_URL, CLIENTS, output, run, wait_until
+from cluster import CATALOG_URL, CLIENTS, WORLD, output, run, wait_until
+from world import PAY, World
 
 
 class Model(BaseHTTPRequestHandler):
@@ -122,3 +123,16 @@ def test_sandboxes_move_with_their_processes_and_calls_follow(cluster, root):
         assert cut.stdout.readline() == b"up\n"
         third.kill()
         assert b"h3 does not answer" in cut.stderr.read()
+
+
+def test_a_move_lets_a_guarded_request_end(cluster, root):
+    (first, second), world = cluster.start_hosts(2), World(delay_s=2)
+    network = ["--network", "--allow", WORLD, "--guard", f"http://{WORLD}/"]
+    first.json("create", "box", "--rootfs", root, *network)
+    first.json("turn", "box", "--remote")
+    command = [*first.command, "exec", "box", "--", "sh", "-c", PAY, "box-1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as paying:
+        wait_until(lambda: world.charges)
+        first.json("migrate", "box")
+        assert paying.stdout.read().endswith(b"paid")
+    assert [(it["state"], it["owed"]) for it in second.json("effects", "box")] == [("done", False)]

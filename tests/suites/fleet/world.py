@@ -7,12 +7,16 @@ from collections import defaultdict
 
 from cluster import WORLD
 
+# For a shell, with the order as $0.
+PAY = f'send {WORLD} 80 "POST / HTTP/1.1" "Host: {WORLD}" "Content-Length: $((${{#0}} + 2))" "" $0'
+
 
 class Server(socketserver.ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 128
 
     def verify_request(self, request, address):
-        self.world.visitors.add(address)
+        with self.world.lock:
+            self.world.visitors.add(request)
         return True
 
     def handle_error(self, *_):
@@ -26,11 +30,11 @@ class Teller(socketserver.StreamRequestHandler):
             pass
         if order := self.rfile.readline().strip().decode():
             with world.lock:
-                if self.client_address in world.turned_away:
+                if self.request in world.turned_away:
                     return
                 world.charge(order)
             # A fault can then come between a charge and its answer.
-            time.sleep(0.05)
+            time.sleep(world.delay_s)
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\npaid")
 
 
@@ -43,7 +47,8 @@ class Listener(socketserver.StreamRequestHandler):
 
 
 class World:
-    def __init__(self):
+    def __init__(self, delay_s=0.05):
+        self.delay_s = delay_s
         self.charges, self.ticks = defaultdict(list), defaultdict(list)
         self.lock, self.visitors, self.turned_away = threading.RLock(), set(), set()
         for port, handler in {80: Teller, 7: Listener}.items():
