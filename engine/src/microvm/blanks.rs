@@ -20,8 +20,9 @@ use crate::{
     store::NewParts,
 };
 
+/// A root on tmpfs may take only half of the free memory, which in a small guest is less than its agent.
 const ARGUMENTS: &str = "console=ttyS0 quiet reboot=k panic=-1 oops=panic swiotlb=noforce \
-                         i8042.noaux i8042.nomux i8042.dumbkbd cryptomgr.notests";
+                         rootfstype=ramfs i8042.noaux i8042.nomux i8042.dumbkbd cryptomgr.notests";
 
 /// Each takes about 250 MB of disk. Those that were used last are kept.
 const MOST_KEPT: usize = 16;

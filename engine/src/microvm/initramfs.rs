@@ -4,7 +4,7 @@
 use std::{
     ffi::{CStr, OsStr, c_int, c_void},
     fs::File,
-    io::{self, BufWriter, Seek, Write},
+    io::{self, BufWriter, Read, Seek, Write},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -22,13 +22,19 @@ pub fn write(to: &Path, modules: Option<&Path>) -> io::Result<String> {
         io::copy(&mut File::open(modules)?, &mut archive.0)?;
     }
     archive.header(FOLDER.as_bytes(), libc::S_IFDIR | 0o755, 0)?;
-    archive.file(PROGRAM.as_bytes(), Path::new("/proc/self/exe"))?;
+    let mut loaded = loaded().into_iter();
+    let program = loaded.next().expect("the first is the program");
+    archive.file(PROGRAM.as_bytes(), Path::new("/proc/self/exe"), program.bytes)?;
     // SAFETY: the call has no preconditions.
     let loader_base = unsafe { libc::getauxval(libc::AT_BASE) };
-    for (path, base) in libraries() {
+    for Loaded { path, base, bytes } in loaded.filter(|it| it.path.is_absolute()) {
         let own_name =
             [FOLDER.as_bytes(), b"/", path.file_name().unwrap_or_default().as_bytes()].concat();
-        archive.file(if base == loader_base { LOADER.as_bytes() } else { &own_name }, &path)?;
+        archive.file(
+            if base == loader_base { LOADER.as_bytes() } else { &own_name },
+            &path,
+            bytes,
+        )?;
     }
     archive.header(b"TRAILER!!!", 0, 0)?;
     archive.0.flush()?;
@@ -42,10 +48,10 @@ pub fn write(to: &Path, modules: Option<&Path>) -> io::Result<String> {
 struct Archive(BufWriter<File>);
 
 impl Archive {
-    fn file(&mut self, name: &[u8], from: &Path) -> io::Result<()> {
-        let mut content = File::open(from)?;
-        self.header(name, libc::S_IFREG | 0o755, content.metadata()?.len())?;
-        io::copy(&mut content, &mut self.0).map(drop)
+    fn file(&mut self, name: &[u8], from: &Path, most_bytes: u64) -> io::Result<()> {
+        let content = File::open(from)?;
+        self.header(name, libc::S_IFREG | 0o755, content.metadata()?.len().min(most_bytes))?;
+        io::copy(&mut content.take(most_bytes), &mut self.0).map(drop)
     }
 
     fn header(&mut self, name: &[u8], mode: u32, bytes: u64) -> io::Result<()> {
@@ -63,27 +69,36 @@ impl Archive {
     }
 }
 
-/// Each with the address that it was loaded at.
-fn libraries() -> Vec<(PathBuf, u64)> {
+struct Loaded {
+    path: PathBuf,
+    base: u64,
+    /// How much of the file the loader reads. Its symbols come after that, and would fill a small guest.
+    bytes: u64,
+}
+
+/// The program, and then its libraries.
+fn loaded() -> Vec<Loaded> {
     unsafe extern "C" fn note(
         info: *mut libc::dl_phdr_info,
         _: usize,
         found: *mut c_void,
     ) -> c_int {
-        // SAFETY: the loader gives a whole record with a name, and the last argument as it was given.
-        let (name, base, found) = unsafe {
+        // SAFETY: the loader gives a whole record, with a name and that many segments, and the last
+        // argument as it was given.
+        let (name, base, segments, found) = unsafe {
             (
                 CStr::from_ptr((*info).dlpi_name),
                 (*info).dlpi_addr,
-                &mut *found.cast::<Vec<(PathBuf, u64)>>(),
+                std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into()),
+                &mut *found.cast::<Vec<Loaded>>(),
             )
         };
-        let path = Path::new(OsStr::from_bytes(name.to_bytes()));
-        found.extend(path.is_absolute().then(|| (path.into(), base)));
+        let bytes = segments.iter().map(|it| it.p_offset + it.p_filesz).max().unwrap_or(u64::MAX);
+        found.push(Loaded { path: OsStr::from_bytes(name.to_bytes()).into(), base, bytes });
         0
     }
 
-    let mut found = Vec::<(PathBuf, u64)>::new();
+    let mut found = Vec::<Loaded>::new();
     // SAFETY: the list outlives the call, and is of the type that `note` takes it for.
     unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut found).cast()) };
     found

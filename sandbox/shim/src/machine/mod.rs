@@ -41,7 +41,11 @@ pub fn last_words(directory: &std::path::Path) -> String {
     let said = std::fs::read(directory.join(CONSOLE)).unwrap_or_default();
     let lines =
         said.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|it| !it.is_empty());
-    let lines = Vec::from_iter(lines.map(|line| turnpoint_model::excerpt(line, 300)));
+    let mut lines = Vec::from_iter(lines.map(|line| turnpoint_model::excerpt(line, 300)));
+    // The cause comes before the stack.
+    if let Some(panic) = lines.iter().position(|it| it.contains("Kernel panic")) {
+        lines.truncate(panic + 1);
+    }
     match lines.len() {
         0 => String::new(),
         count => {
@@ -80,4 +84,17 @@ fn configure(machine: &Machine, launch: &Launch) -> std::io::Result<()> {
         put(&format!("/network-interfaces/{LINK_NAME}"), link)?;
     }
     put("/actions", json!({"action_type": "InstanceStart"}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_shown_without_its_stack() {
+        let folder = tempfile::tempdir().unwrap();
+        let said = format!("no room\r\nKernel panic - no init\r\n{}", " a_frame\r\n".repeat(9));
+        std::fs::write(folder.path().join(CONSOLE), said).unwrap();
+        assert!(last_words(folder.path()).ends_with(": no room | Kernel panic - no init"));
+    }
 }
