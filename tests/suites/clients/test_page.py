@@ -64,6 +64,9 @@ def test_the_timeline_shows_branches_and_rewinds_and_forks(daemon, page):
     box.restore(3)
     play((f"{serve}; echo 2 >/app/login.py; echo >/app/test_login.py", 0.6), ("pgrep python3", 0.3))
     box.kill()
+    # A restore that came before the recovery would be shown as a rewind.
+    with pytest.raises(Rewound):
+        box.exec("true")
     box.restore()
     box.effect("open-pull-request", {"title": "Fix login"}, lambda: 7)
     play((serve, 0.45), ("echo 3 >/app/login.py", 0.4))
